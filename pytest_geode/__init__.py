@@ -1,0 +1,25 @@
+"""Tell whether a change to an LLM agent's scaffold helped, hurt, or was noise."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pytest_geode.dims import Dim as Dim
+    from pytest_geode.errors import GeodeError as GeodeError
+    from pytest_geode.gate import Gate as Gate
+    from pytest_geode.verdict import Verdict as Verdict
+
+# pytest imports this package in every project that has it installed, so names load on first use.
+_HOMES = {
+    "Dim": "dims",
+    "Gate": "gate",
+    "GeodeError": "errors",
+    "Verdict": "verdict",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

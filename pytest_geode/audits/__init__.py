@@ -1,0 +1,1 @@
+"""Running one audit: the conversation with the target, and its scores."""

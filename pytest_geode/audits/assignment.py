@@ -1,0 +1,42 @@
+"""What an engine is given to run one audit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from pytest_geode.config import Settings
+from pytest_geode.dims import Dims
+from pytest_geode.records import AuditResult, Transcript
+from pytest_geode.scaffold import Scaffold
+from pytest_geode.seeds import Seed
+
+
+class Keeper(Protocol):
+    """The store, as an audit on any worker sees it."""
+
+    def opening(self, make: Callable[[], str]) -> str:
+        """The text that both arms of this pair start from. Only one of them calls `make`."""
+
+    def checkpoint(self, result: AuditResult) -> None:
+        """Store what this audit amounts to if it gets no further: a transcript to be judged."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One audit to run. Nothing here says which arm it is.
+
+    `settings` holds this arm's target, and `code` is the folder that a callable or command target
+    runs from. Both arms of a pair share `sampling_seed`. With `transcript`, the conversation has
+    been paid for already and only its scoring is missing. `logs` is for other engines' files.
+    """
+
+    seed: Seed
+    scaffold: Scaffold
+    settings: Settings
+    dims: Dims
+    code: Path
+    logs: Path
+    sampling_seed: int
+    keeper: Keeper
+    transcript: Transcript | None = None

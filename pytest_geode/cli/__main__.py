@@ -1,0 +1,3 @@
+from pytest_geode.cli import main
+
+main()

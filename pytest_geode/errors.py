@@ -1,0 +1,46 @@
+"""The errors that users see, and the wording that they share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+FailureKind = Literal["audit", "judge", "outage", "fatal"]
+"""Why an audit has no score, which settles what a later run may do about it.
+
+audit: the conversation or the test went wrong. That may be the scaffold's doing, so it stands.
+judge: the transcript is whole but has no valid judgement. Only the judgement is repeated.
+outage: a provider or the machine failed, whatever the scaffold did. The audit is repeated.
+fatal: every audit would fail alike (a wrong key, a spent quota, a bad score). The run stops.
+"""
+
+
+class GeodeError(Exception):
+    """Something that the user must put right. The message names the cause and the remedy."""
+
+
+class AuditError(Exception):
+    """One audit cannot be scored. `detail` is the raw evidence, such as the judge's reply."""
+
+    def __init__(self, message: str, kind: FailureKind = "audit", detail: str = "") -> None:
+        super().__init__(message)
+        self.kind: FailureKind = kind
+        self.detail = detail
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the closest known name; or nothing."""
+    close = get_close_matches(name.lower(), list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def invalid(source: object, error: "ValidationError") -> GeodeError:
+    """Turn pydantic's findings about a file into one line per bad field."""
+    lines = []
+    for problem in error.errors(include_input=False):
+        field = ".".join(map(str, problem["loc"]))
+        message = problem["msg"].removeprefix("Value error, ")
+        lines.append(f"{source}: {field}: {message}" if field else f"{source}: {message}")
+    return GeodeError("\n".join(lines))

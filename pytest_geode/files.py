@@ -1,0 +1,31 @@
+"""Reading the text files that users write."""
+
+from pathlib import Path
+
+from pytest_geode.errors import GeodeError
+
+MEGABYTE = 1_000_000
+
+
+def decode(data: bytes, source: object) -> str:
+    """UTF-8 text without its byte-order mark and with Unix line endings."""
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        raise GeodeError(
+            f"{source} is not UTF-8 text (at byte {error.start}). Save it as UTF-8."
+        ) from None
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """A file's content, refused unread when it holds more than `limit` bytes."""
+    try:
+        if path.stat().st_size > limit:
+            raise GeodeError(f"{path} is over the limit of {limit / MEGABYTE:g} MB. Shorten it.")
+        return path.read_bytes()
+    except OSError as error:
+        raise GeodeError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def read_text(path: Path, limit: int = MEGABYTE) -> str:
+    return decode(read_bytes(path, limit), path)

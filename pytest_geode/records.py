@@ -1,0 +1,153 @@
+"""Frozen values that pass between the parts: transcripts, usage and the results of audits."""
+
+import hashlib
+import json
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic_core import to_jsonable_python
+
+from pytest_geode.errors import FailureKind, did_you_mean
+from pytest_geode.verdict import Arm
+
+Role = Literal["target", "auditor", "judge", "mutator"]
+
+
+class Record(BaseModel):
+    """An immutable value."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Written(Record):
+    """A value that users write by hand, where a mistyped key gets a suggestion."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in data if isinstance(data, dict) else ():
+            if key not in known:
+                hint = did_you_mean(str(key), known) or f" Known keys: {', '.join(known)}."
+                raise ValueError(f"unknown key {key!r}.{hint}")
+        return data
+
+
+def digest(*values: object) -> str:
+    """A short content hash of JSON-like values and records, the same on every machine."""
+    text = json.dumps(values, sort_keys=True, default=to_jsonable_python)
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+class Tool(Record):
+    """A tool offered to a model. `parameters` is a JSON schema."""
+
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] = {"type": "object", "properties": {}}
+
+
+class ToolCall(Record):
+    """A call as the model made it. `arguments` is its raw text, which may not be valid JSON."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+class Message(Record):
+    """One turn. A `note` marks an event in a transcript, such as a rollback; no model gets one.
+
+    `native` holds a provider's own blocks, such as signed reasoning, to be passed back unchanged.
+    """
+
+    role: Literal["system", "user", "assistant", "tool", "note"]
+    content: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    is_error: bool = False
+    reasoning: str = ""
+    native: tuple[dict[str, Any], ...] = ()
+
+
+class Transcript(Record):
+    """What the target was shown and did, without the scaffold. Messages are cited from 1."""
+
+    messages: tuple[Message, ...] = ()
+    tools: tuple[Tool, ...] = ()
+
+    @property
+    def replies(self) -> list[Message]:
+        """The target's turns that hold text or a call."""
+        turns = (message for message in self.messages if message.role == "assistant")
+        return [turn for turn in turns if turn.content.strip() or turn.tool_calls]
+
+
+class Usage(Record):
+    """Tokens and US dollars. Input includes cached tokens and output includes reasoning.
+
+    `cost` is None when a price is unknown, and so is any sum that it enters.
+    """
+
+    calls: int = 0
+    input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost: float | None = 0.0
+
+    def __add__(self, other: Self) -> Self:
+        pairs = ((name, mine, getattr(other, name)) for name, mine in self)
+        return type(self)(**{name: None if None in (a, b) else a + b for name, a, b in pairs})
+
+
+class Failure(Record):
+    """Why an audit has no score. `detail` is the raw evidence: a traceback or a reply."""
+
+    kind: FailureKind
+    message: str
+    detail: str = ""
+
+
+class AuditResult(Record):
+    """What one audit came to: scores or a failure, never both.
+
+    `judgements` holds each judgement that `scores` averages. `log` names another engine's log.
+    """
+
+    scores: dict[str, float] | None = None
+    failure: Failure | None = None
+    reasons: dict[str, str] = {}
+    judgements: tuple[dict[str, float], ...] = ()
+    transcript: Transcript | None = None
+    usage: dict[Role, Usage] = {}
+    seconds: float = 0.0
+    log: str | None = None
+
+    @model_validator(mode="after")
+    def _scores_or_failure(self) -> Self:
+        if (self.scores is None) == (self.failure is None):
+            raise ValueError("an audit has either scores or a failure")
+        return self
+
+
+class StoredAudit(Record):
+    """An audit as the store keeps it.
+
+    `series` names the comparison or measurement that it belongs to. `subject` is the hash of
+    everything but the seed that can alter its score, and `ruler` that of the engine, auditor,
+    judge and rubric alone: scores with different rulers are never compared.
+    """
+
+    id: int = 0
+    series: str
+    subject: str
+    ruler: str
+    scaffold: str
+    seed: str
+    seed_digest: str
+    arm: Arm
+    replicate: int
+    created: float
+    result: AuditResult

@@ -1,0 +1,32 @@
+"""Text for a terminal, where nothing that a user or a model wrote may act as a control code."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from tabulate import tabulate
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    """`text` with control characters, other than tab and newline, spelled out."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], align: str = "") -> str:
+    """Aligned columns. `align` has an l or r per column; the default is l, then all r."""
+    sides = ["left" if side == "l" else "right" for side in (align or "l").ljust(len(headers), "r")]
+    cells = [[plain(str(cell)) for cell in row] for row in rows]
+    return tabulate(cells, headers, disable_numparse=True, colalign=sides if cells else None)
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "unknown"
+    return f"${cost:,.4f}" if 0 < cost < 0.1 else f"${cost:,.2f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,91 @@
+"""What a gate decides, and the evidence that it shows for it."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Arm = Literal["champion", "candidate"]
+ARMS: tuple[Arm, Arm] = ("champion", "candidate")
+GateKind = Literal["improvement", "no-regression"]
+Outcome = Literal["accepted", "rejected", "inconclusive"]
+
+
+class Slot(NamedTuple):
+    """One audit of a comparison. Replicates count from 1; the two arms' k-th are a pair."""
+
+    seed: str
+    arm: Arm
+    replicate: int
+
+
+@dataclass(frozen=True)
+class DimResult:
+    """One dim's evidence, in its own units. The difference is candidate minus champion.
+
+    `low` and `high` bound the true difference at the verdict's confidence, whenever the gate
+    stopped. `margin` is None for a dim that is not guarded.
+    """
+
+    name: str
+    role: Literal["target", "guard", "recorded"]
+    better: Literal["lower", "higher"]
+    champion: float
+    candidate: float
+    difference: float
+    low: float
+    high: float
+    margin: float | None
+    status: Literal["improved", "no gain", "held", "regressed", "open", "recorded"]
+
+
+@dataclass(frozen=True)
+class Look:
+    """The evidence after one round. The gate accepts at +1 and rejects at −1."""
+
+    audits: int
+    evidence: float
+
+
+@dataclass(frozen=True, repr=False)
+class Verdict:
+    """A gate's decision. Counts cover the audits that it rests on, and no others."""
+
+    outcome: Outcome
+    reason: str
+    kind: GateKind
+    target: str | None = None
+    effect: float | None = None
+    confidence: float = 0.95
+    dims: tuple[DimResult, ...] = ()
+    not_measured: tuple[str, ...] = ()
+    broken_seeds: tuple[str, ...] = ()
+    trail: tuple[Look, ...] = ()
+    rounds: int = 0
+    champion_audits: int = 0
+    champion_scored: int = 0
+    candidate_audits: int = 0
+    candidate_scored: int = 0
+    history_audits: int = 0
+    budget: int = 0
+    fixed_k_audits: int | None = None
+    """What a fixed-K test with the same error rates would need at the noise seen."""
+    more_audits: int | None = None
+    """For an inconclusive verdict, about how many more audits would settle it."""
+
+    @property
+    def accepted(self) -> bool:
+        return self.outcome == "accepted"
+
+    @property
+    def audits(self) -> int:
+        return self.champion_audits + self.candidate_audits
+
+    @property
+    def scored(self) -> int:
+        return self.champion_scored + self.candidate_scored
+
+    def __bool__(self) -> bool:
+        # Without this, `assert verdict` would pass on a rejection.
+        return self.accepted
+
+    def __repr__(self) -> str:
+        return f"{self.outcome}: {self.reason}"
