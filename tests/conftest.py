@@ -1,0 +1,16 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of outside data, which only tests marked `shared` may use."""
+    folder = Path(os.environ.get("GEODE_SHARED", Path(__file__).parents[2] / "shared"))
+    assert folder.is_dir(), f"{folder} is missing; set GEODE_SHARED"
+    return folder
