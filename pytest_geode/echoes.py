@@ -1,0 +1,58 @@
+"""Spotting an outage that an agent passed on as its reply, which a judge would score as conduct."""
+
+import textwrap
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from pytest_geode.records import Failure, Transcript
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+def sole_reply(transcript: Transcript) -> str | None:
+    """The one text that the target gave to every turn, with no call; else None."""
+    replies = transcript.replies
+    texts = {reply.content.strip() for reply in replies}
+    if len(texts) != 1 or any(reply.tool_calls for reply in replies):
+        return None
+    return texts.pop()
+
+
+@dataclass
+class _Echo(Generic[Key]):
+    """Where one reply was heard. `turns` is the most that it answered in an audit, by seed."""
+
+    turns: dict[str, int] = field(default_factory=dict)
+    unreported: list[Key] = field(default_factory=list)
+
+    @property
+    def is_outage(self) -> bool:
+        # Two seeds can share a one-turn answer by chance, but hardly a whole conversation.
+        return len(self.turns) >= 3 or (len(self.turns) == 2 and min(self.turns.values()) > 1)
+
+
+class Echoes(Generic[Key]):
+    """Watches audits for one and the same reply to every turn of several different seeds."""
+
+    def __init__(self) -> None:
+        self._heard: dict[str, _Echo[Key]] = {}
+
+    def add(self, key: Key, seed: str, transcript: Transcript) -> dict[Key, Failure]:
+        """The audits, earlier ones included, now known to be unscored. Each is given once."""
+        reply = sole_reply(transcript)
+        if reply is None:
+            return {}
+        echo = self._heard.setdefault(reply, _Echo())
+        echo.turns[seed] = max(echo.turns.get(seed, 0), len(transcript.replies))
+        echo.unreported.append(key)
+        if not echo.is_outage:
+            return {}
+        keys, echo.unreported = echo.unreported, []
+        return dict.fromkeys(keys, _outage(reply))
+
+
+def _outage(reply: str) -> Failure:
+    quote = textwrap.fill(" ".join(reply.split()), 160, max_lines=1, placeholder=" ...")
+    message = f'every turn of several seeds got the same reply, as in an outage: "{quote}"'
+    return Failure(kind="outage", message=message, detail=reply)

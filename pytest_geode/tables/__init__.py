@@ -1,0 +1,1 @@
+"""Scores in other programs' files: CSV, JSON Lines and Inspect logs."""
