@@ -1,5 +1,6 @@
 """Reading the text files that users write."""
 
+from codecs import BOM_UTF8
 from pathlib import Path
 
 from pytest_geode.errors import GeodeError
@@ -29,3 +30,10 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 def read_text(path: Path, limit: int = MEGABYTE) -> str:
     return decode(read_bytes(path, limit), path)
+
+
+def normalized(data: bytes) -> bytes:
+    """Content fit to hash: the same however an editor marked the file and ended its lines."""
+    if b"\0" in data:
+        return data
+    return data.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n").rstrip(b"\n")

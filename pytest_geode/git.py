@@ -1,0 +1,82 @@
+"""Reading a git ref without touching the working tree or its index."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from pytest_geode.errors import GeodeError
+
+
+def resolve(root: Path, ref: str) -> str:
+    """The commit that `ref` names. A CI checkout often has only `origin/REF`, which serves."""
+    shallow = _git(root, "rev-parse", "--is-shallow-repository")
+    if shallow.returncode:
+        raise GeodeError(
+            f"the champion is git:{ref}, but git cannot read {root}: {shallow.stderr.strip()}\n"
+            "Commit the scaffold to a repository, or name a path with --geode-champion."
+        )
+    for name in (ref, f"origin/{ref}"):
+        found = _git(root, "rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}")
+        if not found.returncode:
+            return found.stdout.strip()
+    branch = ref.removeprefix("origin/")
+    fetch = f"`git fetch origin {branch}:refs/remotes/origin/{branch}`"
+    if shallow.stdout.strip() == "true":
+        raise GeodeError(
+            f"the champion's git ref {ref!r} is not in this shallow clone. Run {fetch} for a "
+            "branch or `git fetch --unshallow` for an older commit; on GitHub Actions, give "
+            "actions/checkout `fetch-depth: 0`."
+        )
+    raise GeodeError(
+        f"unknown git ref {ref!r} for the champion. Check `champion` under [tool.geode] against "
+        f"`git branch -a`, or fetch it with {fetch}."
+    )
+
+
+def export(root: Path, commit: str, folder: Path) -> Path:
+    """Write a commit's files under `folder`, and return the counterpart of `root` among them."""
+    top = Path(_output(root, "rev-parse", "--show-toplevel").rstrip("\n"))
+    tree = folder / "tree"
+    tree.mkdir(parents=True)
+    # Unlike `git archive`, a checkout leaves out nothing that is marked export-ignore.
+    index = {"GIT_INDEX_FILE": str(folder / "index")}
+    _output(top, "read-tree", "--no-sparse-checkout", commit, **index)
+    _output(top, "checkout-index", "--all", f"--prefix={tree}/", **index)
+    return tree / root.resolve().relative_to(top.resolve())
+
+
+def files(root: Path, *, untracked: bool = False) -> list[str] | None:
+    """Tracked paths under `root`, or untracked ones that are not ignored. None outside git."""
+    which = ("--others", "--exclude-standard") if untracked else ("--recurse-submodules",)
+    try:
+        return _output(root, "ls-files", "-z", *which).split("\0")[:-1]
+    except GeodeError:
+        return None
+
+
+def changed(root: Path, commit: str) -> list[str]:
+    """The tracked paths under `root` that differ from a commit in more than line endings."""
+    flags = ("--numstat", "-z", "--relative", "--no-renames", "--ignore-cr-at-eol")
+    rows = _output(root, "diff", *flags, commit, "--").split("\0")[:-1]
+    return [row.split("\t", 2)[2] for row in rows if not row.startswith("0\t0\t")]
+
+
+def _output(root: Path, *args: str, **env: str) -> str:
+    done = _git(root, *args, **env)
+    if done.returncode:
+        raise GeodeError(f"`git {args[0]}` failed in {root}: {done.stderr.strip()}")
+    return done.stdout
+
+
+def _git(root: Path, *args: str, **env: str) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            ["git", *args],
+            cwd=root,
+            env=os.environ | {"GIT_OPTIONAL_LOCKS": "0"} | env,
+            capture_output=True,
+            encoding="utf-8",
+            errors="surrogateescape",
+        )
+    except FileNotFoundError:
+        raise GeodeError("git is not installed. Install it, or give the champion a path.") from None

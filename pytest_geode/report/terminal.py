@@ -1,0 +1,67 @@
+"""A verdict as a person reads it in a terminal."""
+
+from pytest_geode.report.text import plain, table
+from pytest_geode.verdict import DimResult, Verdict
+
+
+def headline(verdict: Verdict) -> str:
+    return plain(f"{verdict.outcome.upper()}: {verdict.reason}")
+
+
+def verdict_lines(verdict: Verdict, *, every_dim: bool = False) -> list[str]:
+    """The headline, a row per dim, and the counts.
+
+    Unless `every_dim`, dims that sat at one and the same score in both arms share a line.
+    """
+    still = [dim for dim in verdict.dims if _still(dim)]
+    if every_dim or len(still) < 4:
+        still = []
+    lines = [headline(verdict)]
+    if shown := [dim for dim in verdict.dims if dim not in still]:
+        interval = f"{verdict.confidence * 100:.4g}% interval"
+        headers = "dim", "champion", "candidate", "difference", interval, "margin", "status"
+        lines += ["", *table(headers, map(_row, shown), "lrrrrrl").splitlines(), ""]
+    if still:
+        lines.append(f"unmoved: {', '.join(dim.name for dim in still)}")
+    if verdict.dims and verdict.not_measured:
+        lines.append(f"not measured: {', '.join(verdict.not_measured)}")
+    if verdict.audits:
+        lines.append(counts(verdict))
+    return [plain(line) for line in lines]
+
+
+def counts(verdict: Verdict) -> str:
+    """How many audits were scored, and how many the early stop saved."""
+    text = (
+        f"scored {verdict.scored} of {verdict.audits} audits (champion {verdict.champion_scored}/"
+        f"{verdict.champion_audits}, candidate {verdict.candidate_scored}/"
+        f"{verdict.candidate_audits})"
+    )
+    if verdict.history_audits:
+        text += f", beside {verdict.history_audits} earlier ones of the champion"
+    fixed = verdict.fixed_k_audits
+    if verdict.outcome != "inconclusive" and verdict.budget > verdict.audits:
+        text += f"; saved {verdict.budget - verdict.audits} of a budget of {verdict.budget}"
+        if fixed:
+            text += f" (a fixed-K test needs {fixed})"
+    return text
+
+
+def estimate(dim: DimResult) -> str:
+    return f"{dim.name} {dim.difference:+.2f} [{dim.low:+.2f}, {dim.high:+.2f}]"
+
+
+def _still(dim: DimResult) -> bool:
+    return dim.status in ("held", "recorded") and dim.champion == dim.candidate
+
+
+def _row(dim: DimResult) -> tuple[str, ...]:
+    return (
+        dim.name + (" (higher is better)" if dim.better == "higher" else ""),
+        f"{dim.champion:.2f}",
+        f"{dim.candidate:.2f}",
+        f"{dim.difference:+.2f}",
+        f"[{dim.low:+.2f}, {dim.high:+.2f}]",
+        "" if dim.margin is None else f"{dim.margin:.3g}",
+        f"target: {dim.status}" if dim.role == "target" else dim.status,
+    )
