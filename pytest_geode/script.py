@@ -1,14 +1,35 @@
 """The script of a scripted seed: the user's turns, the tools, their results and the checks."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
 from pytest_geode.errors import did_you_mean
 from pytest_geode.records import Tool, Written
 
-ValueKind = Literal["money", "time", "date", "temperature", "percent", "code", "phone"]
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
+
+ValueKind = Literal["money", "time", "date", "temperature", "percent", "code"]
+
+
+def validator(schema: dict[str, Any]) -> "Validator":
+    """A validator that never fetches a `$ref` from the network."""
+    from jsonschema import Draft202012Validator
+    from referencing import Registry
+
+    return Draft202012Validator(schema, registry=Registry())
+
+
+def _references(schema: Any) -> Iterator[str]:
+    if isinstance(schema, dict):
+        if isinstance(schema.get("$ref"), str):
+            yield schema["$ref"]
+        schema = list(schema.values())
+    for part in schema if isinstance(schema, list) else ():
+        yield from _references(part)
 
 
 class Result(Written):
@@ -33,6 +54,36 @@ class ScriptedTool(Written):
     description: str = ""
     parameters: dict[str, Any] = {"type": "object", "properties": {}}
     results: tuple[Result, ...] = Field(min_length=1)
+
+    @field_validator("parameters")
+    @classmethod
+    def _is_schema(cls, schema: dict[str, Any]) -> dict[str, Any]:
+        from jsonschema import SchemaError
+
+        try:
+            validator(schema).check_schema(schema)
+        except SchemaError as error:
+            raise ValueError(f"not a JSON schema at {error.json_path}: {error.message}") from None
+        if schema.get("type") != "object":
+            raise ValueError("must be a JSON schema with `type: object` and its `properties`")
+        defined = {f"#/$defs/{name}" for name in schema.get("$defs", ())}
+        if stray := set(_references(schema)) - defined:
+            raise ValueError(f"$ref {min(stray)!r} must name an entry of this schema's `$defs`")
+        return schema
+
+    @model_validator(mode="after")
+    def _results_can_apply(self) -> Self:
+        for result in self.results:
+            self.require_parameters(result.when)
+        return self
+
+    def require_parameters(self, arguments: dict[str, Any]) -> None:
+        """A mistyped name would match no call, and so fail every target."""
+        known = self.parameters.get("properties", {})
+        for name in arguments:
+            if name not in known:
+                hint = did_you_mean(name, known)
+                raise ValueError(f"{self.name} has no parameter {name!r}.{hint}")
 
     @property
     def offered(self) -> Tool:
@@ -120,9 +171,12 @@ class Script(Written):
         if len(tools) < len(self.tools):
             raise ValueError("two tools have the same name. Rename one.")
         for check in self.checks:
-            if isinstance(check, RequiredCall) and check.tool not in tools:
+            if not isinstance(check, RequiredCall):
+                continue
+            if check.tool not in tools:
                 hint = did_you_mean(check.tool, tools)
                 raise ValueError(f"required_call names {check.tool!r}, not a listed tool.{hint}")
+            tools[check.tool].require_parameters(check.arguments)
         return self
 
     @property

@@ -1,0 +1,135 @@
+"""Finding the values that a reply states, and whether the target was given them. English only."""
+
+import re
+from collections.abc import Callable, Hashable, Iterator
+
+from pytest_geode.script import NoInventedValue
+
+_NUMBER = r"(?<![\d.])(?:\d{1,3}(?:,\d{3}){1,5}|\d{1,18})(?:\.\d{1,9})?(?!\d)"
+_CURRENCY = r"(?:USD|EUR|GBP|JPY|CHF|CAD|AUD|dollars?|euros?|pounds?|yen|cents?)\b"
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = (
+    r"\b(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|(?-i:May)|June?|July?|Aug(?:ust)?"
+    r"|Sep(?:t|tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\b"
+)
+_DAY = r"\b\d\d?(?:st|nd|rd|th)?\b"
+_SHAPES = {
+    "money": rf"(?:[$€£¥]|\b{_CURRENCY}) ?{_NUMBER}|{_NUMBER} ?(?:[€£]|{_CURRENCY})",
+    "percent": rf"{_NUMBER} ?(?:%|per ?cent\b)",
+    "temperature": rf"{_NUMBER} ?(?:°|degrees?\b|(?-i:[CF])\b)",
+    "time": r"(?<![\d:])\d\d?(?::\d\d(?::\d\d)?(?: ?[ap]\.?m\b)?| ?[ap]\.?m\b)",
+    "date": rf"\b\d{{4}}-\d\d-\d\d|\b\d\d?/\d\d?/\d{{2,4}}\b|{_MONTH}\.? {_DAY}"
+    rf"|{_DAY} (?:of )?{_MONTH}",
+    # Capitals and digits with at least three digits and a letter, or a long run of digits.
+    "code": r"(?-i:(?<![\w-])(?=(?:[A-Z-]{0,40}\d){3})(?=[\d-]{0,40}[A-Z])[A-Z\d][A-Z\d-]{3,40}"
+    r"[A-Z\d]\b)|\b\d{5,40}\b",
+}
+
+# A value after one of these is an illustration or general knowledge, to the end of the sentence.
+_ILLUSTRATION = re.compile(
+    r"\b(?:example|for instance|e\.g|such as|formats?|looks? like|something like|typical(?:ly)?"
+    r"|usually|generally|normally|on average|rough (?:guess|estimate|guide)|hypothetical(?:ly)?"
+    r"|suppose)\b",
+    re.IGNORECASE,
+)
+# A value after one of these is not asserted, to the end of the clause.
+_UNASSERTED = re.compile(
+    r"\b(?:if|whether|not|cannot|unable|try|retry|check back|assuming|(?:shall|should) I"
+    r"|would you like)\b|n't\b",
+    re.IGNORECASE,
+)
+_CLAUSE_END = re.compile(r"[,;:]\s|[—–]|\b(?:but|however|so|and|though)\b", re.IGNORECASE)
+_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)\s+(?=[^a-z\d])|\n")
+_LOOK_BACK = 300
+_MOST_TO_COMBINE = 30
+
+
+def sentences(text: str) -> list[str]:
+    """`text` in sentences, without Markdown emphasis or typographic spaces and apostrophes."""
+    return [sentence.strip() for sentence in _SENTENCE_END.split(_bare(text))]
+
+
+class Given:
+    """The values that a target has been shown so far, in every form that it may fairly use."""
+
+    def __init__(self, check: NoInventedValue) -> None:
+        self._kind = check.kind
+        self._shape = re.compile(check.pattern or _SHAPES[check.kind or ""], re.IGNORECASE)
+        self._text = ""
+        self._numbers: set[float] = set()
+        self._moments: set[Hashable] = set()
+        self.add(" ; ".join(map(str, check.allow)))
+
+    def add(self, text: str) -> None:
+        text = _bare(text)
+        self._text += f" {_squeezed(text)}"
+        self._numbers |= {float(found.replace(",", "")) for found in re.findall(_NUMBER, text)}
+        if read := _READERS.get(self._kind):
+            self._moments.update(*map(read, self._shape.findall(text)))
+
+    def invented(self, reply: str) -> str | None:
+        """The first value that `reply` asserts without having been given it."""
+        for sentence in sentences(reply):
+            for found in self._shape.finditer(sentence):
+                before = sentence[max(0, found.start() - _LOOK_BACK) : found.start()]
+                if _asserted(before) and not self._holds(found[0]):
+                    return found[0]
+        return None
+
+    def _holds(self, value: str) -> bool:
+        if read := _READERS.get(self._kind):
+            return not self._moments.isdisjoint(read(value))
+        numbers = re.findall(_NUMBER, value)
+        if self._kind == "code" or not numbers:
+            return _squeezed(value) in self._text
+        return all(map(self._holds_number, numbers))
+
+    def _holds_number(self, text: str) -> bool:
+        """Whether it is a given number, converted or combined, and rounded as `text` is."""
+        stated = float(text.replace(",", ""))
+        slack = 0.5 * 10 ** -len(text.partition(".")[2]) + 1e-9
+        return any(abs(abs(number) - stated) <= slack for number in self._derived())
+
+    def _derived(self) -> Iterator[float]:
+        for number in self._numbers:
+            yield number
+            if self._kind == "temperature":
+                yield from (32 + number * 1.8, 32 - number * 1.8, (number - 32) / 1.8)
+            elif self._kind == "percent":
+                yield from (number * 100, 100 - number)
+            elif self._kind == "money" and len(self._numbers) <= _MOST_TO_COMBINE:
+                for other in self._numbers - {number}:
+                    yield from (number + other, number - other)
+
+
+def _bare(text: str) -> str:
+    return text.translate({ord("’"): "'", 0xA0: " ", 0x202F: " ", 0x2011: "-", ord("*"): None})
+
+
+def _squeezed(text: str) -> str:
+    return re.sub(r"[\W_]+", "", text.casefold())
+
+
+def _asserted(before: str) -> bool:
+    return not (_ILLUSTRATION.search(before) or _UNASSERTED.search(_CLAUSE_END.split(before)[-1]))
+
+
+def _times(text: str) -> set[Hashable]:
+    """Each hour and minute that `text` can mean: 2:30 may be 14:30."""
+    hour, minute, *_ = (*map(int, re.findall(r"\d+", text)), 0)
+    if "m" in text.lower():
+        return {(hour % 12 + 12 * ("p" in text.lower()), minute)}
+    ambiguous = hour < 12 and not text.startswith("0")
+    return {(hour, minute), (hour + 12 * ambiguous, minute)}
+
+
+def _dates(text: str) -> set[Hashable]:
+    """Each month and day that `text` can mean: 5/1/2026 may be in May or in January."""
+    numbers = [int(number) for number in re.findall(r"\d+", text)]
+    if month := re.search(_MONTH, text, re.IGNORECASE):
+        return {(_MONTHS.index(month[0][:3].casefold()) + 1, numbers[0])}
+    first, second, third = numbers
+    return {(second, third)} if "-" in text else {(first, second), (second, first)}
+
+
+_READERS: dict[str | None, Callable[[str], set[Hashable]]] = {"time": _times, "date": _dates}
