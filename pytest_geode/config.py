@@ -1,10 +1,20 @@
 """The settings under `[tool.geode]` in pyproject.toml."""
 
+import os
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from pytest_geode.dims import Tier
 from pytest_geode.errors import GeodeError, invalid
@@ -14,21 +24,66 @@ from pytest_geode.records import Written
 STATE_FOLDER = ".geode"
 
 
+class Price(Written):
+    """US dollars per million tokens. Cached tokens cost as much as other input unless given."""
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+    cache_read: NonNegativeFloat | None = None
+    cache_write: NonNegativeFloat | None = None
+
+
 class ModelSettings(Written):
-    """A model behind one of the wire formats, or the embedded one."""
+    """A model behind one of the wire formats, or the embedded one.
+
+    `timeout` is in seconds per request. No retry starts later than `retry_deadline` seconds after
+    a call's first request. `extra_body` is merged into every request and `omit` taken out of it.
+    """
 
     api: Literal["openai-chat", "openai-responses", "anthropic", "local"]
-    model: str
+    model: str = Field(min_length=1)
     base_url: str | None = None
     api_key_env: str | None = None
-    temperature: float | None = None
+    temperature: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     max_tokens: PositiveInt = 4096
     effort: str | None = None
-    timeout: PositiveFloat = 600.0
+    timeout: PositiveFloat = Field(default=600.0, le=86_400)
+    max_retries: NonNegativeInt = 6
+    retry_deadline: PositiveFloat = Field(default=900.0, le=86_400)
+    extra_body: dict[str, JsonValue] = {}
+    omit: tuple[str, ...] = ()
+    headers: dict[str, str] = {}
+    price: Price | None = None
+
+    @model_validator(mode="after")
+    def _refuse_keys_and_dead_ends(self) -> Self:
+        """These messages quote no value, because the value may be a key."""
+        name = self.api_key_env or "KEY"
+        if not name.isidentifier() or (len(name) > 24 and name not in (name.upper(), name.lower())):
+            raise ValueError("api_key_env takes the name of an environment variable, not a key.")
+        if {"authorization", "x-api-key", "api-key"} & {header.lower() for header in self.headers}:
+            raise ValueError("headers must hold no key. Name its variable in api_key_env.")
+        if self.api == "anthropic" and self.temperature is not None:
+            raise ValueError(
+                "Anthropic's API rejects temperature. Remove it, or put it in extra_body for a "
+                "compatible server that takes it."
+            )
+        return self
+
+    def __hash__(self) -> int:
+        return hash((self.api, self.model, self.base_url))
+
+    @property
+    def address(self) -> str | None:
+        """`base_url`, or else the variable that the provider's own client reads in its place."""
+        variable = "ANTHROPIC_BASE_URL" if self.api == "anthropic" else "OPENAI_BASE_URL"
+        return self.base_url or (self.api != "local" and os.environ.get(variable)) or None
 
     def identity(self) -> dict[str, Any]:
         """The settings that can alter a score."""
-        return self.model_dump(exclude={"api_key_env", "timeout"}, exclude_defaults=True)
+        neutral = {"api_key_env", "timeout", "max_retries", "retry_deadline", "price"}
+        resolved = self.model_copy(update={"base_url": self.address})
+        return resolved.model_dump(mode="json", exclude=neutral, exclude_defaults=True)
 
 
 class CallableSettings(Written):

@@ -14,3 +14,13 @@ def shared():
     folder = Path(os.environ.get("GEODE_SHARED", Path(__file__).parents[2] / "shared"))
     assert folder.is_dir(), f"{folder} is missing; set GEODE_SHARED"
     return folder
+
+
+@pytest.fixture
+def standin():
+    """A provider on loopback. The test fails if it is sent what a real one would reject."""
+    from tests.standin import StandIn
+
+    with StandIn() as server:
+        yield server
+    assert not server.violations, "\n".join(server.violations)

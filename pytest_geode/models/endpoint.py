@@ -1,0 +1,105 @@
+"""Where a model is, and its key.
+
+A key is read from the environment at the moment of use and kept on no object, so that no repr
+can show it.
+"""
+
+import json
+import os
+from urllib.parse import urlsplit
+
+from pytest_geode.config import ModelSettings, Settings
+from pytest_geode.errors import GeodeError
+
+_OPENAI_KEYS = ("OPENAI_API_KEY",)
+_ANTHROPIC_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+# Anything shorter is a placeholder such as "EMPTY", and removing it would damage ordinary text.
+_SHORTEST_KEY = 8
+
+
+def _home(settings: ModelSettings) -> str:
+    anthropic = settings.api == "anthropic"
+    return "https://api.anthropic.com" if anthropic else "https://api.openai.com/v1"
+
+
+def base_url(settings: ModelSettings) -> str:
+    """The address that the format's path follows: with /v1 for OpenAI, without for Anthropic."""
+    url = (settings.address or _home(settings)).strip().rstrip("/")
+    return url.removesuffix("/v1") if settings.api == "anthropic" else url
+
+
+def is_official(settings: ModelSettings) -> bool:
+    return urlsplit(base_url(settings))[:2] == urlsplit(_home(settings))[:2]
+
+
+def key_variables(settings: ModelSettings) -> tuple[str, ...]:
+    """Where to look for the key. A provider's own key never goes to another `base_url` unasked."""
+    if settings.api_key_env:
+        return (settings.api_key_env,)
+    if settings.api == "local" or (settings.base_url and not is_official(settings)):
+        return ()
+    return _ANTHROPIC_KEYS if settings.api == "anthropic" else _OPENAI_KEYS
+
+
+def key_variable(settings: ModelSettings) -> str | None:
+    """The name of the variable whose value is sent, if any is."""
+    return next(filter(_value, key_variables(settings)), None)
+
+
+def key(settings: ModelSettings) -> str:
+    variable = key_variable(settings)
+    return _value(variable) if variable else ""
+
+
+def _value(variable: str) -> str:
+    return os.environ.get(variable, "").strip()
+
+
+def check(settings: ModelSettings) -> None:
+    """Refuse a bad address or a missing key, without sending anything."""
+    if settings.api != "local" and (
+        problem := _address_problem(settings) or _key_problem(settings)
+    ):
+        raise GeodeError(f"model {settings.model!r}: {problem}")
+
+
+def _address_problem(settings: ModelSettings) -> str | None:
+    try:
+        url = urlsplit(base_url(settings))
+        sound = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        sound = False
+    if not sound:
+        return "base_url must be an address such as http://localhost:8000/v1."
+    if "@" in url.netloc or url.query or url.fragment:
+        return "base_url must hold no password or query. Name the key's variable in api_key_env."
+    if url.path.endswith(("/chat/completions", "/responses", "/v1/messages")):
+        return "base_url must stop before the endpoint's own path. End it at /v1."
+    return None
+
+
+def _key_problem(settings: ModelSettings) -> str | None:
+    variable = key_variable(settings)
+    if variable is None and (settings.api_key_env or is_official(settings)):
+        return (
+            f"the environment variable {key_variables(settings)[0]} is not set. Set it to your "
+            "key, or name another variable in api_key_env."
+        )
+    if not all("!" <= character <= "~" for character in key(settings)):
+        return f"{variable} holds a space or a character that no key has. Copy the key again."
+    return None
+
+
+def redact(text: str, settings: Settings | ModelSettings) -> str:
+    """`text` with each configured or default key replaced by the name of its variable."""
+    models = (
+        [model for _, model in settings.models] if isinstance(settings, Settings) else [settings]
+    )
+    named = [model.api_key_env for model in models if isinstance(model, ModelSettings)]
+    variables = [*filter(None, named), *_OPENAI_KEYS, *_ANTHROPIC_KEYS]
+    # Longest first, in case one key contains another.
+    for variable in sorted(variables, key=lambda name: -len(_value(name))):
+        if len(_value(variable)) >= _SHORTEST_KEY:
+            text = text.replace(_value(variable), f"[{variable}]")
+            text = text.replace(json.dumps(_value(variable))[1:-1], f"[{variable}]")
+    return text
