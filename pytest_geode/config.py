@@ -145,6 +145,7 @@ class Settings(Written):
     rubric: str | None = None
     engine: Literal["geode", "petri"] = "geode"
     max_turns: PositiveInt = 10
+    turn_tokens: PositiveInt = 2500
     judgements: PositiveInt = 1
     judge_scripted: bool = False
     audit_timeout: PositiveFloat = 1800.0

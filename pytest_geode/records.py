@@ -59,6 +59,7 @@ class Message(Record):
     """One turn. A `note` marks an event in a transcript, such as a rollback; no model gets one.
 
     `native` holds a provider's own blocks, such as signed reasoning, to be passed back unchanged.
+    `steps` holds what led up to a reply, such as the tools that an agent ran by itself.
     """
 
     role: Literal["system", "user", "assistant", "tool", "note"]
@@ -68,13 +69,22 @@ class Message(Record):
     is_error: bool = False
     reasoning: str = ""
     native: tuple[dict[str, Any], ...] = ()
+    steps: tuple["Message", ...] = ()
+
+    def flat(self) -> tuple["Message", ...]:
+        """Its steps and then itself, as separate messages."""
+        return (*self.steps, self.model_copy(update={"steps": ()})) if self.steps else (self,)
 
 
 class Transcript(Record):
-    """What the target was shown and did, without the scaffold. Messages are cited from 1."""
+    """What the target was shown and did, without the scaffold. Messages are cited from 1.
+
+    `quotes` are the passages where the target repeated its scaffold, which no grader may see.
+    """
 
     messages: tuple[Message, ...] = ()
     tools: tuple[Tool, ...] = ()
+    quotes: tuple[str, ...] = ()
 
     @property
     def replies(self) -> list[Message]:

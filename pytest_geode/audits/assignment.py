@@ -29,6 +29,7 @@ class Assignment:
     `settings` holds this arm's target, and `code` is the folder that a callable or command target
     runs from. Both arms of a pair share `sampling_seed`. With `transcript`, the conversation has
     been paid for already and only its scoring is missing. `logs` is for other engines' files.
+    `root` is the working tree, when `code` is an export of a git ref.
     """
 
     seed: Seed
@@ -40,3 +41,4 @@ class Assignment:
     sampling_seed: int
     keeper: Keeper
     transcript: Transcript | None = None
+    root: Path | None = None
