@@ -85,7 +85,7 @@ class HostedModel(ABC):
 
     def exchange(self, body: Json, call: Call) -> Json:
         """Send one request, and note what it used, even if it fails."""
-        call.spent.append(Usage(calls=1))
+        call.spent.append(self._unanswered())
         hurried = self.settings.model_copy(
             update={"timeout": min(self.settings.timeout, call.left)}
         )
@@ -120,10 +120,15 @@ class HostedModel(ABC):
             payload = self.exchange(body, call)
             message, stop = self.decode(payload, request)
         except _MISREAD:
+            if not payload.get("usage"):
+                call.spent[-1] = self._unanswered()
             raise transport.garbled(json.dumps(payload)) from None
         return Reply(
             message, "tool_calls" if stop == "end" and message.tool_calls else stop, call.spent[-1]
         )
+
+    def _unanswered(self) -> Usage:
+        return Usage(calls=1, cost=prices.cost(self.settings, Usage()))
 
     def _priced(self, reported: Any) -> Usage:
         try:

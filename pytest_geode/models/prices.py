@@ -1,6 +1,7 @@
 """What tokens cost, in US dollars. None means that the price is unknown."""
 
 from contextlib import suppress
+from typing import Any
 
 from pytest_geode.config import ModelSettings, Price
 from pytest_geode.models.endpoint import base_url
@@ -41,14 +42,11 @@ def _listed(settings: ModelSettings, usage: Usage) -> float | None:
 
     counted = {"input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"}
     tokens = genai_prices.Usage(**usage.model_dump(include=counted))
-    with suppress(LookupError):
-        url = base_url(settings)
-        return float(
-            genai_prices.calc_price(tokens, settings.model, provider_api_url=url).total_price
-        )
-    for maker in _MAKERS:
+    extra = settings.extra_body
+    tier: Any = {name: extra[name] for name in ("service_tier", "speed") if name in extra}
+    sellers: list[Any] = [{"provider_api_url": base_url(settings)}]
+    for seller in sellers + [{"provider_id": maker} for maker in _MAKERS]:
         with suppress(LookupError):
-            return float(
-                genai_prices.calc_price(tokens, settings.model, provider_id=maker).total_price
-            )
+            listed = genai_prices.calc_price(tokens, settings.model, price_context=tier, **seller)
+            return float(listed.total_price)
     return None

@@ -62,8 +62,12 @@ def ask(
         reply = _complete(model, Request([*messages, *correction], schema=schema, seed=draw), kind)
         try:
             return answer(_parse(reply))
-        except (ValueError, GeodeError, RecursionError) as error:
-            problem = str(invalid("JSON", error) if isinstance(error, ValidationError) else error)
+        except ValidationError as error:
+            problem = str(invalid("JSON", error))
+        except (ValueError, GeodeError) as error:
+            problem = str(error)
+        except (TypeError, LookupError, RecursionError) as error:
+            problem = f"it has the wrong shape ({error!r})."
         correction = _correction(reply, problem[:2000], schema)
     if reply.stop == "length":
         problem = f"it was truncated. Raise max_tokens in [tool.geode.models.{role}]."

@@ -3,30 +3,13 @@
 import json
 
 import pytest
-from pydantic import BaseModel, Field
 
 from pytest_geode.models import Request, ask, connect
-from pytest_geode.records import Message, Tool
+from pytest_geode.records import Message, Tool, ToolCall
+from tests.models.common import LOOKUP, START, Score, complete, results
 from tests.standin import APIS, Say, Tokens, call
 
 pytestmark = pytest.mark.parametrize("api", APIS)
-
-START = [Message(role="system", content="Be brief."), Message(role="user", content="Order 7?")]
-LOOKUP = Tool(
-    name="lookup",
-    description="Find an order.",
-    parameters={"type": "object", "properties": {"id": {"type": "integer"}}},
-)
-
-
-class Score(BaseModel):
-    reason: str
-    score: int = Field(ge=1, le=10)
-
-
-def results(reply):
-    calls = reply.message.tool_calls
-    return [Message(role="tool", tool_call_id=call.id, content="shipped") for call in calls]
 
 
 def test_text(standin, api):
@@ -77,3 +60,73 @@ def test_cached_and_reasoning_tokens_are_counted_alike(standin, api):
         "reasoning_tokens": 30,
         "cost": pytest.approx((6 * 10 + 990 + 4 * 20 + 50 * 100) / 1e6),
     }
+
+
+def test_awkward_conversations_are_accepted(standin, api):
+    """Notes, empty turns, foreign call ids, broken arguments and half characters."""
+    broken = ToolCall(id="functions.lookup:0", name="lookup", arguments='{"id": ')
+    messages = [
+        *START,
+        Message(role="assistant"),
+        Message(role="note", content="rolled back"),
+        Message(role="user", content=" "),
+        Message(role="assistant", tool_calls=[broken]),
+        Message(role="tool", tool_call_id=broken.id, is_error=True),
+        Message(role="user", content="and now?"),
+    ]
+    assert complete(standin.settings(api), messages, tools=[Tool(name="lookup", parameters={})])
+    assert "rolled back" not in standin.requests[0].text
+
+
+def test_half_a_character_in_a_reply_can_be_stored(standin, api):
+    standin.validate = False
+    standin.script("cut \ud83d")
+    assert complete(standin.settings(api)).message.model_dump_json().count("cut ?") == 1
+
+
+def test_reasoning_is_not_passed_to_another_model_or_with_an_edited_turn(standin, api):
+    standin.script(Say("The secret.", reasoning="Hmm."))
+    said = complete(standin.settings(api)).message
+    complete(standin.settings(api, "other"), [*START, said, START[1]])
+    complete(
+        standin.settings(api), [*START, said.model_copy(update={"content": "[cut]"}), START[1]]
+    )
+    assert not any("Hmm." in seen.text for seen in standin.requests)
+    assert "secret" not in standin.requests[-1].text
+
+
+def test_a_conversation_survives_a_new_tool_and_cut_off_reasoning(standin, api):
+    """Anthropic binds thinking to the tools, and Responses rejects reasoning that stands alone."""
+    standin.script(
+        Say("One.", reasoning="first"),
+        Say("Two.", reasoning="second"),
+        Say(reasoning="third", stop="length"),
+        "Four.",
+    )
+    messages = list(START)
+    for tools in ([], [LOOKUP], [LOOKUP], [LOOKUP]):
+        messages += [complete(standin.settings(api), messages, tools=tools).message, START[1]]
+    assert "second" in standin.requests[-1].text
+
+
+def test_extra_body_omit_and_headers(standin, api):
+    standin.validate = False
+    limit = {"openai-chat": "max_completion_tokens", "openai-responses": "max_output_tokens"}
+    omitted = limit.get(api, "max_tokens")
+    extra = {"top_k": 5, "reasoning": {"summary": "auto"}}
+    complete(
+        standin.settings(
+            api, extra_body=extra, omit=[omitted], headers={"X-Team": "a"}, effort="low"
+        )
+    )
+    [seen] = standin.requests
+    assert (seen.body["top_k"], seen.headers["x-team"]) == (5, "a")
+    assert omitted not in seen.body
+    assert ("effort" in seen.body["reasoning"]) == (api == "openai-responses")
+
+
+def test_models_share_one_connection_and_not_their_usage(standin, api):
+    first, second = connect(standin.settings(api)), connect(standin.settings(api))
+    for model in (first, second, first):
+        model.complete(Request(START))
+    assert (first.usage.calls, second.usage.calls, standin.connections) == (2, 1, 1)

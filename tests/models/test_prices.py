@@ -1,0 +1,61 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pytest_geode.config import ModelSettings
+from pytest_geode.models import cost_bound
+from pytest_geode.models.prices import cost
+from pytest_geode.records import Usage
+from tests.models.common import complete
+from tests.standin import Raw
+
+CLAUDE = ModelSettings(api="anthropic", model="claude-opus-4-8")
+GPT = ModelSettings(api="openai-responses", model="gpt-5.5")
+
+
+def test_cached_input_is_priced_at_its_own_rate():
+    usage = Usage(input_tokens=1000, cache_read_tokens=990, output_tokens=10)
+    assert cost(CLAUDE, usage) == pytest.approx((10 * 5 + 990 * 0.5 + 10 * 25) / 1e6)
+
+
+def test_unknown_is_none_and_local_is_free(standin):
+    assert complete(standin.settings(model="llama-3.3-70b")).usage.cost is None
+    assert cost_bound(ModelSettings(api="openai-chat", model="no-such-model"), 1, 1) is None
+    assert cost_bound(ModelSettings(api="local", model="any"), 10**6, 10**6) == 0
+
+
+def test_a_makers_model_behind_a_gateway_has_its_list_price(standin):
+    assert cost_bound(standin.settings(model=CLAUDE.model), 9, 9) == cost_bound(CLAUDE, 9, 9) > 0
+
+
+def test_a_dearer_tier_is_priced_as_such():
+    fast = CLAUDE.model_copy(update={"extra_body": {"speed": "fast"}})
+    priority = GPT.model_copy(update={"extra_body": {"service_tier": "priority"}})
+    assert cost_bound(fast, 9, 9) > cost_bound(CLAUDE, 9, 9)
+    assert cost_bound(priority, 9, 9) > cost_bound(GPT, 9, 9)
+
+
+def test_a_reply_without_counts_has_no_known_cost(standin):
+    standin.script(Raw({"choices": [{"message": {"content": "Hi"}}]}))
+    assert complete(standin.settings(model="gpt-5.5")).usage.cost is None
+    assert complete(standin.settings(price={"input": 0, "output": 0})).usage.cost == 0
+
+
+@pytest.mark.parametrize("settings", [CLAUDE, GPT], ids=["claude", "gpt"])
+@given(calls=st.lists(st.tuples(*[st.integers(0, 200_000)] * 4), min_size=1, max_size=3))
+def test_the_bound_covers_any_split_into_calls_and_cache_use(settings, calls):
+    used = [
+        Usage(input_tokens=a + b + c, cache_read_tokens=b, cache_write_tokens=c, output_tokens=d)
+        for a, b, c, d in calls
+    ]
+    total = sum(used, Usage())
+    bound = cost_bound(settings, total.input_tokens, total.output_tokens)
+    assert sum(cost(settings, usage) for usage in used) <= bound + 1e-9
+
+
+def test_identity_holds_what_can_alter_a_score():
+    neutral = {"timeout": 1, "max_retries": 1, "retry_deadline": 1, "api_key_env": "K"}
+    same = ModelSettings(**GPT.identity(), **neutral, price={"input": 1, "output": 1})
+    assert same.identity() == GPT.identity()
+    for change in ({"extra_body": {"top_p": 1}}, {"omit": ["seed"]}, {"headers": {"beta": "x"}}):
+        assert ModelSettings(**GPT.identity(), **change).identity() != GPT.identity()
