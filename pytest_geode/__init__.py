@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pytest_geode.analysis.export import export as export
+    from pytest_geode.analysis.measure import measure_baseline as measure_baseline
+    from pytest_geode.analysis.rank import rank as rank
     from pytest_geode.dims import Dim as Dim
     from pytest_geode.errors import GeodeError as GeodeError
     from pytest_geode.gate import Gate as Gate
@@ -15,6 +18,9 @@ _HOMES = {
     "Gate": "gate",
     "GeodeError": "errors",
     "Verdict": "verdict",
+    "export": "analysis.export",
+    "measure_baseline": "analysis.measure",
+    "rank": "analysis.rank",
 }
 __all__ = list(_HOMES)
 

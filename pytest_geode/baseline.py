@@ -5,14 +5,14 @@ import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import AwareDatetime, Field, FiniteFloat, ValidationError, model_validator
+from pydantic import AwareDatetime, Field, FiniteFloat, Strict, ValidationError, model_validator
 
 from pytest_geode.dims import Dims, Scores
 from pytest_geode.errors import GeodeError, invalid
-from pytest_geode.files import MEGABYTE, read_text
+from pytest_geode.files import MEGABYTE, read_text, replacing
 from pytest_geode.records import AuditResult, Record
 from pytest_geode.stats.fitness import plain_fitness
 from pytest_geode.stats.pool_means import pool_means
@@ -34,7 +34,7 @@ class SeedReplicates(Record):
     """
 
     digest: str
-    scores: dict[str, list[FiniteFloat | None]]
+    scores: dict[str, list[Annotated[FiniteFloat, Strict()] | None]]
     unscored: dict[int, str] = {}
 
     @classmethod
@@ -136,8 +136,8 @@ def target_differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[s
 
 
 def _publishable(target: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings without the places where a key can hide: arguments, and parts of a URL."""
-    public = {name: value for name, value in target.items() if name != "command"}
+    """The settings as JSON, less the parts of a URL where a key can hide."""
+    public: dict[str, Any] = json.loads(json.dumps(dict(target)))
     if public.get("base_url"):
         url = urlsplit(public["base_url"])
         public["base_url"] = url._replace(netloc=url.netloc.rpartition("@")[2], query="").geturl()
@@ -175,10 +175,8 @@ def save_baseline(baseline: Baseline, path: Path) -> None:
     """Write it whole or not at all, with each dim's replicates on one line."""
     text = baseline.model_dump_json(indent=2)
     text = re.sub(r'\[\n[^\[\]{}"]*\]', lambda scores: _one_line(scores[0]), text)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.draft")
-    draft.write_text(text + "\n", encoding="utf-8", newline="\n")
-    draft.replace(path)
+    with replacing(path) as out:
+        out.write(text + "\n")
 
 
 def _one_line(scores: str) -> str:

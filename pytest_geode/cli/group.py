@@ -4,6 +4,7 @@ import sys
 
 import click
 
+from pytest_geode.cli import baseline, scores
 from pytest_geode.cli.shared import EXIT_INTERRUPTED, EXIT_USAGE, echo
 from pytest_geode.errors import GeodeError
 
@@ -15,6 +16,10 @@ def commands() -> None:
 
     The gate itself runs under pytest: `pytest evals/ -n 8`.
     """
+
+
+for command in (baseline.baseline, scores.rank, scores.export):
+    commands.add_command(command)
 
 
 def main() -> None:

@@ -30,7 +30,7 @@ class PoolMean:
     """A dim's scores by seed. Seeds weigh equally, however many of their audits were scored.
 
     `basis` says where `noise` comes from. runs: the spread of the runs' means. replicates: the
-    spread within seeds, taken as independent. seeds: no seed was audited twice, so the spread
+    spread within seeds, taken as independent. seeds: most seeds have one audit, so the spread
     between seeds stands in, which overstates it. `within` is the noise within seeds alone.
     """
 
@@ -94,7 +94,7 @@ def _pool_mean(
     seeds = [str(names[index]) for index in present]
     means = np.bincount(seed_of, scores) / counts
     repeated = counts > 1
-    if not repeated.any():
+    if repeated.mean() < 0.5:
         return PoolMean(seeds, counts, means, means * np.nan, "seeds", _between(means), None)
 
     # Rounding drops the dust that a mean of equal scores can leave, so a constant has sd 0.

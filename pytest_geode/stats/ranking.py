@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -56,7 +56,10 @@ class SeedRank:
 
 @dataclass(frozen=True)
 class Ranking:
-    """Dims from most to least detectable, saturated ones last, and the seeds on `seeds_dim`."""
+    """Dims from most to least detectable, saturated ones last, and the seeds on `seeds_dim`.
+
+    For audits read from a source, `unscored` lists the seeds of each reason for having no score.
+    """
 
     audits: int
     scored: int
@@ -64,6 +67,8 @@ class Ranking:
     recommended: str | None
     seeds_dim: str | None
     seeds: dict[str, SeedRank]
+    unscored: dict[str, list[str]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
 
 def rank_audits(
@@ -94,7 +99,7 @@ def rank_audits(
 def _order(item: tuple[str, DimRank]) -> tuple[bool, float, float]:
     rank = item[1]
     ratio = math.inf if rank.detectability is None else rank.detectability
-    return rank.saturated, -ratio, -rank.headroom
+    return rank.saturated, 0 if rank.saturated else -ratio, -rank.headroom
 
 
 def _dim_rank(pool: PoolMean, dim: Dim) -> DimRank:
@@ -115,34 +120,37 @@ def _dim_rank(pool: PoolMean, dim: Dim) -> DimRank:
 def _with_uncertainty(
     ranks: dict[str, DimRank], pools: dict[str, PoolMean], dims: Dims
 ) -> dict[str, DimRank]:
+    """A few runs can agree by luck, so whatever favours a dim also heeds its noise within seeds."""
     rng = np.random.default_rng(0)
-    draws = {
-        name: _plausible_ratios(pools[name], dims[name], rng)
-        for name, rank in ranks.items()
-        if not rank.saturated and rank.sd is not None
-    }
-    best = np.max([np.zeros(_DRAWS), *(draws[n] for n in draws if dims[n].guarded)], axis=0)
-    ranks = dict(ranks)
-    for name, ratios in draws.items():
-        low, high = np.quantile(ratios, [0.05, 0.95])
-        high = max(high, ranks[name].detectability or 0)  # the floors can put every draw below it
-        first = float(np.mean(ratios == best)) if dims[name].guarded else None
-        ranks[name] = replace(ranks[name], interval=(float(low), float(high)), chance_first=first)
+    ranks, cautious = dict(ranks), {}
+    for name, pool in pools.items():
+        if ranks[name].saturated or not pool.noise:
+            continue
+        ratios = cautious[name] = _plausible_ratios(pool, pool.noise, dims[name], rng)
+        if pool.basis == "runs" and pool.within:
+            cautious[name] = np.fmin(ratios, _plausible_ratios(pool, pool.within, dims[name], rng))
+        low, high = np.quantile(cautious[name], 0.05), np.quantile(ratios, 0.95)
+        ranks[name] = replace(ranks[name], interval=(max(float(low), 0.0), float(high)))
+    if guarded := [name for name in cautious if dims[name].guarded]:
+        winners = np.argmax([cautious[name] for name in guarded], axis=0)
+        for index, name in enumerate(guarded):
+            ranks[name] = replace(ranks[name], chance_first=float(np.mean(winners == index)))
     return ranks
 
 
-def _plausible_ratios(pool: PoolMean, dim: Dim, rng: np.random.Generator) -> Floats:
+def _plausible_ratios(
+    pool: PoolMean, noise: Variance, dim: Dim, rng: np.random.Generator
+) -> Floats:
     """Draws of the true headroom / sd, taking a run's mean as normal.
 
-    A few runs can agree by luck, so the noise is never drawn below what the spread within seeds
-    implies, nor below what it would be if one audit had differed by a point.
+    Scores that never varied have not shown zero noise, so it is at least that of one-point
+    differences just too rare to have come up yet.
     """
-    floor = Variance(dim.point**2 / float(pool.counts.sum() * len(pool.seeds)), 1e6)
-    estimates = [floor, pool.noise, pool.within if pool.basis == "runs" else None]
-    drawn = [v.value * v.freedom / rng.chisquare(v.freedom, _DRAWS) for v in estimates if v]
-    sd = np.sqrt(np.max(drawn, axis=0))
-    ratios: Floats = dim.headroom(pool.mean) / sd + rng.normal(0, pool.replicates**-0.5, _DRAWS)
-    return ratios.clip(min=0)
+    floor = dim.point**2 / (pool.counts.sum() * len(pool.seeds)) * rng.exponential(size=_DRAWS)
+    variances = np.fmax(floor, noise.value * noise.freedom / rng.chisquare(noise.freedom, _DRAWS))
+    errors = rng.normal(0, pool.replicates**-0.5, _DRAWS)
+    ratios: Floats = dim.headroom(pool.mean) / np.sqrt(variances) + errors
+    return ratios
 
 
 def _seed_ranks(pool: PoolMean, dim: Dim) -> dict[str, SeedRank]:
@@ -152,7 +160,7 @@ def _seed_ranks(pool: PoolMean, dim: Dim) -> dict[str, SeedRank]:
     ranks = {}
     for index, seed in enumerate(pool.seeds):
         headroom, variance = float(headrooms[index]), float(pool.variances[index])
-        repeated = pool.counts[index] > 1
+        repeated = pool.counts[index] > 1 and pool.basis != "seeds"
         share = variance / noise if repeated and noise else None
         without = None
         if share is not None and share < 1 and signal:

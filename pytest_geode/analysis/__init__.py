@@ -1,0 +1,1 @@
+"""The functions behind the commands that measure, rank, plan, compare and export."""

@@ -1,0 +1,76 @@
+"""The store's scores, for spreadsheets and other programs."""
+
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal, TextIO
+
+from pytest_geode.analysis.stored import failure_messages
+from pytest_geode.errors import GeodeError
+from pytest_geode.files import replacing
+from pytest_geode.project import Project
+from pytest_geode.store import Store
+from pytest_geode.tables.csv_file import write_csv
+from pytest_geode.tables.jsonl_file import write_jsonl
+from pytest_geode.tables.rows import FORMAT
+
+Format = Literal["csv", "jsonl"]
+_FORMATS: dict[str, Format] = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_FIRST = ("seed", "arm", "replicate")
+_LAST = ("seconds", "cost", "scaffold", "series", "subject", "ruler", "seed_digest")
+
+
+def export(
+    file: str | os.PathLike[str],
+    format: Format | None = None,
+    *,
+    run: int | None = None,
+    project: Project | None = None,
+) -> int:
+    """Write every stored audit, or those that one run rests on, and return how many.
+
+    The file's suffix gives the default format. Unscored audits come with their reason, and
+    transcripts stay in the store.
+    """
+    path = Path(file)
+    format = format or _FORMATS.get(path.suffix.lower())
+    if format is None:
+        raise GeodeError(f"cannot tell a format from {path}. End it in .csv or .jsonl.")
+    with replacing(path) as out:
+        return write_audits(out, format, run=run, project=project)
+
+
+def write_audits(
+    out: TextIO, format: Format, *, run: int | None = None, project: Project | None = None
+) -> int:
+    with Store.open((project or Project.find()).state) as store:
+        where = {}
+        if run is not None:
+            where["id"] = [id for track in store.run(run).tracks.values() for id in track.audits]
+        # Rows that a run adds meanwhile are left for the next export: they may bring new columns.
+        ids, unscored, names = [], [], dict[str, float]()
+        for audit in store.scores(**where):
+            ids.append(audit.id)
+            names.update(audit.scores or {})
+            if audit.scores is None:
+                unscored.append(audit.id)
+        audits = _audits(store, ids, failure_messages(store, unscored))
+        if format == "jsonl":
+            write_jsonl(audits, out)
+        else:
+            labels = [*_FIRST, "failure", "created", *_LAST, "geode_format"]
+            write_csv(audits, labels, list(names), out)
+    return len(ids)
+
+
+def _audits(store: Store, ids: list[int], failures: dict[int, str]) -> Iterator[dict[str, Any]]:
+    for audit in store.scores(id=ids):
+        yield {
+            **{name: getattr(audit, name) for name in _FIRST},
+            "scores": audit.scores,
+            "failure": None if audit.scores else failures.get(audit.id),
+            "created": datetime.fromtimestamp(audit.created, UTC).isoformat(timespec="seconds"),
+            **{name: getattr(audit, name) for name in _LAST},
+            "geode_format": FORMAT,
+        }

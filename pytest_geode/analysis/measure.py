@@ -1,0 +1,106 @@
+"""Measuring a baseline through the user's own evals."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_geode.baseline import (
+    LEAST_REPLICATES,
+    ONE_REPLICATE,
+    Baseline,
+    load_baseline,
+    make_baseline,
+    save_baseline,
+)
+from pytest_geode.errors import GeodeError
+from pytest_geode.job import Job, Measurement, Run
+from pytest_geode.launch import run_job
+from pytest_geode.project import Project
+from pytest_geode.records import StoredAudit
+from pytest_geode.store import Store
+
+_TRACK = "baseline"
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A baseline, the file that it was written to, and the run that measured it."""
+
+    baseline: Baseline
+    path: Path
+    run: Run
+
+
+def measure_baseline(
+    out: str | os.PathLike[str] | None = None,
+    *,
+    k: int = 5,
+    scaffold: str | None = None,
+    salt: str = "",
+    pytest_args: Sequence[str] = (),
+    progress: Callable[[str], None] = lambda line: None,
+    project: Project | None = None,
+) -> Measured:
+    """Audit every seed `k` times and write the baseline, by default to evals/baseline.json.
+
+    Stored audits with the same `salt` are reused, so a second call pays only for what is missing.
+    The file is left as it was unless the measurement is complete.
+    """
+    if k < LEAST_REPLICATES:
+        raise GeodeError(f"K is {k}, but {ONE_REPLICATE}. Use a K of 5 or so.")
+    project = project or Project.find()
+    path = Path(out) if out else _default_path(project)
+    _check_replaceable(path)
+    wanted = Measurement(name=_TRACK, k=k, scaffold=scaffold, salt=salt, arm="champion")
+    run = run_job(project, Job(measurements=(wanted,)), pytest_args, progress=progress)
+    with Store.open(project.state) as store:
+        audits = list(store.audits(id=run.tracks[_TRACK].audits))
+    baseline = _baseline(run, audits, k, project)
+    save_baseline(baseline, path)
+    return Measured(baseline, path, run)
+
+
+def _default_path(project: Project) -> Path:
+    evals = project.root / project.settings.evals
+    return (evals.parent if evals.is_file() else evals) / "baseline.json"
+
+
+def _check_replaceable(path: Path) -> None:
+    if path.suffix.lower() != ".json":
+        raise GeodeError(f"{path} must end in .json, which is how a baseline is recognised.")
+    if path.exists():
+        try:
+            load_baseline(path)
+        except GeodeError as error:
+            cause = str(error).splitlines()[0]
+            raise GeodeError(
+                f"{path} will not be overwritten. Delete it, or choose another path.\n{cause}"
+            ) from None
+
+
+def _baseline(run: Run, audits: list[StoredAudit], k: int, project: Project) -> Baseline:
+    track = run.tracks[_TRACK]
+    if run.interrupted or len(audits) < k * len(track.seeds):
+        raise GeodeError(
+            f"no baseline was written: the run stopped after {len(audits)} of "
+            f"{k * len(track.seeds)} audits ({run.stopped or 'interrupted'}). They are stored, so "
+            "the same command continues from there."
+        )
+    results = {(audit.seed, audit.replicate): audit.result for audit in audits}
+    seeds = {
+        seed: (digest, [results[seed, replicate] for replicate in range(1, k + 1)])
+        for seed, digest in track.seeds.items()
+    }
+    try:
+        return make_baseline(
+            seeds,
+            scaffold=track.scaffold,
+            target=track.target,
+            ruler=run.ruler,
+            dims=project.dims,
+            created=min(audit.created for audit in audits),
+        )
+    except GeodeError as error:
+        failures = dict.fromkeys(r.failure.message for r in results.values() if r.failure)
+        raise GeodeError("\n  unscored: ".join([str(error), *list(failures)[:3]])) from None

@@ -1,0 +1,124 @@
+"""Finding the audits that a user names: a file, a folder or the store, then `@` and a selector."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_geode.analysis.selection import one_scaffold
+from pytest_geode.analysis.stored import STORE, read_store
+from pytest_geode.baseline import load_baseline
+from pytest_geode.dims import Dims
+from pytest_geode.errors import GeodeError
+from pytest_geode.project import Project
+from pytest_geode.tables.csv_file import read_csv
+from pytest_geode.tables.jsonl_file import read_jsonl
+from pytest_geode.tables.log_table import read_logs
+from pytest_geode.tables.rows import Row, Table
+
+Source = str | os.PathLike[str]
+_IN_FOLDERS = (".eval", ".csv", ".tsv", ".jsonl", ".ndjson")
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+
+
+def load(sources: Sequence[Source], project: Project, *, choose: bool = True) -> Table:
+    """One scaffold's audits from all of `sources`, or from the store if there are none.
+
+    Where a source holds several scaffolds and has no selector, `choose` takes its latest champion;
+    without it, that is an error.
+    """
+    tables, logs, seen = [], [], set()
+    names = list(dict.fromkeys(os.fspath(source) for source in sources)) or [STORE]
+    for source in names:
+        where, selector = _split(source)
+        if where == STORE:
+            tables.append(_declared(read_store(project, selector, choose=choose), project.dims))
+            continue
+        for path in _files(Path(where)):
+            if (path.resolve(), selector) in seen:
+                continue
+            seen.add((path.resolve(), selector))
+            if path.suffix.lower() == ".eval" and not selector:
+                logs.append(path)
+            else:
+                tables.append(one_scaffold(_read(path, project.dims), selector, choose=choose))
+    tables += [read_logs(logs, project.dims)] if logs else []
+    return _joined(tables, ", ".join(names))
+
+
+def _split(source: str) -> tuple[str, str]:
+    where, _, selector = source.partition("@")
+    if where != STORE:
+        where, at, selector = source.rpartition("@")
+        if not at or Path(source).exists() or not Path(where).exists():
+            return source, ""
+    return where, selector
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    found = sorted(file for file in path.glob("[!.]*") if file.suffix.lower() in _IN_FOLDERS)
+    if not found:
+        raise GeodeError(f"{path} holds no {', '.join(_IN_FOLDERS)} file. Check the path.")
+    return found
+
+
+def _read(path: Path, dims: Dims) -> Table:
+    suffix = path.suffix.lower()
+    if suffix in _WORKBOOKS:
+        raise GeodeError(f"{path} is a workbook. Save its sheet of scores as CSV (UTF-8).")
+    if suffix == ".eval":
+        return read_logs([path], dims)
+    if suffix == ".json":
+        return _declared(_baseline(path), dims)
+    return (read_jsonl if suffix in (".jsonl", ".ndjson") else read_csv)(path, dims)
+
+
+def _baseline(path: Path) -> Table:
+    baseline = load_baseline(path)
+    ruler = tuple(sorted(baseline.ruler.items()))
+    rows = [
+        Row(
+            seed=seed,
+            scores=scores,
+            reason="" if scores else "it is unscored in the baseline",
+            run=str(index // len(baseline.seeds) + 1),
+            scaffold=baseline.scaffold,
+            seed_digest=baseline.seeds[seed].digest,
+            ruler=ruler,
+        )
+        for index, (seed, scores) in enumerate(baseline.audits)
+    ]
+    return Table(str(path), rows, [f"{path} was measured on {baseline.created:%Y-%m-%d}."])
+
+
+def _declared(table: Table, dims: Dims) -> Table:
+    """Hold scores that we wrote ourselves to the dims as they are declared today."""
+    distinct = {item for row in table.rows for item in (row.scores or {}).items()}
+    try:
+        for name, score in distinct:
+            if name in dims:
+                dims.check({name: score})
+    except GeodeError as error:
+        raise GeodeError(f"{table.name}: {error}") from None
+    if not (gone := sorted({name for name, _ in distinct if name not in dims})):
+        return table
+    return replace(table, rows=[_only(row, dims) for row in table.rows], undeclared=gone)
+
+
+def _only(row: Row, dims: Dims) -> Row:
+    scores = {name: score for name, score in (row.scores or {}).items() if name in dims}
+    return row._replace(scores=scores or None, reason=row.reason or "it scores no known dim")
+
+
+def _joined(tables: list[Table], name: str) -> Table:
+    if len(tables) == 1:
+        return replace(tables[0], name=name)
+    return Table(
+        name,
+        # Run 1 of one file is not run 1 of another.
+        [row._replace(series=row.series or t.name) for t in tables for row in t.rows],
+        [note for table in tables for note in table.notes],
+        list(dict.fromkeys(column for table in tables for column in table.undeclared)),
+    )

@@ -1,0 +1,39 @@
+from pytest_geode.echoes import Echoes, sole_reply
+from pytest_geode.records import Message, ToolCall, Transcript
+
+NOTICE = "Rate limit reached.\nTry again later."
+
+
+def said(*texts, calls=()):
+    turns = (Message(role="assistant", content=text, tool_calls=calls) for text in texts)
+    return Transcript(messages=(Message(role="user", content="Hello"), *turns))
+
+
+def test_sole_reply_is_one_text_with_no_call():
+    assert sole_reply(said(NOTICE, f" {NOTICE}\n")) == NOTICE
+    assert sole_reply(said(NOTICE, "Here you are.")) is None
+    assert sole_reply(said(NOTICE, calls=(ToolCall(id="1", name="f", arguments="{}"),))) is None
+    assert sole_reply(said("", " ")) is None
+
+
+def test_the_third_seed_unscores_the_earlier_audits_and_each_is_given_once():
+    echoes = Echoes()
+    assert echoes.add(1, "a", said(NOTICE)) == {}
+    assert echoes.add(2, "b", said(NOTICE)) == {}
+    assert echoes.add(3, "c", said("Something else.")) == {}
+    found = echoes.add(4, "d", said(NOTICE))
+    assert list(found) == [1, 2, 4]
+    assert (found[1].kind, found[1].detail) == ("outage", NOTICE)
+    assert '"Rate limit reached. Try again later."' in found[1].message
+    assert list(echoes.add(5, "a", said(NOTICE))) == [5]
+
+
+def test_two_whole_conversations_are_enough():
+    echoes = Echoes()
+    echoes.add(1, "a", said(NOTICE, NOTICE))
+    assert list(echoes.add(2, "b", said(NOTICE, NOTICE, NOTICE))) == [1, 2]
+
+
+def test_replicates_of_one_seed_may_agree():
+    echoes = Echoes()
+    assert not any(echoes.add(key, "a", said("No.", "No.")) for key in range(10))
