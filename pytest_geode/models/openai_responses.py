@@ -61,7 +61,7 @@ class OpenAIResponses(HostedModel):
         )
         if replay := _replay(items):
             message = native.keep(message, replay, self.settings)
-        return message, _stop(payload, parts)
+        return message, _stop(payload, parts, request.max_tokens or self.settings.max_tokens)
 
     def count(self, usage: Json) -> Usage:
         cache = usage.get("input_tokens_details") or {}
@@ -88,8 +88,11 @@ def _replay(items: list[Json]) -> list[Json]:
     return []
 
 
-def _stop(payload: Json, parts: list[Json]) -> Stop:
+def _stop(payload: Json, parts: list[Json], limit: int) -> Stop:
     reason = (payload.get("incomplete_details") or {}).get("reason")
     if reason == "content_filter" or _of("refusal", parts):
         return "refusal"
-    return "length" if payload.get("status") == "incomplete" else "end"
+    # llama.cpp has no `incomplete_details`, and calls a reply completed when it hits the limit.
+    used = (payload.get("usage") or {}).get("output_tokens")
+    unreported = "incomplete_details" not in payload and used == limit
+    return "length" if payload.get("status") == "incomplete" or unreported else "end"

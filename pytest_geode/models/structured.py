@@ -54,14 +54,15 @@ def ask(
     settings there; a judge's failure has kind "judge", and any other role's has kind "audit".
     """
     kind: FailureKind = "judge" if role == "judge" else "audit"
+    validate = answer
     if isinstance(answer, type) and issubclass(answer, BaseModel):
-        schema, answer = answer.model_json_schema(), _strictly(answer)
+        schema, validate = answer.model_json_schema(), _strictly(answer)
     correction: list[Message] = []
     for attempt in range(ASKS):
         draw = None if seed is None else seed + attempt * 1_000_003
         reply = _complete(model, Request([*messages, *correction], schema=schema, seed=draw), kind)
         try:
-            return answer(_parse(reply))
+            return validate(_parse(reply))
         except ValidationError as error:
             problem = str(invalid("JSON", error))
         except (ValueError, GeodeError) as error:

@@ -60,6 +60,14 @@ def test_responses_keeps_the_phase(standin):
     assert standin.requests[1].body["input"][3]["phase"] == "final_answer"
 
 
+def test_responses_that_stop_at_the_limit_without_saying_so_are_truncated(standin):
+    payload = responses.write(Say("Once upon"), Tokens(9, 20), {"model": "m"}, 1)
+    del payload["incomplete_details"]
+    standin.script(Raw(payload))
+    stops = [complete(standin.settings("openai-responses", max_tokens=n)).stop for n in (20, 21)]
+    assert stops == ["length", "end"]
+
+
 def test_openai_gets_one_cache_key_per_system_prompt(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "never-sent")
     other = [Message(role="system", content="Be long."), START[1]]
