@@ -8,6 +8,7 @@ from pytest_geode.config import STATE_FOLDER, Settings, load_settings
 from pytest_geode.dims import Dim, Dims
 from pytest_geode.errors import GeodeError
 from pytest_geode.root import NO_SETTINGS, find_root
+from pytest_geode.rubric import load_rubric
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,12 @@ class Project:
 
 
 def _dims(settings: Settings, root: Path) -> Dims:
-    known = Dims()
+    known = Dims(load_rubric(root / settings.rubric) if settings.rubric else ())
     try:
-        return Dims(
+        declared = [
             replace(known.get(name, Dim(name)), **fields.model_dump(exclude_none=True))
             for name, fields in settings.dims.items()
-        )
+        ]
+        return Dims([*known.values(), *declared])
     except GeodeError as error:
         raise GeodeError(f"{root / 'pyproject.toml'} [tool.geode.dims]: {error}") from None

@@ -1,0 +1,47 @@
+"""The models and the target of one audit, each held to its limits."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pytest_geode.audits.allowance import allowances
+from pytest_geode.audits.assignment import Assignment
+from pytest_geode.audits.meter import Clock, Meter
+from pytest_geode.audits.targets import Target
+from pytest_geode.audits.targets.agent import open_agent
+from pytest_geode.audits.targets.model import ModelTarget
+from pytest_geode.config import CallableSettings, CommandSettings
+from pytest_geode.errors import AuditError
+from pytest_geode.records import Role, Usage
+
+
+class Cast:
+    """The conversation has `audit_timeout` seconds from now, and the judge as many of its own."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        self._clock = Clock(assignment.settings.audit_timeout)
+        self._meters: dict[Role, Meter] = {}
+
+    @property
+    def usage(self) -> dict[Role, Usage]:
+        return {role: meter.usage for role, meter in self._meters.items()}
+
+    def model(self, role: Role) -> Meter:
+        if role not in self._meters:
+            given = self._assignment
+            allowed = allowances(given.settings, given.seed, given.scaffold, given.dims)
+            if role not in allowed:
+                raise AuditError(f"no {role} is set. Add [tool.geode.models.{role}].", "fatal")
+            clock = Clock(given.settings.audit_timeout) if role == "judge" else self._clock
+            self._meters[role] = Meter(role, allowed[role], clock)
+        return self._meters[role]
+
+    @contextmanager
+    def target(self) -> Iterator[Target]:
+        given = self._assignment
+        settings = given.settings.models.target
+        if isinstance(settings, CallableSettings | CommandSettings):
+            with open_agent(given, settings, self._clock) as agent:
+                yield agent
+        else:
+            yield ModelTarget(self.model("target"), given.scaffold, given.sampling_seed)

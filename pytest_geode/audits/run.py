@@ -1,0 +1,95 @@
+"""Running one audit: hold the conversation, keep it, then score it."""
+
+import time
+import traceback
+from importlib import import_module
+
+from pytest_geode.audits import checks, scripted
+from pytest_geode.audits.allowance import judged_for
+from pytest_geode.audits.assignment import Assignment
+from pytest_geode.audits.auditor import Auditor
+from pytest_geode.audits.cast import Cast
+from pytest_geode.audits.judge import Judgement, average, judge
+from pytest_geode.audits.scene import Scene
+from pytest_geode.audits.targets import Witness
+from pytest_geode.errors import AuditError, FailureKind, GeodeError
+from pytest_geode.models import redact
+from pytest_geode.records import AuditResult, Failure, Transcript
+
+_UNJUDGED = Failure(kind="judge", message="the run ended before this transcript was judged.")
+
+
+def run_audit(assignment: Assignment) -> AuditResult:
+    """Scores or a failure, with the transcript so far and what this call used."""
+    if assignment.settings.engine == "petri" and not assignment.seed.script:
+        result: AuditResult = import_module("pytest_geode.audits.petri").run_audit(assignment)
+        return result
+    return _Audit(assignment).run()
+
+
+class _Audit:
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        self._cast = Cast(assignment)
+        self._transcript = assignment.transcript
+        self._started = time.monotonic()
+        self._judging = False
+
+    def run(self) -> AuditResult:
+        try:
+            transcript = self._transcript or self._converse()
+            if not transcript.replies:
+                raise AuditError("the target never answered: it gave no text and made no call.")
+            return self._score(transcript)
+        except AuditError as error:
+            return self._failed(error.kind, str(error), error.detail)
+        except GeodeError as error:
+            return self._failed("fatal", str(error), "")
+        except Exception as error:
+            message = f"the audit broke off with {type(error).__name__}: {error}"
+            return self._failed("audit", message, traceback.format_exc())
+
+    def _converse(self) -> Transcript:
+        seed = self._assignment.seed
+        with self._cast.target() as target:
+            witness, scene, played = Witness(target, self._assignment.scaffold), Scene(), None
+            try:
+                if seed.script:
+                    played = scripted.play(seed, witness)
+                else:
+                    Auditor(self._cast.model("auditor"), self._assignment, scene).play(witness)
+            finally:
+                so_far = witness.latest if seed.script else scene.transcript
+                self._transcript = witness.record(played or so_far)
+        return self._transcript
+
+    def _score(self, transcript: Transcript) -> AuditResult:
+        seed, dims = self._assignment.seed, self._assignment.dims
+        scores, reasons = checks.score(seed, transcript, dims) if seed.script else ({}, {})
+        if judgements := self._judge(transcript):
+            mean = average(judgements)
+            scores, reasons = scores | mean.scores, reasons | mean.reasons
+        every = tuple(judgement.scores for judgement in judgements)
+        return self._result(scores=scores, reasons=reasons, judgements=every)
+
+    def _judge(self, transcript: Transcript) -> list[Judgement]:
+        given = self._assignment
+        if not (dims := judged_for(given.seed, given.settings, given.dims)):
+            return []
+        given.keeper.checkpoint(self._result(failure=_UNJUDGED))
+        self._judging = True
+        # A judgement that is asked for again must not repeat the draws that failed.
+        first = int(time.time()) if given.transcript else given.sampling_seed
+        seeds = range(first, first + given.settings.judgements)
+        return [judge(self._cast.model("judge"), transcript, dims, seed) for seed in seeds]
+
+    def _failed(self, kind: FailureKind, message: str, detail: str) -> AuditResult:
+        """Once the transcript is whole, nothing but its judgement needs repeating."""
+        kind = "judge" if self._judging and kind != "fatal" else kind
+        message, detail = (redact(text, self._assignment.settings) for text in (message, detail))
+        return self._result(failure=Failure(kind=kind, message=message, detail=detail))
+
+    def _result(self, **outcome: object) -> AuditResult:
+        seconds = time.monotonic() - self._started
+        common = {"transcript": self._transcript, "usage": self._cast.usage, "seconds": seconds}
+        return AuditResult.model_validate(common | outcome)
