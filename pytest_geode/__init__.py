@@ -4,22 +4,30 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pytest_geode.analysis.compare import compare as compare
     from pytest_geode.analysis.export import export as export
     from pytest_geode.analysis.measure import measure_baseline as measure_baseline
+    from pytest_geode.analysis.plan import plan as plan
     from pytest_geode.analysis.rank import rank as rank
     from pytest_geode.dims import Dim as Dim
+    from pytest_geode.errors import AuditError as AuditError
     from pytest_geode.errors import GeodeError as GeodeError
     from pytest_geode.gate import Gate as Gate
+    from pytest_geode.plugin.audit import Audit as Audit
     from pytest_geode.verdict import Verdict as Verdict
 
 # pytest imports this package in every project that has it installed, so names load on first use.
 _HOMES = {
+    "Audit": "plugin.audit",
+    "AuditError": "errors",
     "Dim": "dims",
     "Gate": "gate",
     "GeodeError": "errors",
     "Verdict": "verdict",
+    "compare": "analysis.compare",
     "export": "analysis.export",
     "measure_baseline": "analysis.measure",
+    "plan": "analysis.plan",
     "rank": "analysis.rank",
 }
 __all__ = list(_HOMES)

@@ -140,6 +140,7 @@ class Settings(Written):
     champion: str = "git:main"
     evals: str = "evals"
     agent: tuple[str, ...] | None = None
+    env: tuple[str, ...] = ()
     models: Models = Models()
     dims: dict[str, DimSettings] = {}
     rubric: str | None = None
@@ -153,21 +154,12 @@ class Settings(Written):
     max_minutes: PositiveFloat | None = None
 
 
-def geode_table(text: str, source: object) -> Any:
-    """What a pyproject.toml holds under `[tool.geode]`, or None."""
-    try:
-        return tomllib.loads(text).get("tool", {}).get("geode")
-    except tomllib.TOMLDecodeError as error:
-        raise GeodeError(f"{source} is not valid TOML: {error}") from None
-
-
-def parse_settings(table: Any, source: object) -> Settings:
-    try:
-        return Settings.model_validate(table)
-    except ValidationError as error:
-        raise invalid(f"{source} [tool.geode]", error) from None
-
-
-def load_settings(root: Path) -> Settings:
+def load_settings(root: Path, shown_as: str | None = None) -> Settings:
     path = root / "pyproject.toml"
-    return parse_settings(geode_table(read_text(path), path) or {}, path)
+    try:
+        table = tomllib.loads(read_text(path)).get("tool", {}).get("geode", {})
+        return Settings.model_validate(table)
+    except tomllib.TOMLDecodeError as error:
+        raise GeodeError(f"{shown_as or path} is not valid TOML: {error}") from None
+    except ValidationError as error:
+        raise invalid(f"{shown_as or path} [tool.geode]", error) from None

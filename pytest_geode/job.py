@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 from pytest_geode.records import Record, Role, Usage
 from pytest_geode.verdict import Arm, GateKind, Verdict
 
+GIT, BASELINE = "git:", "baseline:"
+"""How the source of a scaffold begins when it is not a path."""
+
 
 class GateChanges(Record):
     """Settings that replace those of the gate in the user's evals."""

@@ -4,7 +4,10 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
+
+from filelock import FileLock
 
 from pytest_geode.errors import GeodeError
 from pytest_geode.job import Job, Run
@@ -30,35 +33,42 @@ def run_job(
     with tempfile.TemporaryDirectory(prefix="geode-") as folder:
         spec, out = Path(folder, "job.json"), Path(folder, "run.json")
         spec.write_text(job.model_copy(update={"out": out}).model_dump_json(), encoding="utf-8")
+        log = log or Path(folder, "pytest.log")
         command = [sys.executable, "-m", "pytest", project.settings.evals, *pytest_args]
-        output = _run([*command, "--color=no", f"--geode-job={spec}"], project.root, progress)
-        if log:
-            log.write_text(output, encoding="utf-8")
+        with FileLock(lifeline(spec)):
+            _run([*command, "--color=no", f"--geode-job={spec}"], project.root, log, progress)
         if not out.exists():
+            output = log.read_text(encoding="utf-8", errors="replace")
             _, usage, message = output.partition("ERROR: ")
             cause = message.split("\n\n")[0] if usage else output[-3000:]
             raise GeodeError(f"pytest could not run {project.settings.evals}: {cause.strip()}")
         return Run.model_validate_json(out.read_bytes())
 
 
-def _run(command: list[str], root: Path, progress: Callable[[str], None]) -> str:
-    # In a session of its own, pytest gets each signal once: from here. Its standard input stays
-    # open for as long as this process lives, which is how it knows to stop after a kill -9.
-    with subprocess.Popen(
-        command,
-        cwd=root,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-        start_new_session=True,
-    ) as process:
-        lines = []
-        with handling(process.terminate):
-            for line in process.stdout or ():
-                lines.append(line)
+def lifeline(spec: Path) -> Path:
+    """The lock that a job's launcher holds. If it comes free, the launcher has been killed."""
+    return spec.with_suffix(".lock")
+
+
+def _run(command: list[str], root: Path, log: Path, progress: Callable[[str], None]) -> None:
+    # In a session of its own, pytest gets each signal once: from here. It writes to a file, not
+    # a pipe, so that it can still store its audits in flight if this process is killed.
+    with (
+        log.open("wb") as sink,
+        log.open(encoding="utf-8", errors="replace") as lines,
+        subprocess.Popen(
+            command,
+            cwd=root,
+            stdin=subprocess.DEVNULL,
+            stdout=sink,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        ) as process,
+        handling(process.terminate),
+    ):
+        while process.returncode is None:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.25)
+            for line in lines.readlines():
                 if line.startswith(PROGRESS):
                     progress(line.removeprefix(PROGRESS).rstrip())
-            process.wait()
-    return "".join(lines)

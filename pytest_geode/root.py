@@ -12,8 +12,9 @@ _TABLE = re.compile(rb"^[^#\w\n]*tool\.geode[\s.\]=]", re.MULTILINE)
 
 def find_root(start: Path) -> Path | None:
     """The nearest folder, from `start` upward, whose pyproject.toml has geode settings."""
-    for folder in (start, *start.parents):
-        path = folder / "pyproject.toml"
-        if path.is_file() and _TABLE.search(path.read_bytes()):
-            return folder
-    return None
+    return next(filter(has_settings, (start, *start.parents)), None)
+
+
+def has_settings(folder: Path) -> bool:
+    path = folder / "pyproject.toml"
+    return path.is_file() and bool(_TABLE.search(path.read_bytes()))

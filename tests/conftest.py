@@ -24,3 +24,15 @@ def standin():
     with StandIn() as server:
         yield server
     assert not server.violations, "\n".join(server.violations)
+
+
+@pytest.fixture
+def project(pytester, monkeypatch):
+    """A small project that scores its own audits."""
+    # pytester unloads what an in-process run imported, and numpy cannot be loaded twice.
+    import pytest_geode.plugin.conductor  # noqa: F401
+    from tests.project import Project
+
+    monkeypatch.delenv("GEODE_SIL_EXPECTED_DIM", raising=False)
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+    return Project(pytester)

@@ -1,6 +1,9 @@
 """A verdict as a person reads it in a terminal."""
 
-from pytest_geode.report.text import plain, table
+from collections.abc import Mapping
+
+from pytest_geode.records import Role, Usage
+from pytest_geode.report.text import dollars, plain, table
 from pytest_geode.verdict import DimResult, Verdict
 
 
@@ -65,3 +68,19 @@ def _row(dim: DimResult) -> tuple[str, ...]:
         "" if dim.margin is None else f"{dim.margin:.3g}",
         f"target: {dim.status}" if dim.role == "target" else dim.status,
     )
+
+
+def spending(usage: Mapping[Role, Usage]) -> list[str]:
+    """Cost and tokens by role, and the total if there are several."""
+    lines = [
+        f"{role}: {dollars(used.cost)}"
+        + (
+            f", {used.calls:,} calls, {used.input_tokens:,} tokens in "
+            f"({used.cache_read_tokens:,} cached), {used.output_tokens:,} out"
+            if used.calls
+            else ""
+        )
+        for role, used in usage.items()
+    ]
+    whole = sum(usage.values(), Usage())
+    return lines + [f"cost: {dollars(whole.cost)}"] * (len(usage) > 1)

@@ -1,0 +1,39 @@
+"""All that a worker needs to run audits. It comes from the controller, not from a shared disk."""
+
+from pathlib import Path
+from typing import Any, Protocol
+
+from pytest_geode.config import Settings
+from pytest_geode.dims import Dim
+from pytest_geode.job import Track
+from pytest_geode.plugin.roster import Roster
+from pytest_geode.records import Record
+from pytest_geode.snapshot import Snapshot
+
+
+class Lane(Record):
+    """What a track's audits run with.
+
+    `settings` holds its own target. `code` is the export of a commit that its callable or command
+    runs from, in place of the working tree.
+    """
+
+    track: Track
+    snapshot: Snapshot
+    settings: Settings
+    code: Path | None = None
+
+
+class Briefing(Record):
+    """`record_refusal` is why `audit.record` alone would not test this change, if so."""
+
+    roster: Roster
+    lanes: dict[str, Lane]
+    dims: tuple[Dim, ...]
+    record_refusal: str | None = None
+
+
+class Ask(Protocol):
+    """Calls the method of that name on the controller's `Desk`, with plain values."""
+
+    def __call__(self, method: str, *args: Any) -> Any: ...

@@ -1,0 +1,50 @@
+"""The caps on money and time, which all workers share and which act before an audit starts."""
+
+import time
+from collections.abc import Callable, Mapping
+
+from pytest_geode.job import Ticket
+from pytest_geode.records import Role, Usage
+from pytest_geode.report.text import dollars
+
+
+class Budget:
+    """Holds back the most that each audit in flight can cost, so that `cap` is never passed.
+
+    `bound` gives that amount in US dollars. Where it is None, as for a test that records its own
+    cost, the dearest audit so far stands in.
+    """
+
+    def __init__(
+        self, cap: float, minutes: float | None, bound: Callable[[Ticket], float | None]
+    ) -> None:
+        self.cap, self._minutes, self._bound = cap, minutes, bound
+        self._started = time.monotonic()
+        self._spent = self._dearest = 0.0
+        self._held: dict[Ticket, float] = {}
+
+    def refusal(self, ticket: Ticket) -> str | None:
+        """Why that audit may not start now."""
+        if self._minutes and time.monotonic() - self._started > self._minutes * 60:
+            return f"The time cap of {self._minutes:g} minutes was reached. Run again to continue."
+        if self._spent + sum(self._held.values()) + (most := self._most(ticket)) > self.cap:
+            return (
+                f"The cost cap of {dollars(self.cap)} was reached: {dollars(self._spent)} is spent "
+                f"and one more audit may cost up to {dollars(most)}. Raise max_cost or "
+                "--geode-max-cost to continue."
+            )
+        return None
+
+    def hold(self, ticket: Ticket) -> None:
+        self._held[ticket] = self._most(ticket)
+
+    def charge(self, ticket: Ticket, usage: Mapping[Role, Usage]) -> None:
+        """Count what is known of an audit's cost, in place of what was held for it."""
+        cost = sum(used.cost or 0.0 for used in usage.values())
+        self._held.pop(ticket, None)
+        self._spent += cost
+        self._dearest = max(self._dearest, cost)
+
+    def _most(self, ticket: Ticket) -> float:
+        bound = self._bound(ticket)
+        return self._dearest if bound is None else bound
