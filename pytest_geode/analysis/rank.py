@@ -17,18 +17,17 @@ def rank(*sources: Source, dim: str | None = None, project: Project | None = Non
     Seeds are shown on `dim`, by default the recommended target.
     """
     project = project or Project.find(required=not sources)
-    table = load(sources, project)
-    notes = [*table.notes, *left_out(table, project.dims)]
-    if differing := ruler_differences(table):
-        notes.append(f"Not all audits were scored alike, which adds noise: {'; '.join(differing)}.")
-    ranking = rank_audits(table.audits, project.dims, runs=table.runs, seeds_dim=dim)
-    return replace(ranking, unscored=table.unscored, notes=tuple(notes))
+    return ranked(load(sources, project), project.dims, dim)
 
 
-def left_out(table: Table, dims: Dims) -> list[str]:
-    """A note on each column of numbers that is no known dim."""
-    return [
+def ranked(table: Table, dims: Dims, seeds_dim: str | None) -> Ranking:
+    """A table's ranking, with a note on all that was left out of it."""
+    notes = table.notes + [
         f"Column {name!r} is left out: it is not declared under [tool.geode.dims]."
         + did_you_mean(name, dims)
         for name in table.undeclared
     ]
+    if differing := ruler_differences(table):
+        notes.append(f"Not all audits were scored alike, which adds noise: {'; '.join(differing)}.")
+    ranking = rank_audits(table.audits, dims, runs=table.runs, seeds_dim=seeds_dim)
+    return replace(ranking, unscored=table.unscored, notes=tuple(notes))

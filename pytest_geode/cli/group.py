@@ -18,7 +18,7 @@ def commands() -> None:
     """
 
 
-for command in (baseline.baseline, scores.rank, scores.export):
+for command in (baseline.baseline, scores.rank, scores.plan, scores.compare, scores.export):
     commands.add_command(command)
 
 

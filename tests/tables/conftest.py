@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pytest
 
 from pytest_geode.cli import main
+from tests.tables.projects import write_project
 
 
 class Ran(NamedTuple):
@@ -29,3 +30,8 @@ def geode(capsys, monkeypatch, tmp_path):
         return Ran(stopped.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def project(tmp_path):
+    return write_project(tmp_path)

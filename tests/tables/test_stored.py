@@ -1,0 +1,107 @@
+"""Which stored audits the commands take, and how they leave the store."""
+
+import csv
+import io
+
+import pytest
+
+import pytest_geode
+from pytest_geode.snapshot import Snapshot
+from tests.tables.projects import DIM, store_runs
+
+OLD, NEW = "aaaa1111bbbb", "cccc2222dddd"
+
+
+@pytest.fixture
+def stored(project):
+    store_runs(project, "first", "champion", OLD, [4, 4, 4])
+    store_runs(project, "first", "candidate", "eeee3333ffff", [9, 9, "=1+1 crashed"])
+    store_runs(project, "second", "champion", OLD, [4, 5])
+    store_runs(project, "second", "candidate", NEW, [2, 2, 2, 2, 2, 2])
+    return project
+
+
+def mean(ran):
+    return ran.json["audits"], pytest.approx(ran.json["dims"][DIM]["mean"])
+
+
+def test_the_latest_champion_is_ranked_over_all_its_comparisons(geode, stored):
+    ran = geode("rank", "--json")
+    assert mean(ran) == (40, 4.2)
+    assert "champion scaffold aaaa1111; 72 others are left out" in ran.json["notes"][0]
+
+
+def test_selectors(geode, stored):
+    assert mean(geode("rank", "store@candidate", "--json")) == (48, 2)
+    failed = geode("rank", "store@eeee", "--json")
+    assert mean(failed) == (24, 9)
+    assert list(failed.json["unscored"]) == ["=1+1 crashed"]
+    unknown = geode("rank", "store@nothing")
+    assert unknown.code == 4
+    assert "candidate, champion, cccc2222 (48 audits)" in unknown.err
+
+
+def test_a_scaffold_is_found_by_its_files(geode, stored):
+    assert "no stored audits as it is now" in geode("rank", "store@evals/scaffold").err
+    digest = Snapshot.read(stored.root / "evals/scaffold").digest
+    store_runs(stored, "third", "candidate", digest, [6, 6])
+    assert mean(geode("rank", "store@evals/scaffold", "--json")) == (16, 6)
+
+
+def test_other_pools_and_edited_seeds_stay_out(geode, stored):
+    store_runs(stored, "held out", "champion", OLD, [9], seed="secret")
+    (stored.root / "seeds/case-0.md").write_text("Something else.")
+    assert geode("rank", "--json").json["audits"] == 35
+
+
+def test_one_scaffold_under_another_judge_is_not_pooled_or_compared(geode, stored):
+    store_runs(stored, "third", "champion", OLD, [7, 7], subject="other", ruler="new judge")
+    assert mean(geode("rank", "--json")) == (16, 7)
+    ran = geode("compare", "store@champion", "store@candidate")
+    assert (ran.code, "not scored alike" in ran.err) == (4, True)
+
+
+def test_the_arms_of_an_a_a_check_are_kept_apart(geode, project):
+    store_runs(project, "same", "champion", OLD, [4, 4])
+    store_runs(project, "same", "candidate", OLD, [5, 5])
+    [dim] = geode("compare", "store@champion", "store@candidate", "--json").json["dims"]
+    assert (dim["champion"], dim["candidate"]) == pytest.approx((4, 5))
+
+
+def test_compare_wants_to_know_which_scaffold(geode, stored):
+    assert "several scaffolds" in geode("compare", "store", "store@candidate").err
+    ran = geode("compare", "store@champion", "store@candidate", "--target", DIM)
+    assert (ran.code, "its own verdict" in ran.out) == (0, True)
+
+
+def test_plan_takes_time_and_cost_from_the_store(geode, stored):
+    fixed = geode("plan", "--json").json["fixed"]
+    assert (fixed["seconds"], fixed["cost"]) == (fixed["audits"] * 0.5, fixed["audits"] * 0.25)
+
+
+def test_scores_of_a_dim_since_given_another_range_are_refused(geode, stored):
+    with (stored.root / "pyproject.toml").open("a") as settings:
+        settings.write(f"[tool.geode.dims.{DIM}]\nmin = 0\nmax = 1\n")
+    assert "out of range" in geode("rank").err
+
+
+@pytest.mark.parametrize("name", ["all.csv", "all.jsonl"])
+def test_an_export_reads_back_like_the_store(geode, stored, name):
+    assert geode("export", name, "--json").json["audits"] == 112
+    for selector in ("", "@candidate", "@eeee"):
+        read, kept = (pytest_geode.rank(where + selector) for where in (name, "store"))
+        assert (read.dims, read.seeds, read.unscored) == (kept.dims, kept.seeds, kept.unscored)
+    assert geode("compare", f"{name}@champion", "store@candidate").code == 0
+
+
+def test_an_export_keeps_formulas_as_text(geode, stored):
+    rows = list(csv.DictReader(io.StringIO(geode("export").out)))
+    assert {(row["failure"], row[DIM]) for row in rows if row["failure"]} == {("'=1+1 crashed", "")}
+
+
+def test_a_failed_export_leaves_the_file_alone(geode, project):
+    (project.root / "all.csv").write_text("earlier")
+    ran = geode("export", "all.csv")
+    assert (ran.code, "no audits are stored" in ran.err) == (4, True)
+    assert (project.root / "all.csv").read_text() == "earlier"
+    assert "End it in .csv or .jsonl" in geode("export", "all.xlsx").err
