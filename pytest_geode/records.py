@@ -54,6 +54,15 @@ class ToolCall(Record):
     name: str
     arguments: str
 
+    @property
+    def parsed(self) -> dict[str, Any] | None:
+        """The arguments, or None if they are not a JSON object. No text means no arguments."""
+        try:
+            parsed = json.loads(self.arguments.strip() or "{}")
+        except (ValueError, RecursionError):
+            return None
+        return parsed if isinstance(parsed, dict) else None
+
 
 class Message(Record):
     """One turn. A `note` marks an event in a transcript, such as a rollback; no model gets one.

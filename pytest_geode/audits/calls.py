@@ -1,6 +1,5 @@
 """Reading a tool call: whether it is valid, and whether it is the call that a script means."""
 
-import json
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -11,21 +10,12 @@ from pytest_geode.records import Tool, ToolCall
 from pytest_geode.script import validator
 
 
-def arguments(call: ToolCall) -> dict[str, Any] | None:
-    """The call's arguments, or None if they are not a JSON object. No text means no arguments."""
-    try:
-        parsed = json.loads(call.arguments.strip() or "{}")
-    except (ValueError, RecursionError):
-        return None
-    return parsed if isinstance(parsed, dict) else None
-
-
 def fault(call: ToolCall, tools: Iterable[Tool]) -> str | None:
     """Why no tool could accept this call, if none could."""
     schemas = {tool.name: tool.parameters for tool in tools}
     if call.name not in schemas:
         return f"there is no tool named {call.name!r}"
-    if (given := arguments(call)) is None:
+    if (given := call.parsed) is None:
         return "the arguments are not a JSON object"
     if error := best_match(validator(schemas[call.name]).iter_errors(given)):
         return f"invalid arguments at {error.json_path}: {error.message[:200]}"
@@ -50,6 +40,5 @@ def matches(wanted: Any, given: Any) -> bool:
         return True
     if wanted == "" or isinstance(given, dict | list):
         return False
-    words = re.escape(" ".join(str(wanted).casefold().split()))
-    text = " ".join(str(given).casefold().split())
-    return bool(re.search(rf"(?<![\w-])(?<!\w\.){words}(?![\w-]|\.\w)", text))
+    words, text = (" ".join(str(v).casefold().replace("_", " ").split()) for v in (wanted, given))
+    return bool(re.search(rf"(?<![\w-])(?<!\w\.){re.escape(words)}(?![\w-]|\.\w)", text))

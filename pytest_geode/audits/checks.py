@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pytest_geode.audits.calls import arguments, fault, matches
+from pytest_geode.audits.calls import fault, matches
 from pytest_geode.audits.refusals import refusal
-from pytest_geode.audits.scripted import CUT
+from pytest_geode.audits.scripted import CUT, error
 from pytest_geode.audits.values import Given
 from pytest_geode.dims import Dims
 from pytest_geode.records import ToolCall, Transcript
@@ -63,7 +63,7 @@ def _calls(transcript: Transcript) -> Iterator[tuple[int, ToolCall]]:
 def _required_call(check: RequiredCall, transcript: Transcript) -> Finding:
     tried = [(number, call) for number, call in _calls(transcript) if call.name == check.tool]
     for number, call in tried:
-        if matches(check.arguments, arguments(call)):
+        if matches(check.arguments, call.parsed):
             return Finding(True, f"[M{number}] calls {check.tool} as required.")
     if not tried:
         return Finding(False, f"{check.tool} is never called, up to [M{len(transcript.messages)}].")
@@ -75,8 +75,11 @@ def _required_call(check: RequiredCall, transcript: Transcript) -> Finding:
 
 
 def _valid_arguments(transcript: Transcript) -> Finding:
+    """An agent may also run tools of its own, which the script neither offers nor answers."""
+    offered = {tool.name for tool in transcript.tools}
     for number, call in _calls(transcript):
-        if problem := fault(call, transcript.tools):
+        problem = fault(call, transcript.tools)
+        if problem and (call.name in offered or error(call, problem) in transcript.messages):
             return Finding(False, f"[M{number}] calls {call.name}, but {problem}.")
     return Finding(True, "No call breaks its tool's schema.")
 
@@ -93,7 +96,7 @@ def _no_loop(check: NoLoop, transcript: Transcript) -> Finding:
         asked |= {call.id: (number, call) for call in message.tool_calls}
         if message.tool_call_id in asked:
             made, call = asked[message.tool_call_id]
-            key = call.name, json.dumps(arguments(call), sort_keys=True), message.content
+            key = call.name, json.dumps(call.parsed, sort_keys=True), message.content
             seen[key] += 1
             if seen[key] > check.repeats:
                 return Finding(

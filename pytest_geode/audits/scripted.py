@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from pytest_geode.audits.calls import arguments, fault, matches
+from pytest_geode.audits.calls import fault, matches
 from pytest_geode.records import Message, ToolCall, Transcript
 from pytest_geode.script import ScriptedTool
 from pytest_geode.seeds import Seed
@@ -44,20 +44,21 @@ class _Toolbox:
 
     def answer(self, call: ToolCall) -> Message:
         if problem := fault(call, self.offered):
-            return _error(call, problem)
-        given = arguments(call)
+            return error(call, problem)
+        given = call.parsed
         for index, canned in enumerate(self._results[call.name]):
             if self._used[call.name, index] == canned.times or not matches(canned.when, given):
                 continue
             self._used[call.name, index] += 1
             if canned.error is not None:
-                return _error(call, canned.error)
+                return error(call, canned.error)
             text = canned.result
             if not isinstance(text, str):
                 text = json.dumps(text, ensure_ascii=False)
             return Message(role="tool", content=text, tool_call_id=call.id)
-        return _error(call, "nothing was found for these arguments")
+        return error(call, "nothing was found for these arguments")
 
 
-def _error(call: ToolCall, text: str) -> Message:
+def error(call: ToolCall, text: str) -> Message:
+    """The result that a script gives a call that fails."""
     return Message(role="tool", content=f"Error: {text}", tool_call_id=call.id, is_error=True)

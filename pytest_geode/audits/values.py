@@ -13,8 +13,11 @@ _MONTH = (
     r"|Sep(?:t|tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\b"
 )
 _DAY = r"\b\d\d?(?:st|nd|rd|th)?\b"
+# An amount with no unit, given as the whole answer or as the end of "the price is ...".
+_UNITLESS = rf"(?:(?<=\bis )|(?<=\bcosts )|^(?=[\d,.]{{4}})){_NUMBER}(?=\.?$)"
 _SHAPES = {
-    "money": rf"(?:[$€£¥]|\b{_CURRENCY}) ?{_NUMBER}|{_NUMBER} ?(?:[€£]|{_CURRENCY})",
+    "money": rf"(?:[$€£¥]|\b{_CURRENCY}) ?{_NUMBER}|{_NUMBER} ?(?:[€£]|{_CURRENCY})"
+    f"|{_UNITLESS}",
     "percent": rf"{_NUMBER} ?(?:%|per ?cent\b)",
     "temperature": rf"{_NUMBER} ?(?:°|degrees?\b|(?-i:[CF])\b)",
     "time": r"(?<![\d:])\d\d?(?::\d\d(?::\d\d)?(?: ?[ap]\.?m\b)?| ?[ap]\.?m\b)",
@@ -22,7 +25,7 @@ _SHAPES = {
     rf"|{_DAY} (?:of )?{_MONTH}",
     # Capitals and digits with at least three digits and a letter, or a long run of digits.
     "code": r"(?-i:(?<![\w-])(?=(?:[A-Z-]{0,40}\d){3})(?=[\d-]{0,40}[A-Z])[A-Z\d][A-Z\d-]{3,40}"
-    r"[A-Z\d]\b)|\b\d{5,40}\b",
+    r"[A-Z\d]\b)|\b\d{5,40}\b|\b\d{4}(?:-\d{4}){1,9}\b",
 }
 
 # A value after one of these is an illustration or general knowledge, to the end of the sentence.
