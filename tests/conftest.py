@@ -4,6 +4,12 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+# pytester unloads whatever a test imported, and numpy cannot be loaded twice.
+import pytest_geode.audits.run
+import pytest_geode.plugin.conductor
+import pytest_geode.plugin.scheduler  # noqa: F401
+from tests.project import Project
+
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -29,10 +35,6 @@ def standin():
 @pytest.fixture
 def project(pytester, monkeypatch):
     """A small project that scores its own audits."""
-    # pytester unloads what an in-process run imported, and numpy cannot be loaded twice.
-    import pytest_geode.plugin.conductor  # noqa: F401
-    from tests.project import Project
-
     monkeypatch.delenv("GEODE_SIL_EXPECTED_DIM", raising=False)
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
     return Project(pytester)
