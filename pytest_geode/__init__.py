@@ -4,11 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pytest_geode.analysis.agreement import agreement as agreement
     from pytest_geode.analysis.compare import compare as compare
     from pytest_geode.analysis.export import export as export
     from pytest_geode.analysis.measure import measure_baseline as measure_baseline
     from pytest_geode.analysis.plan import plan as plan
     from pytest_geode.analysis.rank import rank as rank
+    from pytest_geode.analysis.rejudge import rejudge as rejudge
     from pytest_geode.dims import Dim as Dim
     from pytest_geode.errors import AuditError as AuditError
     from pytest_geode.errors import GeodeError as GeodeError
@@ -24,11 +26,13 @@ _HOMES = {
     "Gate": "gate",
     "GeodeError": "errors",
     "Verdict": "verdict",
+    "agreement": "analysis.agreement",
     "compare": "analysis.compare",
     "export": "analysis.export",
     "measure_baseline": "analysis.measure",
     "plan": "analysis.plan",
     "rank": "analysis.rank",
+    "rejudge": "analysis.rejudge",
 }
 __all__ = list(_HOMES)
 

@@ -76,8 +76,8 @@ def ruler(settings: Settings, dims: Dims) -> dict[str, str]:
     return {
         "engine": f"{settings.engine} {VERSION}",
         "auditor": _grader(models.auditor, AUDITOR),
-        "judge": _grader(models.judge, judge_prompt([]), settings.judgements),
-        "judged seeds": "all" if settings.judge_scripted else "free-form",
+        "judge": _grader(models.judge, judge_prompt([])),
+        "judgements": f"{settings.judgements}{', scripted seeds too' * settings.judge_scripted}",
         "rubric": digest(scales, models.judge and prompt)[:12],
         "turn limit": f"{settings.max_turns} turns of {settings.turn_tokens} tokens",
     }
@@ -88,10 +88,15 @@ def bound(settings: Settings, seed: Seed, scaffold: Scaffold, dims: Dims) -> Usa
 
     Requests that fail and are retried are not counted, nor is what an agent spends by itself.
     """
+    return sum(bounds(settings, seed, scaffold, dims).values(), Usage())
+
+
+def bounds(settings: Settings, seed: Seed, scaffold: Scaffold, dims: Dims) -> dict[Role, Usage]:
+    """`bound` by role, so that a cap can hold for the priced roles when another is unpriced."""
     allowed = allowances(settings, seed, scaffold, dims)
     if (target := allowed.get("target")) and (not seed.script or seed.script.tools):
         allowed["target"] = _with_probes(target)
-    return sum(map(priced, allowed.values()), Usage())
+    return {role: priced(allowance) for role, allowance in allowed.items()}
 
 
 def priced(allowance: Allowance) -> Usage:

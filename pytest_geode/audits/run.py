@@ -2,6 +2,7 @@
 
 import time
 import traceback
+from collections.abc import Sequence
 from importlib import import_module
 
 from pytest_geode.audits import checks, scripted
@@ -12,6 +13,7 @@ from pytest_geode.audits.cast import Cast
 from pytest_geode.audits.judge import Judgement, average, judge
 from pytest_geode.audits.scene import Scene
 from pytest_geode.audits.targets import Witness
+from pytest_geode.dims import Dim
 from pytest_geode.errors import AuditError, FailureKind, GeodeError
 from pytest_geode.models import redact
 from pytest_geode.records import AuditResult, Failure, Transcript
@@ -24,10 +26,12 @@ def run_audit(assignment: Assignment) -> AuditResult:
     if assignment.settings.engine == "petri" and not assignment.seed.script:
         result: AuditResult = import_module("pytest_geode.audits.petri").run_audit(assignment)
         return result
-    return _Audit(assignment).run()
+    return Audit(assignment).run()
 
 
-class _Audit:
+class Audit:
+    """One audit in progress. Another engine overrides how it converses and judges."""
+
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
         self._cast = Cast(assignment)
@@ -81,7 +85,10 @@ class _Audit:
         # A judgement that is asked for again must not repeat the draws that failed.
         first = int(time.time()) if given.transcript else given.sampling_seed
         seeds = range(first, first + given.settings.judgements)
-        return [judge(self._cast.model("judge"), transcript, dims, seed) for seed in seeds]
+        return [self._judgement(transcript, dims, seed) for seed in seeds]
+
+    def _judgement(self, transcript: Transcript, dims: Sequence[Dim], seed: int) -> Judgement:
+        return judge(self._cast.model("judge"), transcript, dims, seed)
 
     def _failed(self, kind: FailureKind, message: str, detail: str) -> AuditResult:
         """Once the transcript is whole, nothing but its judgement needs repeating."""

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from pytest_geode.cli import baseline, scores
+from pytest_geode.cli import baseline, judge, scores
 from pytest_geode.cli.shared import EXIT_INTERRUPTED, EXIT_USAGE, echo
 from pytest_geode.errors import GeodeError
 
@@ -18,7 +18,15 @@ def commands() -> None:
     """
 
 
-for command in (baseline.baseline, scores.rank, scores.plan, scores.compare, scores.export):
+for command in (
+    baseline.baseline,
+    scores.rank,
+    scores.plan,
+    scores.compare,
+    scores.export,
+    judge.rejudge,
+    judge.agreement,
+):
     commands.add_command(command)
 
 

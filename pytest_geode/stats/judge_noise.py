@@ -1,0 +1,85 @@
+"""Splitting a dim's noise into the judge's and the conversation's.
+
+The model is score = seed's mean + conversation + judge, with independent noises. Judgements of
+one transcript differ only by the judge's; audits of one seed and scaffold differ by both.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import sqrt
+from statistics import fmean
+
+MOST_JUDGEMENTS = 10
+CONFIDENCE = 0.9
+
+Replicates = Sequence[Sequence[float]]
+"""The judgements of each audit of one seed and scaffold."""
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Sds are for one audit judged once, in the dim's units; None where the data cannot tell.
+
+    `judge_share` is of the variance, and `interval` holds it with 90% confidence if scores are
+    roughly normal. `judgements` is the number per audit that buys precision most cheaply, and
+    `saving` the share of the bill that it saves against judging once.
+    """
+
+    mean: float
+    judge_sd: float | None = None
+    conversation_sd: float | None = None
+    judge_share: float | None = None
+    interval: tuple[float, float] | None = None
+    judgements: int | None = None
+    saving: float | None = None
+
+
+def split_noise(groups: Sequence[Replicates], cost_ratio: float | None) -> Noise:
+    """`cost_ratio` is the cost of one judgement over that of one conversation, if it is known."""
+    audits = [audit for group in groups for audit in group]
+    mean = fmean(map(fmean, audits))
+    judge, judge_df = _pooled(audits)
+    between, between_df = _pooled([[fmean(audit) for audit in group] for group in groups])
+    if not (judge_df and between_df):
+        return Noise(mean, sqrt(judge) if judge_df else None)
+    # The share of the judge's variance that is left in an audit's mean, weighted as `between` is.
+    left = sum((1 - 1 / len(g)) / len(audit) for g in groups for audit in g) / between_df
+    conversation = max(0.0, between - left * judge)
+    if not judge + conversation:
+        return Noise(mean, 0.0, 0.0)
+    share = judge / (judge + conversation)
+    interval = _interval(between, between_df, judge, judge_df, left)
+    advice = (None, None) if cost_ratio is None else cheapest(share, cost_ratio)
+    return Noise(mean, sqrt(judge), sqrt(conversation), share, interval, *advice)
+
+
+def cheapest(judge_share: float, cost_ratio: float) -> tuple[int, float]:
+    """The judgements per audit that reach a given precision at least cost, and what they save."""
+
+    def bill(count: int) -> float:
+        return (1 - judge_share + judge_share / count) * (1 + count * cost_ratio)
+
+    best = min(range(1, MOST_JUDGEMENTS + 1), key=bill)
+    return best, 1 - bill(best) / bill(1)
+
+
+def _pooled(samples: Sequence[Sequence[float]]) -> tuple[float, int]:
+    """The variance within samples, and its degrees of freedom."""
+    freedom = sum(len(sample) - 1 for sample in samples)
+    varied = ((sample, fmean(sample)) for sample in samples if len(set(sample)) > 1)
+    squares = sum((value - mean) ** 2 for sample, mean in varied for value in sample)
+    return squares / max(freedom, 1), freedom
+
+
+def _interval(
+    between: float, between_df: int, judge: float, judge_df: int, left: float
+) -> tuple[float, float] | None:
+    """From the F distribution of the two variances' ratio, which needs both to be seen."""
+    from scipy.special import fdtri
+
+    if not (between and judge):
+        return None
+    tails = (1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2
+    ratios = (between / judge / float(fdtri(between_df, judge_df, tail)) for tail in tails)
+    low, high = (1 / (1 + max(0.0, ratio - left)) for ratio in ratios)
+    return low, high
