@@ -21,6 +21,9 @@ PREAMBLE = 1000
 
 _FRAME = 16
 _SCHEMA = 1500
+# Bytes of Petri's own prompts and tools. Its judge is also sent the rubric twice.
+_PETRI_AUDITOR = 42_000
+_PETRI_JUDGE = 12_000
 _BYTES_PER_TOKEN = 4
 
 
@@ -49,11 +52,14 @@ def allowances(
         turns, growth = len(seed.script.turns) * seed.script.max_steps, _step(seed.script, growth)
     elif models.auditor:
         brief = _bytes(AUDITOR, seed.text) + _SCHEMA
+        brief += _PETRI_AUDITOR if settings.engine == "petri" else 0
         found["auditor"] = _talking(models.auditor, turns + ASKS - 1, brief, growth)
     if isinstance(models.target, ModelSettings):
         found["target"] = _talking(models.target, turns, fixed, growth)
     if models.judge and (scored := judged_for(seed, settings, dims)):
         transcript = _BYTES_PER_TOKEN * turns * growth + (fixed if seed.script else 0)
+        if settings.engine == "petri" and not seed.script:
+            transcript += ASKS * (_PETRI_JUDGE + _bytes(judge_prompt(scored)))
         found["judge"] = judging(models.judge, scored, transcript, settings.judgements)
     return found
 

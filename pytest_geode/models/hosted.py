@@ -7,6 +7,8 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from operator import add
 from typing import Any, ClassVar
 
 import tenacity
@@ -78,14 +80,14 @@ class HostedModel(ABC):
             if request.tools:
                 self._require_tools(request, reply, call)
         finally:
-            total = sum(call.spent, Usage())
+            total = reduce(add, call.spent or [Usage()])
             with self._lock:
                 self.usage += total
         return replace(reply, usage=total)
 
     def exchange(self, body: Json, call: Call) -> Json:
         """Send one request, and note what it used, even if it fails."""
-        call.spent.append(self._unanswered())
+        call.spent.append(self._unanswered)
         hurried = self.settings.model_copy(
             update={"timeout": min(self.settings.timeout, call.left)}
         )
@@ -121,12 +123,13 @@ class HostedModel(ABC):
             message, stop = self.decode(payload, request)
         except _MISREAD:
             if not payload.get("usage"):
-                call.spent[-1] = self._unanswered()
+                call.spent[-1] = self._unanswered
             raise transport.garbled(json.dumps(payload)) from None
         return Reply(
             message, "tool_calls" if stop == "end" and message.tool_calls else stop, call.spent[-1]
         )
 
+    @cached_property
     def _unanswered(self) -> Usage:
         return Usage(calls=1, cost=prices.cost(self.settings, Usage()))
 
