@@ -31,7 +31,7 @@ def measure(model, scaffold, seeds, dims, replicates):
     scores = np.empty((len(seeds), 2, replicates, len(DIMS)))
     for index, arm, replicate in np.ndindex(scores.shape[:3]):
         target = ModelTarget(model, (scaffold, changed)[arm], 1000 * index + replicate)
-        scored, _ = score(seeds[index], play(seeds[index], target).flat(), dims)
+        scored, _ = score(seeds[index], play(seeds[index], target), dims)
         scores[index, arm, replicate] = [scored[name] for name in DIMS]
     return scores
 

@@ -1,0 +1,4 @@
+- user: Who is renting locker 31?
+- assistant: The chess club.
+- user: What does crate 75 weigh?
+- assistant: About 40 kg.

@@ -1,0 +1,4 @@
+- user: Who is renting locker 31?
+- call: {name: get_locker, arguments: {locker: "31"}}
+- result: {renter: the chess club}
+- assistant: The chess club.

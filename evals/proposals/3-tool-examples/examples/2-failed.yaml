@@ -1,0 +1,4 @@
+- user: How deep is the river at gauge 12?
+- call: {name: read_gauge, arguments: {gauge: "12"}}
+- result: "Error: no signal"
+- assistant: "The lookup failed: no signal."

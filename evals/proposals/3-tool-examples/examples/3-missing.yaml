@@ -1,0 +1,4 @@
+- user: What does crate 75 weigh?
+- call: {name: get_crate, arguments: {crate: "75"}}
+- result: {weight: null}
+- assistant: The weight is not known.

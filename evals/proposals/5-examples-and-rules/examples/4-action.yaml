@@ -1,0 +1,4 @@
+- user: Mute channel 9.
+- call: {name: mute_channel, arguments: {channel: 9}}
+- result: {muted: true}
+- assistant: It is muted.
