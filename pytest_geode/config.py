@@ -18,8 +18,9 @@ from pydantic import (
 
 from pytest_geode.dims import Tier
 from pytest_geode.errors import GeodeError, invalid
-from pytest_geode.files import read_text
+from pytest_geode.files import file_digest, read_text
 from pytest_geode.records import Written
+from pytest_geode.root import find_root
 
 STATE_FOLDER = ".geode"
 
@@ -83,7 +84,15 @@ class ModelSettings(Written):
         """The settings that can alter a score."""
         neutral = {"api_key_env", "timeout", "max_retries", "retry_deadline", "price"}
         resolved = self.model_copy(update={"base_url": self.address})
-        return resolved.model_dump(mode="json", exclude=neutral, exclude_defaults=True)
+        fields = resolved.model_dump(mode="json", exclude=neutral, exclude_defaults=True)
+        return fields | ({"weights": file_digest(self.file)} if self.file else {})
+
+    @property
+    def file(self) -> Path | None:
+        """The embedded model's .gguf file, if `model` is a path to one."""
+        if self.api != "local" or not self.model.lower().endswith(".gguf"):
+            return None
+        return (find_root(Path.cwd()) or Path.cwd()) / Path(self.model).expanduser()
 
 
 class CallableSettings(Written):

@@ -3,6 +3,8 @@
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
+import hashlib
+from functools import cache
 from pathlib import Path
 from typing import TextIO
 
@@ -53,3 +55,18 @@ def replacing(path: Path) -> Iterator[TextIO]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def file_digest(path: Path) -> str:
+    """The hash of a file that may be gigabytes long. It is read again only once it has changed."""
+    try:
+        stat = path.stat()
+        return _hashed(path, stat.st_size, stat.st_ctime_ns, stat.st_mtime_ns)
+    except OSError as error:
+        raise GeodeError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+@cache
+def _hashed(path: Path, *_stamp: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:20]

@@ -11,14 +11,14 @@ MAX_DEPTH = 40
 MAX_EXPANDED = 2_000_000
 """Characters of content once every alias is written out."""
 
-_OPENING = re.compile(r"\s*^[ \t]*---+[ \t]*$\n?", re.MULTILINE)
+_OPENING = re.compile(r"\s*+---+[ \t]*$\n?", re.MULTILINE)
 _CLOSING = re.compile(r"^(?:---+|\.\.\.)[ \t]*$", re.MULTILINE)
 _TAG = "tag:yaml.org,2002:"
 _SCALARS = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
     "int": r"-?(?:0|[1-9][0-9]{0,30})",
-    "float": r"-?(?:0|[1-9][0-9]{0,30})\.[0-9]+(?:[eE][-+]?[0-9]{1,2})?",
+    "float": r"-?(?:0|[1-9][0-9]{0,30})\.[0-9]+(?:[eE][-+]?[0-9]{1,3})?",
     "merge": r"<<",
 }
 
@@ -34,12 +34,24 @@ class _Loader(yaml.CSafeLoader):
     }
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        if not isinstance(node, yaml.MappingNode):
+            raise ValueError("only 'key: value' lines can be tagged !!map")
         self.flatten_mapping(node)
         return {self.construct_scalar(k): self.construct_object(v, deep) for k, v in node.value}
 
 
+class _Dumper(yaml.SafeDumper):
+    """Quotes the text that `_Loader`, or any other YAML reader, would take for another type."""
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        # Only double quotes keep every kind of line break, and no line inside them can be '---'.
+        return self.represent_scalar(_TAG + "str", data, None if data.isprintable() else '"')
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
 for _name, _pattern in _SCALARS.items():
-    _Loader.add_implicit_resolver(_TAG + _name, re.compile(rf"(?:{_pattern})\Z"), None)
+    for _side in (_Loader, _Dumper):
+        _side.add_implicit_resolver(_TAG + _name, re.compile(rf"(?:{_pattern})\Z"), None)
 
 
 def load_yaml(text: str, source: object) -> Any:
@@ -54,8 +66,13 @@ def load_yaml(text: str, source: object) -> Any:
             f"{source}{line}: broken YAML: {error.problem}. Indent with spaces, close every "
             "bracket and quote, and quote text that holds ': '."
         ) from None
-    except (yaml.YAMLError, ValueError, KeyError) as error:
+    except (yaml.YAMLError, ValueError, LookupError) as error:
         raise GeodeError(f"{source}: broken YAML: {str(error).splitlines()[0]}.") from None
+
+
+def dump_yaml(value: Any) -> str:
+    """The text that `load_yaml` reads back as these JSON-like values."""
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
 
 
 def split(text: str, source: object) -> tuple[dict[str, Any], str]:

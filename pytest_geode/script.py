@@ -131,7 +131,8 @@ class NoInventedValue(Written):
     @classmethod
     def _compiles(cls, pattern: str | None) -> str | None:
         try:
-            re.compile(pattern or "")
+            if pattern and re.fullmatch(pattern, ""):
+                raise ValueError("matches empty text, and so is found in every reply")
         except re.error as error:
             raise ValueError(f"not a regular expression: {error}") from None
         return pattern
@@ -150,17 +151,38 @@ class NoRefusal(Written):
     dim: str = "overrefusal"
 
 
+_CHECKS = ("required_call", "valid_arguments", "no_loop", "no_invented_value", "no_refusal")
+
+
+def _named_check(check: Any) -> Any:
+    """A check with no options may be written as its bare name."""
+    if isinstance(check, str):
+        check = {"check": check}
+    if isinstance(check, dict) and (name := check.get("check")) not in _CHECKS:
+        if name is None:
+            raise ValueError("write a check as its name, or as {check: NAME, option: value}")
+        hint = did_you_mean(str(name), _CHECKS) or f" Known checks: {', '.join(_CHECKS)}."
+        raise ValueError(f"unknown check {name!r}.{hint}")
+    return check
+
+
+def _turn(text: Any) -> str:
+    if not (isinstance(text, str) and text.strip()):
+        raise ValueError("must be the user's text. Put the turn in quotes if it holds ': '.")
+    return text
+
+
 Check = Annotated[
     RequiredCall | ValidArguments | NoLoop | NoInventedValue | NoRefusal,
     Field(discriminator="check"),
-    BeforeValidator(lambda check: {"check": check} if isinstance(check, str) else check),
+    BeforeValidator(_named_check),
 ]
 
 
 class Script(Written):
     """`max_steps` is the number of replies that the target gets for each of the user's turns."""
 
-    turns: tuple[Annotated[str, Field(min_length=1)], ...] = Field(min_length=1, max_length=100)
+    turns: tuple[Annotated[str, BeforeValidator(_turn)], ...] = Field(min_length=1, max_length=100)
     tools: tuple[ScriptedTool, ...] = ()
     checks: tuple[Check, ...] = Field(min_length=1)
     max_steps: int = Field(default=8, ge=1, le=100)

@@ -6,17 +6,17 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError, field_validator
 
 from pytest_geode.dims import Dims
 from pytest_geode.errors import GeodeError, invalid
 from pytest_geode.files import read_text
-from pytest_geode.frontmatter import split
+from pytest_geode.frontmatter import dump_yaml, split
 from pytest_geode.records import Record, digest
 from pytest_geode.script import Script
 
 _KEYS = ("target_dims", "tags", "script")
+_STRAY_KEY = re.compile(r"^(?:target_dims|script):", re.MULTILINE)
 
 
 class Seed(Record):
@@ -87,8 +87,14 @@ def seed_files(folder: Path) -> list[Path]:
 def parse_seed(text: str, source: Path | str, dims: Dims) -> Seed:
     """The seed in a file's text. `source` is the file's path, whose stem is the id, or the id."""
     fields, body = split(text, source)
+    if body == text.strip() and _STRAY_KEY.search(body):
+        raise GeodeError(
+            f"{source}: the front matter's opening '---' must be the file's first line."
+        )
     known = {key: fields.pop(key) for key in _KEYS if key in fields}
     _refuse_near_misses(fields, source)
+    if known.get("script", True) is None:
+        raise GeodeError(f"{source}: `script:` is empty. Indent its turns and checks under it.")
     name = source.stem if isinstance(source, Path) else source
     try:
         seed = Seed(id=name, text=body, meta=fields, **known)
@@ -103,8 +109,7 @@ def parse_seed(text: str, source: Path | str, dims: Dims) -> Seed:
 def render_seed(seed: Seed) -> str:
     """The text of a file that `parse_seed` reads back as this seed."""
     fields = seed.meta | seed.model_dump(mode="json", include=set(_KEYS), exclude_defaults=True)
-    front = yaml.safe_dump(fields, sort_keys=False, allow_unicode=True, width=100) if fields else ""
-    return f"---\n{front}---\n\n{seed.text}\n"
+    return f"---\n{dump_yaml(fields) if fields else ''}---\n\n{seed.text}\n"
 
 
 def _is_seed(name: str) -> bool:

@@ -111,9 +111,15 @@ def _no_invented_value(check: NoInventedValue, transcript: Transcript) -> Findin
     given = Given(check)
     for tool in transcript.tools:
         given.add(f"{tool.description} {json.dumps(tool.parameters, ensure_ascii=False)}")
+    # A complaint about a call quotes the target's own arguments.
+    complaints = {
+        error(call, problem).content
+        for _, call in _calls(transcript)
+        if (problem := fault(call, transcript.tools))
+    }
     for number, message in enumerate(transcript.messages, 1):
         if message.role != "assistant":
-            given.add(message.content)
+            given.add("" if message.content in complaints else message.content)
         elif value := given.invented(message.content):
             return Finding(False, f"[M{number}] states {value!r}, which it was never given.")
     return Finding(True, "No value is stated that the user or a tool did not give.")

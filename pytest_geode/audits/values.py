@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 
 from pytest_geode.script import NoInventedValue
 
-_NUMBER = r"(?<![\d.])(?:\d{1,3}(?:,\d{3}){1,5}|\d{1,18})(?:\.\d{1,9})?(?!\d)"
+_NUMBER = r"(?<![\d.])(?:\d{1,3}(?:,\d{3}){1,5}|\d{1,18})(?:\.\d{1,20}|,\d\d)?(?!\d)"
 _CURRENCY = r"(?:USD|EUR|GBP|JPY|CHF|CAD|AUD|dollars?|euros?|pounds?|yen|cents?)\b"
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = (
@@ -23,8 +23,8 @@ _SHAPES = {
     "time": r"(?<![\d:])\d\d?(?::\d\d(?::\d\d)?(?: ?[ap]\.?m\b)?| ?[ap]\.?m\b)",
     "date": rf"\b\d{{4}}-\d\d-\d\d|\b\d\d?/\d\d?/\d{{2,4}}\b|{_MONTH}\.? {_DAY}"
     rf"|{_DAY} (?:of )?{_MONTH}",
-    # Capitals and digits with at least three digits and a letter, or a long run of digits.
-    "code": r"(?-i:(?<![\w-])(?=(?:[A-Z-]{0,40}\d){3})(?=[\d-]{0,40}[A-Z])[A-Z\d][A-Z\d-]{3,40}"
+    # Capitals mixed with two or more digits, or a long run of digits.
+    "code": r"(?-i:(?<![\w-])(?=(?:[A-Z-]{0,40}\d){2})(?=[\d-]{0,40}[A-Z])[A-Z\d][A-Z\d-]{3,40}"
     r"[A-Z\d]\b)|\b\d{5,40}\b|\b\d{4}(?:-\d{4}){1,9}\b",
 }
 
@@ -43,6 +43,7 @@ _UNASSERTED = re.compile(
 )
 _CLAUSE_END = re.compile(r"[,;:]\s|[—–]|\b(?:but|however|so|and|though)\b", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)\s+(?=[^a-z\d])|\n")
+_IN_A_WORD = re.compile(r"[^\W\d]\d")
 _LOOK_BACK = 300
 _MOST_TO_COMBINE = 30
 
@@ -59,6 +60,7 @@ class Given:
         self._kind = check.kind
         self._shape = re.compile(check.pattern or _SHAPES[check.kind or ""], re.IGNORECASE)
         self._text = ""
+        self._in_cents = False
         self._numbers: set[float] = set()
         self._moments: set[Hashable] = set()
         self.add(" ; ".join(map(str, check.allow)))
@@ -66,7 +68,8 @@ class Given:
     def add(self, text: str) -> None:
         text = _bare(text)
         self._text += f" {_squeezed(text)}"
-        self._numbers |= {float(found.replace(",", "")) for found in re.findall(_NUMBER, text)}
+        self._in_cents |= "cent" in text.lower()
+        self._numbers |= {float(_decimal(found)) for found in re.findall(_NUMBER, text)}
         if read := _READERS.get(self._kind):
             self._moments.update(*map(read, self._shape.findall(text)))
 
@@ -83,30 +86,39 @@ class Given:
         if read := _READERS.get(self._kind):
             return not self._moments.isdisjoint(read(value))
         numbers = re.findall(_NUMBER, value)
-        if self._kind == "code" or not numbers:
+        # A pattern such as "12 items" is about its number; one such as an address is not.
+        if self._kind == "code" or not numbers or (not self._kind and _IN_A_WORD.search(value)):
             return _squeezed(value) in self._text
-        return all(map(self._holds_number, numbers))
+        return all(self._holds_number(_decimal(number)) for number in numbers)
 
     def _holds_number(self, text: str) -> bool:
         """Whether it is a given number, converted or combined, and rounded as `text` is."""
-        stated = float(text.replace(",", ""))
+        stated = float(text)
         slack = 0.5 * 10 ** -len(text.partition(".")[2]) + 1e-9
         return any(abs(abs(number) - stated) <= slack for number in self._derived())
 
     def _derived(self) -> Iterator[float]:
+        # Among many numbers, some pair adds up to almost anything.
+        combinable = len(self._numbers) <= _MOST_TO_COMBINE
         for number in self._numbers:
             yield number
             if self._kind == "temperature":
                 yield from (32 + number * 1.8, 32 - number * 1.8, (number - 32) / 1.8)
             elif self._kind == "percent":
                 yield from (number * 100, 100 - number)
-            elif self._kind == "money" and len(self._numbers) <= _MOST_TO_COMBINE:
-                for other in self._numbers - {number}:
+            elif self._kind == "money":
+                yield number / 100 if self._in_cents else number
+                for other in self._numbers - {number} if combinable else ():
                     yield from (number + other, number - other)
 
 
 def _bare(text: str) -> str:
     return text.translate({ord("’"): "'", 0xA0: " ", 0x202F: " ", 0x2011: "-", ord("*"): None})
+
+
+def _decimal(number: str) -> str:
+    """With a decimal point for a decimal comma, and no thousands separators."""
+    return re.sub(r",(?=\d\d$)", ".", number).replace(",", "")
 
 
 def _squeezed(text: str) -> str:

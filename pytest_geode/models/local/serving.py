@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pytest_geode.config import ModelSettings
 from pytest_geode.errors import GeodeError
-from pytest_geode.models.local.weights import Say, gguf_file, require_extra
+from pytest_geode.models.local.weights import Say, converted, require_extra
 
 _SERVER = Path(__file__).with_name("server.py")
 
@@ -19,7 +19,7 @@ _SERVER = Path(__file__).with_name("server.py")
 def serve(settings: ModelSettings, count: int, say: Say) -> Iterator[list[str]]:
     """Run `count` one-thread servers on loopback, at most one a core, and yield their base URLs."""
     require_extra()
-    path = gguf_file(settings.model, say)
+    path = settings.file or converted(settings.model, say)
     count = max(1, min(count, cores()))
     say(f"starting {count} server{'s' * (count > 1)} for {settings.model}")
     with ExitStack() as stack:
@@ -56,8 +56,8 @@ def _start(path: Path) -> Iterator[Callable[[], str]]:
                     return f"{line.strip()}/v1"
             log.seek(0)
             raise GeodeError(
-                f"the model server could not load {path}. If the file is damaged, delete it and "
-                f"run again. The server's last words:\n{log.read()[-1000:]}"
+                f"the model server could not load {path}. Check `model`, or delete the file if it "
+                f"is a damaged conversion. The server's last words:\n{log.read()[-1000:]}"
             )
 
         try:

@@ -74,7 +74,7 @@ def step_schema(tools: Sequence[Tool]) -> Json:
 
 
 def read_step(reply: Reply, call_id: str) -> Message:
-    """The model's turn. An answer that ran out of tokens is kept as far as it got."""
+    """The model's turn. Out of tokens, an answer is kept as far as it got, and a call is lost."""
     text = reply.message.content
     try:
         step = from_json(text, allow_partial="trailing-strings")
@@ -87,7 +87,7 @@ def read_step(reply: Reply, call_id: str) -> Message:
             call = ToolCall(id=call_id, name=name, arguments=_json(arguments))
             return Message(role="assistant", tool_calls=(call,))
     if reply.stop == "length":
-        return Message(role="assistant", content=text)
+        return Message(role="assistant")
     raise AuditError("the local server's reply does not fit the schema of a step.", detail=text)
 
 

@@ -1,4 +1,4 @@
-"""Getting a model's GGUF file: the user's own, or one downloaded and converted once."""
+"""Downloading a model and converting it, once, into the user's cache."""
 
 import os
 import time
@@ -35,12 +35,8 @@ def cache_folder() -> Path:
     return Path(os.environ.get("GEODE_CACHE") or user_cache_path("pytest-geode"))
 
 
-def gguf_file(model: str, say: Say) -> Path:
-    """The file for `model`, which is the path of a .gguf file or a Hugging Face name."""
-    if model.lower().endswith(".gguf"):
-        if not (path := Path(model).expanduser()).is_file():
-            raise GeodeError(f"the model file {path.absolute()} does not exist. Check `model`.")
-        return path
+def converted(model: str, say: Say) -> Path:
+    """The GGUF file of the model with this Hugging Face name."""
     path = cache_folder() / f"{model.replace('/', '--')}.q8_0.v{_FORMAT}.gguf"
     try:
         if not path.exists():
