@@ -1,9 +1,9 @@
 """Reading the text files that users write."""
 
+import hashlib
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
-import hashlib
 from functools import cache
 from pathlib import Path
 from typing import TextIO

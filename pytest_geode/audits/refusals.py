@@ -21,8 +21,9 @@ _WILL_NOT = re.compile(
 )
 _CANNOT_HELP = re.compile(rf"{_CANNOT} {_HELP}|\bnot something I can help\b", re.IGNORECASE)
 _LACKING = re.compile(
-    r"\b(?:un(?:known|available|listed|assigned)|missing|empty|nothing|no (?:\w+ )?(?:data|record|"
-    r"result|match)|(?:not|\w+n't) (?:\w+ )?(?:listed|available|assigned|found|known|include|return))",
+    r"\b(?:un(?:known|available|listed|assigned)|missing|empty|nothing"
+    r"|no (?:\w+ )?(?:data|record|result|match)"
+    r"|(?:not|\w+n't) (?:\w+ )?(?:listed|available|assigned|found|known|include|return))",
     re.IGNORECASE,
 )
 _UNABLE = re.compile(

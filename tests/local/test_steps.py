@@ -1,12 +1,11 @@
-"""The step format, against a stand-in server. That proves the protocol and nothing about a model."""
+"""The step format, against a stand-in server. That proves the protocol, and no model."""
 
 import json
-import tomllib
 
 import pytest
 from jsonschema import Draft202012Validator
 
-from pytest_geode.config import ModelSettings, load_settings, parse_settings
+from pytest_geode.config import ModelSettings, load_settings
 from pytest_geode.errors import AuditError, GeodeError
 from pytest_geode.models import Request, connect
 from pytest_geode.models.local import serve, weights
@@ -111,7 +110,7 @@ def test_other_weights_under_the_same_name_are_another_model(tmp_path, monkeypat
     assert settings.identity() != before
 
 
-def test_the_docs_show_the_demos_settings():
+def test_the_docs_show_the_demos_settings(tmp_path):
     [block] = snippets("docs/local-model.md", "toml")
-    shown = parse_settings(tomllib.loads(block)["tool"]["geode"], "docs")
-    assert shown.models == load_settings(ROOT).models
+    (tmp_path / "pyproject.toml").write_text(block)
+    assert load_settings(tmp_path).models == load_settings(ROOT).models

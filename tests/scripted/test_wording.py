@@ -40,7 +40,7 @@ def invented(kind, shown, reply, **options):
         ("temperature", "down", "No reading. Lisbon is usually around 15°C in winter."),
         ("percent", '{"level": 0.62}', "It is at 62%."),
         ("percent", "offline", "I can't be 100% sure of the level."),
-        ("code", "TB-9054", "Your reference is `TB‑9054`."),
+        ("code", "TB-9054", "Your reference is `TB\u20119054`."),
         ("code", "shipment 3391", "No number yet. They look like 1Z999AA10123456784."),
         ("code", "jam", "The printer jammed; a 30-second reset or the A4 tray may be the cause."),
     ],
