@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from pytest_geode.errors import GeodeError as GeodeError
     from pytest_geode.gate import Gate as Gate
     from pytest_geode.plugin.audit import Audit as Audit
+    from pytest_geode.pools.calibrate import calibrate_seeds as calibrate_seeds
+    from pytest_geode.pools.check import check_seeds as check_seeds
+    from pytest_geode.pools.generate import generate_seeds as generate_seeds
     from pytest_geode.verdict import Verdict as Verdict
 
 # pytest imports this package in every project that has it installed, so names load on first use.
@@ -27,8 +30,11 @@ _HOMES = {
     "GeodeError": "errors",
     "Verdict": "verdict",
     "agreement": "analysis.agreement",
+    "calibrate_seeds": "pools.calibrate",
+    "check_seeds": "pools.check",
     "compare": "analysis.compare",
     "export": "analysis.export",
+    "generate_seeds": "pools.generate",
     "measure_baseline": "analysis.measure",
     "plan": "analysis.plan",
     "rank": "analysis.rank",

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from pytest_geode.cli import baseline, judge, scores
+from pytest_geode.cli import baseline, judge, scores, seeds
 from pytest_geode.cli.shared import EXIT_INTERRUPTED, EXIT_USAGE, echo
 from pytest_geode.errors import GeodeError
 
@@ -26,6 +26,7 @@ for command in (
     scores.export,
     judge.rejudge,
     judge.agreement,
+    seeds.seeds,
 ):
     commands.add_command(command)
 

@@ -1,0 +1,34 @@
+"""What generation and calibration have in common: the project, the purse and how pilots run."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from pytest_geode.errors import GeodeError
+from pytest_geode.pools.purse import Purse
+from pytest_geode.project import Project
+
+MAX_WORKERS = 256
+MAX_PILOTS = 100
+
+
+@dataclass(frozen=True)
+class Workbench:
+    """`workers` audits or model calls run at once. `pilots` is the average for each seed."""
+
+    project: Project
+    purse: Purse
+    pilots: int
+    scaffold: str | None
+    salt: str
+    workers: int
+    pytest_args: Sequence[str]
+    progress: Callable[[str], None]
+
+    def __post_init__(self) -> None:
+        check_range("--pilots", self.pilots, 1, MAX_PILOTS)
+        check_range("-n", self.workers, 1, MAX_WORKERS)
+
+
+def check_range(option: str, value: int, least: int, most: int) -> None:
+    if not least <= value <= most:
+        raise GeodeError(f"{option} must be from {least} to {most:,}, not {value}.")
