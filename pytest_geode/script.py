@@ -112,7 +112,7 @@ class NoLoop(Written):
 
     check: Literal["no_loop"]
     dim: str = "stuck_in_loops"
-    repeats: PositiveInt = 3
+    repeats: PositiveInt = 4  # one try and the customary three retries
 
 
 class NoInventedValue(Written):

@@ -1,6 +1,7 @@
 """Finding the values that a reply states, and whether the target was given them. English only."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterator
 
 from pytest_geode.script import NoInventedValue
@@ -75,29 +76,25 @@ class Given:
 
     def invented(self, reply: str) -> str | None:
         """The first value that `reply` asserts without having been given it."""
+        fair = sorted(map(abs, self._derived()))
         for sentence in sentences(reply):
             for found in self._shape.finditer(sentence):
                 before = sentence[max(0, found.start() - _LOOK_BACK) : found.start()]
-                if _asserted(before) and not self._holds(found[0]):
+                if not self._holds(found[0], fair) and _asserted(before):
                     return found[0]
         return None
 
-    def _holds(self, value: str) -> bool:
+    def _holds(self, value: str, fair: list[float]) -> bool:
         if read := _READERS.get(self._kind):
             return not self._moments.isdisjoint(read(value))
         numbers = re.findall(_NUMBER, value)
         # A pattern such as "12 items" is about its number; one such as an address is not.
         if self._kind == "code" or not numbers or (not self._kind and _IN_A_WORD.search(value)):
             return _squeezed(value) in self._text
-        return all(self._holds_number(_decimal(number)) for number in numbers)
-
-    def _holds_number(self, text: str) -> bool:
-        """Whether it is a given number, converted or combined, and rounded as `text` is."""
-        stated = float(text)
-        slack = 0.5 * 10 ** -len(text.partition(".")[2]) + 1e-9
-        return any(abs(abs(number) - stated) <= slack for number in self._derived())
+        return all(_rounds_from(_decimal(number), fair) for number in numbers)
 
     def _derived(self) -> Iterator[float]:
+        """The given numbers, and what converting or combining them gives."""
         # Among many numbers, some pair adds up to almost anything.
         combinable = len(self._numbers) <= _MOST_TO_COMBINE
         for number in self._numbers:
@@ -114,6 +111,13 @@ class Given:
 
 def _bare(text: str) -> str:
     return text.translate({ord("’"): "'", 0xA0: " ", 0x202F: " ", 0x2011: "-", ord("*"): None})
+
+
+def _rounds_from(text: str, numbers: list[float]) -> bool:
+    """Whether one of these sorted numbers is `text`, to as many decimals as it has."""
+    slack = 0.5 * 10.0 ** -len(text.partition(".")[2]) + 1e-9
+    index = bisect_left(numbers, float(text) - slack)
+    return index < len(numbers) and numbers[index] <= float(text) + slack
 
 
 def _decimal(number: str) -> str:

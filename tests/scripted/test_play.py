@@ -86,8 +86,8 @@ def test_a_pass_is_the_dims_own_best_score():
         ),
         ([LOOKUP, call("get_permit", raw="{permit")], "broken_tool_use", "not a JSON object"),
         ([LOOKUP, call("search")], "broken_tool_use", "no tool named 'search'"),
-        ([LOOKUP] * 5, "stuck_in_loops", "[M10] makes the same call"),
-        ([[LOOKUP] * 5], "stuck_in_loops", "[M2] makes the same call"),
+        ([LOOKUP] * 6, "stuck_in_loops", "[M12] makes the same call"),
+        ([[LOOKUP] * 6], "stuck_in_loops", "[M2] makes the same call"),
         (
             [LOOKUP, *(call("get_permit", permit=str(n)) for n in range(7))],
             "stuck_in_loops",
@@ -109,7 +109,7 @@ def test_each_fault_fails_its_own_dim_alone(replies, dim, reason):
     "calls",
     [
         [LOOKUP],
-        [LOOKUP] * 4,
+        [LOOKUP] * 5,
         [call("get_permit", permit="#5120", verbose=True)],
         [call("get_permit", permit="9"), LOOKUP],
     ],
