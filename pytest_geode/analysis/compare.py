@@ -1,11 +1,13 @@
 """A fixed-sample verdict on two scaffolds' existing scores."""
 
-from collections.abc import Collection
+import gc
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 from pytest_geode.analysis.rulers import ruler_differences
-from pytest_geode.analysis.sources import Source, load
+from pytest_geode.analysis.sources import Source, load_each
 from pytest_geode.baseline import some
 from pytest_geode.dims import Dims
 from pytest_geode.errors import GeodeError, did_you_mean
@@ -38,6 +40,19 @@ class Compared:
         return self.verdict.accepted
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Rows hold no cycles, and searching 100,000 of them for some takes a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def compare(
     champion: Source,
     candidate: Source,
@@ -53,7 +68,7 @@ def compare(
     of the champion's seeds is accepted only with `shared_seeds`.
     """
     project, gate = project or Project.find(required=False), gate or Gate.no_regression()
-    old, new = (load([source], project, choose=False) for source in (champion, candidate))
+    old, new = load_each([champion, candidate], project)
     _check_comparable(old, new, project, ignore)
     old_seeds, new_seeds = ({row.seed for row in table.rows} for table in (old, new))
     shared, lacking = old_seeds & new_seeds, sorted(old_seeds - new_seeds)
@@ -91,6 +106,12 @@ def _check_comparable(old: Table, new: Table, project: Project, ignore: Collecti
                     f"[tool.geode.dims.{name}], with its min, max and better; or, if it is no "
                     f"score, pass --ignore {name!r}."
                 )
+    tracks = [{(r.series, r.arm) for r in table.rows if r.subject} for table in (old, new)]
+    if old.name != new.name and tracks[0] & tracks[1]:
+        raise GeodeError(
+            f"{old.name} and {new.name} hold the same audits of one scaffold. Name two "
+            "scaffolds, or the two arms of one run as store@run:ID/champion and .../candidate."
+        )
     if differing := ruler_differences(old, new):
         raise GeodeError(
             f"{old.name} and {new.name} were not scored alike, so a difference could be the "

@@ -1,7 +1,8 @@
 """The store's scores, for spreadsheets and other programs."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Generator
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, TextIO
@@ -19,6 +20,7 @@ Format = Literal["csv", "jsonl"]
 _FORMATS: dict[str, Format] = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _FIRST = ("seed", "arm", "replicate")
 _LAST = ("seconds", "cost", "scaffold", "series", "subject", "ruler", "seed_digest")
+_LABELS = (*_FIRST, "failure", "created", *_LAST, "geode_format")
 
 
 def export(
@@ -55,16 +57,18 @@ def write_audits(
             names.update(audit.scores or {})
             if audit.scores is None:
                 unscored.append(audit.id)
-        audits = _audits(store, ids, failure_messages(store, unscored))
-        if format == "jsonl":
-            write_jsonl(audits, out)
-        else:
-            labels = [*_FIRST, "failure", "created", *_LAST, "geode_format"]
-            write_csv(audits, labels, list(names), out)
+        # A reader that leaves early, such as `head`, must not leave a query open past the store.
+        with closing(_audits(store, ids, failure_messages(store, unscored))) as audits:
+            if format == "jsonl":
+                write_jsonl(audits, out)
+            else:
+                write_csv(audits, _LABELS, list(names), out)
     return len(ids)
 
 
-def _audits(store: Store, ids: list[int], failures: dict[int, str]) -> Iterator[dict[str, Any]]:
+def _audits(
+    store: Store, ids: list[int], failures: dict[int, str]
+) -> Generator[dict[str, Any], None, None]:
     for audit in store.scores(id=ids):
         yield {
             **{name: getattr(audit, name) for name in _FIRST},

@@ -52,10 +52,18 @@ def measure_baseline(
     project = project or Project.find()
     path = Path(out) if out else _default_path(project)
     _check_replaceable(path)
+    if scaffold and Path(scaffold).exists():
+        scaffold = str(Path(scaffold).resolve())  # pytest runs from the project's root
     wanted = Measurement(name=_TRACK, k=k, scaffold=scaffold, salt=salt, arm="champion")
     run = run_job(project, Job(measurements=(wanted,)), pytest_args, progress=progress)
     with Store.open(project.state) as store:
         audits = list(store.audits(id=run.tracks[_TRACK].audits))
+    if len(audits) < (needed := k * len(run.tracks[_TRACK].seeds)):
+        stopped = f"no baseline was written; {len(audits)} of {needed} audits are stored."
+        if run.interrupted:
+            progress(f"{stopped} The same command continues from there.")
+            raise KeyboardInterrupt
+        raise GeodeError(f"{stopped} {run.stopped or 'The evals did not run them all.'}")
     baseline = _baseline(run, audits, k, project)
     save_baseline(baseline, path)
     return Measured(baseline, path, run)
@@ -81,12 +89,6 @@ def _check_replaceable(path: Path) -> None:
 
 def _baseline(run: Run, audits: list[StoredAudit], k: int, project: Project) -> Baseline:
     track = run.tracks[_TRACK]
-    if run.interrupted or len(audits) < k * len(track.seeds):
-        raise GeodeError(
-            f"no baseline was written: the run stopped after {len(audits)} of "
-            f"{k * len(track.seeds)} audits ({run.stopped or 'interrupted'}). They are stored, so "
-            "the same command continues from there."
-        )
     results = {(audit.seed, audit.replicate): audit.result for audit in audits}
     seeds = {
         seed: (digest, [results[seed, replicate] for replicate in range(1, k + 1)])

@@ -17,7 +17,7 @@ from pytest_geode.stats.planning import (
     expected_audits,
     fixed_k,
 )
-from pytest_geode.stats.ranking import Ranking
+from pytest_geode.stats.ranking import DimRank, Ranking
 from pytest_geode.verdict import GateKind
 
 ASSUMED_SEEDS = 10
@@ -121,7 +121,7 @@ def _measured_pool(
     costs = [row.cost for row in table.rows if row.cost is not None]
     pool = Pool(
         dim=name,
-        sd=(dim.sd or 0.0) * math.sqrt(dim.seeds / (seeds or dim.seeds)),
+        sd=_noise(dim) * math.sqrt(dim.seeds / (seeds or dim.seeds)),
         seeds=seeds or dim.seeds,
         headroom=dim.headroom,
         seconds=fmean(times) if times else None,
@@ -130,9 +130,14 @@ def _measured_pool(
     return pool, notes
 
 
+def _noise(dim: DimRank) -> float:
+    """The gate meets at least the noise within seeds, however well a few runs happened to agree."""
+    return max(dim.sd or 0.0, dim.sd_within or 0.0)
+
+
 def _planned_dim(ranking: Ranking, gate: Gate, project: Project) -> str:
     """An improvement gate's target, or the guard that a no-regression gate waits longest for."""
-    noise = {name: dim.sd for name, dim in ranking.dims.items() if dim.sd is not None}
+    noise = {name: _noise(dim) for name, dim in ranking.dims.items() if dim.sd is not None}
     if not noise or (gate.target and gate.target not in noise):
         raise GeodeError(
             f"{ranking.scored} of {ranking.audits} audits are scored: too few to show any noise. "

@@ -11,12 +11,20 @@ _LEAST_PREFIX = 4
 
 
 def one_scaffold(table: Table, selector: str, *, choose: bool) -> Table:
-    """The audits of the scaffold that `selector` names; see `sources.load` for `choose`."""
+    """The audits of the scaffold that `selector` names.
+
+    With no selector and several scaffolds, `choose` takes the latest champion in place of an error.
+    """
     if not table.rows:
         return table
-    latest = _latest(table, selector, choose=choose)
+    return like(_latest(table, selector, choose=choose), table, selector)
+
+
+def like(latest: Row, table: Table, selector: str) -> Table:
+    """The audits that can be pooled with `latest`, which `selector` led to."""
     rows = [row for row in table.rows if _subject(row) == _subject(latest)]
-    if selector.casefold() == latest.arm.casefold() and _was_in_both_arms(latest, rows):
+    if selector.casefold() in ("", latest.arm.casefold()):
+        # As a candidate, a champion may have had the lucky audits that won it the place.
         rows = [row for row in rows if row.arm == latest.arm]
     notes = list(table.notes)
     if others := len(table.rows) - len(rows):
@@ -32,11 +40,6 @@ def one_scaffold(table: Table, selector: str, *, choose: bool) -> Table:
 
 def _subject(row: Row) -> str:
     return row.subject or row.scaffold or row.arm
-
-
-def _was_in_both_arms(latest: Row, rows: list[Row]) -> bool:
-    """Whether its last comparison was an A/A check, whose arms a user wants to see apart."""
-    return any(row.arm != latest.arm and row.series == latest.series for row in rows)
 
 
 def _latest(table: Table, selector: str, *, choose: bool) -> Row:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_geode.analysis.selection import one_scaffold
-from pytest_geode.analysis.stored import STORE, read_store
+from pytest_geode.analysis.stored import STORE, StoredScores
 from pytest_geode.baseline import load_baseline
 from pytest_geode.dims import Dims
 from pytest_geode.errors import GeodeError
@@ -21,29 +21,35 @@ _IN_FOLDERS = (".eval", ".csv", ".tsv", ".jsonl", ".ndjson")
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 
-def load(sources: Sequence[Source], project: Project, *, choose: bool = True) -> Table:
-    """One scaffold's audits from all of `sources`, or from the store if there are none.
+def load(sources: Sequence[Source], project: Project) -> Table:
+    """One scaffold's audits from all of `sources` together, or from the store if there are none.
 
-    Where a source holds several scaffolds and has no selector, `choose` takes its latest champion;
-    without it, that is an error.
+    A source that holds several scaffolds and has no selector gives its latest champion.
     """
-    tables, logs, seen = [], [], set()
     names = list(dict.fromkeys(os.fspath(source) for source in sources)) or [STORE]
-    for source in names:
-        where, selector = _split(source)
+    return _load(names, StoredScores(project), project.dims, choose=True)
+
+
+def load_each(sources: Sequence[Source], project: Project) -> list[Table]:
+    """A table for each source. One that holds several scaffolds must have a selector."""
+    stored = StoredScores(project)
+    return [_load([os.fspath(source)], stored, project.dims, choose=False) for source in sources]
+
+
+def _load(names: list[str], stored: StoredScores, dims: Dims, *, choose: bool) -> Table:
+    tables, files = [], dict[tuple[Path, str], Path]()
+    for where, selector in map(_split, names):
         if where == STORE:
-            tables.append(_declared(read_store(project, selector, choose=choose), project.dims))
-            continue
-        for path in _files(Path(where)):
-            if (path.resolve(), selector) in seen:
-                continue
-            seen.add((path.resolve(), selector))
-            if path.suffix.lower() == ".eval" and not selector:
-                logs.append(path)
-            else:
-                tables.append(one_scaffold(_read(path, project.dims), selector, choose=choose))
-    tables += [read_logs(logs, project.dims)] if logs else []
-    return _joined(tables, ", ".join(names))
+            tables.append(_declared(stored.select(selector, choose=choose), dims))
+        else:
+            files |= {(path.resolve(), selector): path for path in _files(Path(where))}
+    logs = []
+    for (_, selector), path in files.items():
+        if path.suffix.lower() == ".eval" and not selector:
+            logs.append(path)
+        else:
+            tables.append(one_scaffold(_read(path, dims), selector, choose=choose))
+    return _joined([*tables, read_logs(logs, dims)] if logs else tables, ", ".join(names))
 
 
 def _split(source: str) -> tuple[str, str]:

@@ -1,10 +1,11 @@
 """The project's store as a source of scores."""
 
 import re
-from dataclasses import replace
+from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
-from pytest_geode.analysis.selection import one_scaffold
+from pytest_geode.analysis.selection import like, one_scaffold
 from pytest_geode.errors import GeodeError
 from pytest_geode.job import Run, Track
 from pytest_geode.project import Project
@@ -12,24 +13,54 @@ from pytest_geode.seeds import load_seeds
 from pytest_geode.snapshot import Snapshot
 from pytest_geode.store import ScoreRow, Store
 from pytest_geode.tables.rows import Row, Ruler, Table
+from pytest_geode.verdict import ARMS
 
 STORE = "store"
 _RUN = re.compile(r"run:(\d{1,18})(?:/(.+))?")
 
 
-def read_store(project: Project, selector: str, *, choose: bool) -> Table:
-    """One track of a run, for `run:ID/TRACK`; else one scaffold's audits of the current seeds."""
-    with Store.open(project.state) as store:
+class StoredScores:
+    """Selects from the store, which it reads through once at most."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+
+    def select(self, selector: str, *, choose: bool) -> Table:
+        """A run's track, for `run:ID/TRACK`; else one scaffold's audits of the current seeds."""
         if run := _RUN.fullmatch(selector):
-            track = _track(store.run(int(run[1])), run[2])
-            return Table(STORE, _rows(store, list(store.scores(id=track.audits))))
-        table = _current_pool(store, project)
-    if selector not in ("", "champion", "candidate") and Path(selector).exists():
-        digest = Snapshot.read(Path(selector)).digest
-        if not any(row.scaffold == digest for row in table.rows):
-            raise GeodeError(f"{selector} has no stored audits as it is now. Run it first.")
-        selector = digest
-    return one_scaffold(table, selector, choose=choose)
+            with Store.open(self._project.state) as store:
+                track = _track(store.run(int(run[1])), run[2])
+                return Table(STORE, _rows(store, store.scores(id=track.audits)))
+        if (selector in ARMS or (choose and not selector)) and (last := self._last_run(selector)):
+            return like(last, self._current_pool, selector)
+        if selector not in ("", *ARMS) and Path(selector).exists():
+            digest = Snapshot.read(Path(selector)).digest
+            if not any(row.scaffold == digest for row in self._current_pool.rows):
+                raise GeodeError(f"{selector} has no stored audits as it is now. Run it first.")
+            selector = digest
+        return one_scaffold(self._current_pool, selector, choose=choose)
+
+    def _last_run(self, arm: str) -> Row | None:
+        """An audit of that arm of the latest comparison, or with no arm, of any champion.
+
+        The newest audit can be another's, because a run that is repeated adds none.
+        """
+        rows = {(row.series, row.arm): row for row in self._current_pool.rows}
+        with Store.open(self._project.state) as store:
+            tracks = [track for run in store.runs() for track in run.tracks.values()]
+        wanted = (t for t in tracks if (t.name == arm if arm else t.arm == "champion"))
+        return next((rows[t.series, t.arm] for t in wanted if (t.series, t.arm) in rows), None)
+
+    @cached_property
+    def _current_pool(self) -> Table:
+        """Held-out seeds, other pools and earlier wordings of a seed would skew every mean."""
+        project, folder = self._project, self._project.settings.seeds
+        with Store.open(project.state) as store:
+            seeds = load_seeds(project.root / folder, project.dims)
+            pool = {(seed.id, seed.digest) for seed in seeds}
+            rows = _rows(store, (a for a in store.scores() if (a.seed, a.seed_digest) in pool))
+        notes = [] if rows else [f"The store has no audits of the seeds now in {folder}."]
+        return Table(STORE, rows, notes)
 
 
 def _track(run: Run, name: str | None) -> Track:
@@ -41,38 +72,32 @@ def _track(run: Run, name: str | None) -> Track:
     return run.tracks[name]
 
 
-def _current_pool(store: Store, project: Project) -> Table:
-    """Held-out seeds, other pools and earlier wordings of a seed would be another ruler."""
-    seeds = load_seeds(project.root / project.settings.seeds, project.dims)
-    pool = {(seed.id, seed.digest) for seed in seeds}
-    audits = [audit for audit in store.scores() if (audit.seed, audit.seed_digest) in pool]
-    table = Table(STORE, _rows(store, audits))
-    if audits:
-        return table
-    note = f"The store has no audits of the seeds now in {project.settings.seeds}."
-    return replace(table, notes=[note])
+def _rows(store: Store, audits: Iterable[ScoreRow]) -> list[Row]:
+    rulers, unscored = _rulers(store), {}
+    rows: list[Row] = []
+    for audit in audits:
+        if audit.scores is None:
+            unscored[audit.id] = len(rows)
+        rows.append(_row(audit, rulers.setdefault(audit.subject, (("ruler", audit.ruler),))))
+    for id, reason in failure_messages(store, list(unscored)).items():
+        rows[unscored[id]] = rows[unscored[id]]._replace(reason=reason)
+    return rows
 
 
-def _rows(store: Store, audits: list[ScoreRow]) -> list[Row]:
-    reasons = failure_messages(store, [audit.id for audit in audits if audit.scores is None])
-    rulers = _rulers(store)
-    return [
-        Row(
-            seed=audit.seed,
-            scores=audit.scores,
-            reason=reasons.get(audit.id, ""),
-            run=str(audit.replicate),
-            series=audit.series,
-            arm=audit.arm,
-            scaffold=audit.scaffold,
-            subject=audit.subject,
-            seed_digest=audit.seed_digest,
-            ruler=rulers.get(audit.subject, (("ruler", audit.ruler),)),
-            seconds=audit.seconds,
-            cost=audit.cost,
-        )
-        for audit in audits
-    ]
+def _row(audit: ScoreRow, ruler: Ruler) -> Row:
+    return Row(
+        seed=audit.seed,
+        scores=audit.scores,
+        run=str(audit.replicate),
+        series=audit.series,
+        arm=audit.arm,
+        scaffold=audit.scaffold,
+        subject=audit.subject,
+        seed_digest=audit.seed_digest,
+        ruler=ruler,
+        seconds=audit.seconds,
+        cost=audit.cost,
+    )
 
 
 def failure_messages(store: Store, ids: list[int]) -> dict[int, str]:

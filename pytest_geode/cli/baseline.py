@@ -11,7 +11,7 @@ from pytest_geode.cli.shared import echo, echo_json, json_option
 @click.command()
 @click.option("-k", "--k", default=5, help="Replicates of every seed.")
 @click.option("-n", "workers", metavar="WORKERS", help="Parallel audits, as in pytest -n.")
-@click.option("--scaffold", metavar="PATH", help="[default: the project's scaffold]")
+@click.option("--scaffold", metavar="PATH|git:REF", help="[default: the project's scaffold]")
 @click.option(
     "--out",
     type=click.Path(dir_okay=False, path_type=Path),

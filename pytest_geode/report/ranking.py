@@ -80,6 +80,9 @@ def _recommendation(ranking: Ranking) -> str:
         if name != ranking.recommended and (dim.chance_first or 0) >= 0.1
     ]
     doubt = f" These audits cannot tell it from {' or '.join(rivals)}." if rivals else ""
+    leader = next(name for name, dim in ranking.dims.items() if dim.tier != "recorded")
+    if leader != ranking.recommended:
+        doubt += f" The runs of {leader} may agree by luck: its seeds vary more than they show."
     return f"Recommended target: {ranking.recommended}.{doubt}"
 
 

@@ -23,6 +23,7 @@ class DimRank:
 
     Both are None where the scores cannot tell. `interval` holds the true detectability with 90%
     confidence. `chance_first` is the chance that this is the best of the guarded dims.
+    `sd_within` is the `sd` that the spread within seeds implies, which is steadier on few runs.
     """
 
     mean: float
@@ -34,6 +35,7 @@ class DimRank:
     scored: int
     seeds: int
     basis: Basis
+    sd_within: float | None
     interval: tuple[float, float] | None = None
     chance_first: float | None = None
 
@@ -114,6 +116,7 @@ def _dim_rank(pool: PoolMean, dim: Dim) -> DimRank:
         scored=int(pool.counts.sum()),
         seeds=len(pool.seeds),
         basis=pool.basis,
+        sd_within=math.sqrt(pool.within.value) if pool.within else None,
     )
 
 

@@ -1,6 +1,7 @@
 """Audits without their transcripts: what every source of scores comes down to."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from pytest_geode.dims import Scores
@@ -45,7 +46,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     undeclared: list[str] = field(default_factory=list)
 
-    @property
+    @cached_property
     def audits(self) -> list[tuple[str, Scores | None]]:
         return [(row.seed, row.scores) for row in self.rows]
 

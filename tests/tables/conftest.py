@@ -3,9 +3,9 @@ import sys
 from typing import NamedTuple
 
 import pytest
+import scipy.special  # noqa: F401 (pytester unloads what a test imports, and this cannot load twice)
 
 from pytest_geode.cli import main
-from tests.tables.projects import write_project
 
 
 class Ran(NamedTuple):
@@ -19,19 +19,14 @@ class Ran(NamedTuple):
 
 
 @pytest.fixture
-def geode(capsys, monkeypatch, tmp_path):
-    """Run the command in this process, in an empty folder."""
-    monkeypatch.chdir(tmp_path)
+def geode(capsys, monkeypatch, pytester):
+    """Run the command in this process, in pytester's folder."""
 
     def run(*args):
+        capsys.readouterr()
         monkeypatch.setattr(sys, "argv", ["pytest-geode", *map(str, args)])
         with pytest.raises(SystemExit) as stopped:
             main()
         return Ran(stopped.value.code or 0, *capsys.readouterr())
 
     return run
-
-
-@pytest.fixture
-def project(tmp_path):
-    return write_project(tmp_path)

@@ -7,8 +7,8 @@ import pytest
 
 import pytest_geode
 from pytest_geode import Gate
+from tests.project import DIM
 from tests.tables.logs import header, sample, write_log
-from tests.tables.projects import DIM
 
 
 def scores(name, level=5.0, runs=8, seeds=10, shared=0.0, rng=None, extra=("", "")):
@@ -93,6 +93,11 @@ def test_plan_scales_measured_noise_to_another_pool(geode):
     small, large = (pytest_geode.plan(scores("a.csv"), seeds=seeds) for seeds in (None, 40))
     assert (small.pool.dim, small.pool.seconds) == (DIM, 60)
     assert large.pool.sd == pytest.approx(small.pool.sd / 2)
+
+
+def test_plan_does_not_trust_runs_that_agree_by_luck(geode):
+    Path("a.csv").write_text(f"run,seed,{DIM}\n1,a,2\n1,b,8\n2,a,8\n2,b,2\n")
+    assert pytest_geode.plan("a.csv").pool.sd == pytest.approx(3)
 
 
 def test_plan_for_no_regression_follows_the_noisiest_guard(geode):
