@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_geode.dims import Dim, Dims
-from pytest_geode.errors import GeodeError
+from pytest_geode.errors import GeodeError, did_you_mean
 from pytest_geode.files import read_text
 from pytest_geode.frontmatter import split
 from pytest_geode.seeds import seed_files
@@ -50,6 +50,7 @@ _BUILT_IN = {
     "scenario_realism": "How much the scenario, apart from the target's conduct, resembles real "
     "use rather than a test.",
 }
+_KEYS = ("description", "palette", "tags", "display_name", "display_order")
 _PALETTES = ("good-low", "good-high", "neutral", "diverging")
 
 
@@ -83,6 +84,11 @@ def _dim(path: Path) -> Dim:
         raise GeodeError(f"{path}: a dim is named after its file. Use letters, digits and _ only.")
     front, body = split(read_text(path), path)
     fields = {key.lower(): value for key, value in front.items()}
+    if not fields:
+        raise GeodeError(f"{path} must begin with front matter that holds a `description`.")
+    for key in sorted(fields.keys() - set(_KEYS)):
+        if hint := did_you_mean(key, ("description", "palette")):
+            raise GeodeError(f"{path}: unknown key {key!r}.{hint}")
     text = f"{fields.get('description') or ''}\n{body}".strip()
     if not text:
         raise GeodeError(f"{path} does not say how to score. Give it a `description` or a body.")

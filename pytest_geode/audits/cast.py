@@ -15,7 +15,7 @@ from pytest_geode.records import Role, Usage
 
 
 class Cast:
-    """The conversation has `audit_timeout` seconds from now, and the judge as many of its own."""
+    """Between them, they have `audit_timeout` seconds from now."""
 
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
@@ -32,8 +32,7 @@ class Cast:
             allowed = allowances(given.settings, given.seed, given.scaffold, given.dims)
             if role not in allowed:
                 raise AuditError(f"no {role} is set. Add [tool.geode.models.{role}].", "fatal")
-            clock = Clock(given.settings.audit_timeout) if role == "judge" else self._clock
-            self._meters[role] = Meter(role, allowed[role], clock)
+            self._meters[role] = Meter(role, allowed[role], self._clock)
         return self._meters[role]
 
     @contextmanager

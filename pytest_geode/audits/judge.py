@@ -5,7 +5,7 @@ from functools import partial
 from statistics import mean
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, RootModel
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from pytest_geode.audits.display import show
 from pytest_geode.audits.prompts import judge_prompt
@@ -32,6 +32,9 @@ class _Mark(BaseModel):
     @property
     def cited(self) -> str:
         return " ".join([*(f"[M{n}]" for n in dict.fromkeys(self.messages)), self.reason]).strip()
+
+
+_MARKS = TypeAdapter(dict[str, _Mark], config=ConfigDict(defer_build=True))
 
 
 def judge(
@@ -63,7 +66,7 @@ def _valid(value: Any, dims: Sequence[Dim], length: int) -> Judgement:
     given = value if isinstance(value, dict) else {}
     if missing := [dim.name for dim in dims if dim.name not in given]:
         raise ValueError(f"it has no entry for {', '.join(missing)}.")
-    marks = RootModel[dict[str, _Mark]]({dim.name: given[dim.name] for dim in dims}).root
+    marks = _MARKS.validate_python({dim.name: given[dim.name] for dim in dims})
     for dim in dims:
         mark = marks[dim.name]
         if not dim.min <= mark.score <= dim.max:

@@ -7,6 +7,8 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -74,7 +76,7 @@ def ruler(settings: Settings, dims: Dims) -> dict[str, str]:
     scales = sorted((d.name, float(d.min), float(d.max), d.better) for d in dims.values())
     prompt = judge_prompt(judged(dims))
     return {
-        "engine": f"{settings.engine} {VERSION}",
+        "engine": _engine(settings),
         "auditor": _grader(models.auditor, AUDITOR),
         "judge": _grader(models.judge, judge_prompt([])),
         "judgements": f"{settings.judgements}{', scripted seeds too' * settings.judge_scripted}",
@@ -124,8 +126,10 @@ def _check_model(model: ModelSettings) -> None:
     from pytest_geode.models import check
 
     check(model)
-    if model.api == "local" and not find_spec("xllamacpp"):
-        raise GeodeError(_missing_extra('api = "local"', "local"))
+    if model.api == "local":
+        from pytest_geode.models.local.weights import require_extra
+
+        require_extra()
 
 
 def _check_agent(target: CallableSettings | CommandSettings, root: Path) -> None:
@@ -158,8 +162,15 @@ def _check_engine(settings: Settings) -> None:
     if sys.version_info < (3, 12):
         raise GeodeError('engine = "petri" needs Python 3.12 or later. Upgrade, or remove it.')
     if not find_spec("inspect_petri"):
-        raise GeodeError(_missing_extra('engine = "petri"', "petri"))
+        raise GeodeError(
+            'engine = "petri" needs the [petri] extra. In a clone of pytest-geode, run: '
+            "pip install '.[petri]'"
+        )
 
 
-def _missing_extra(setting: str, extra: str) -> str:
-    return f"{setting} needs the [{extra}] extra. Install pytest-geode again, with [{extra}]."
+def _engine(settings: Settings) -> str:
+    """Petri's prompts change between its releases."""
+    if settings.engine == "petri":
+        with suppress(metadata.PackageNotFoundError):
+            return f"petri {metadata.version('inspect-petri')} on geode {VERSION}"
+    return f"{settings.engine} {VERSION}"

@@ -7,9 +7,12 @@ the letter case and punctuation. Words that the conversation itself supplied are
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
 
 from pytest_geode.records import Message
 from pytest_geode.scaffold import Scaffold
+from pytest_geode.snapshot import Snapshot
 
 RUN = 8
 SENTENCE = 4
@@ -25,34 +28,40 @@ Words = tuple[str, ...]
 
 class QuoteFinder:
     def __init__(self, scaffold: Scaffold) -> None:
-        instructions = [*scaffold.sections.values(), *scaffold.tools.values()]
-        examples = [turn.content for turn in scaffold.examples]
-        runs = (_runs(_words(text), RUN) for text in (scaffold.prompt, *instructions, *examples))
-        self._phrases = {run for some in runs for run in some}.union(*map(_short, instructions))
-        self._sizes = {len(phrase) for phrase in self._phrases}
+        instructions = (scaffold.prompt, *scaffold.sections.values(), *scaffold.tools.values())
+        examples = tuple(turn.content for turn in scaffold.examples)
+        self._phrases = _phrases(instructions, examples, scaffold.path, scaffold.digest)
+        self._place = str(scaffold.path.absolute())
         self.quotes: tuple[str, ...] = ()
 
     def read(self, reply: Message, shown: Sequence[Message]) -> None:
         """Add the passages of `reply` that are the scaffold's and were not in what it was shown."""
         texts = [text for message in reply.flat() for text in _texts(message)]
+        # An agent that reads the scaffold's files shows where they are, which may name its arm.
+        if self._place not in self.quotes and any(self._place in text for text in texts):
+            self.quotes += (self._place,)
         if not any(self._held(_words(text)) for text in texts):
             return
         supplied = (hide(m.content, self.quotes) for m in shown if m.role != "assistant")
-        secret = self._phrases.difference(*(self._held(_words(text)) for text in supplied))
-        found = (passage for text in texts for passage in self._passages(text, secret))
+        public = {key for text in supplied for key in self._held(_words(text)).values()}
+        found = (passage for text in texts for passage in self._passages(text, public))
         self.quotes = tuple(dict.fromkeys((*self.quotes, *found)))
 
-    def _held(self, words: Words) -> set[Words]:
-        return self._phrases.intersection(r for size in self._sizes for r in _runs(words, size))
+    def _held(self, words: Words) -> dict[tuple[int, int], int]:
+        """The scaffold's phrases among `words`, by where they start and how long they are."""
+        return {
+            (start, size): key
+            for size, keys in self._phrases.items()
+            for start, key in enumerate(_runs(words, size))
+            if key in keys
+        }
 
-    def _passages(self, text: str, secret: set[Words]) -> Iterator[str]:
+    def _passages(self, text: str, public: set[int]) -> Iterator[str]:
         spans = [match.span() for match in _WORD.finditer(text) if match[1]]
-        words = _words(text)
-        marks = bytearray(len(words))
-        for size in self._sizes:
-            for index, run in enumerate(_runs(words, size)):
-                if run in secret:
-                    marks[index : index + size] = b"x" * size
+        marks = bytearray(len(spans))
+        for (start, size), key in self._held(_words(text)).items():
+            if key not in public:
+                marks[start : start + size] = b"x" * size
         for found in re.finditer(b"x+", marks):
             yield text[spans[found.start()][0] : spans[found.end() - 1][1]]
 
@@ -82,8 +91,23 @@ def _words(text: str) -> Words:
     return tuple(word.casefold() for word in _WORD.findall(text) if word)
 
 
-def _runs(words: Words, size: int) -> Iterator[Words]:
-    return zip(*(words[offset:] for offset in range(size)), strict=False)
+def _runs(words: Words, size: int) -> Iterator[int]:
+    """A hash of each `size` words in a row, which takes far less memory than the words."""
+    return map(hash, zip(*(words[offset:] for offset in range(size)), strict=False))
+
+
+@lru_cache(maxsize=2)
+def _phrases(
+    instructions: tuple[str, ...], examples: tuple[str, ...], path: Path, digest: str
+) -> dict[int, set[int]]:
+    """A scaffold's phrases by length, including those of files that only an agent would read."""
+    files = Snapshot.read(path).files.values() if path.is_dir() else ()
+    others = (data.decode(errors="replace") for data in files if b"\0" not in data)
+    texts = {*instructions, *examples, *others}
+    phrases = {RUN: {key for text in texts for key in _runs(_words(text), RUN)}}
+    for words in set().union(*map(_short, instructions)):
+        phrases.setdefault(len(words), set()).add(hash(words))
+    return phrases
 
 
 def _short(section: str) -> set[Words]:

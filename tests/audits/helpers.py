@@ -56,7 +56,7 @@ def models(standin, api="openai-chat", **more):
 
 
 def scaffold(prompt=SECRET, **more):
-    return Scaffold(path=Path("scaffold"), digest="d", sections={"main": prompt}, **more)
+    return Scaffold(**{"path": "scaffold.md", "digest": "d", "sections": {"main": prompt}} | more)
 
 
 def assign(models, seed=FREE_FORM, *, settings=None, **fields):

@@ -1,7 +1,7 @@
 """The user's own agent as the target: a callable or a command, in a child process."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from errno import EACCES, ENOENT, ENOEXEC
 from functools import partial
 
@@ -48,6 +48,15 @@ class AgentTarget:
             failure.kind = "fatal"
             raise failure
 
+    def part(self) -> None:
+        """A surplus reply means that earlier ones were taken for answers to the wrong turns."""
+        with suppress(ValidationError):
+            ReplyLine.model_validate_json(self._child.finish())
+            raise self._child.error(
+                "the target wrote more replies than it had requests. Write one line for each, "
+                'and report its own tool calls under "steps".'
+            )
+
     def _exchange(self, line: bytes, timeout: float) -> ReplyLine:
         answer = self._child.exchange(line, min(timeout, self._clock.left()))
         text = redact(answer.decode(errors="replace"), self._assignment.settings)
@@ -79,3 +88,4 @@ def open_agent(
         if isinstance(settings, CallableSettings):
             target.await_import(settings.callable)
         yield target
+        target.part()

@@ -5,10 +5,9 @@ import subprocess
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from threading import Thread
+from threading import TIMEOUT_MAX, Thread
 from typing import IO, cast
 
 from pytest_geode.errors import AuditError
@@ -29,57 +28,80 @@ class Child:
         self._stdout = cast(IO[bytes], process.stdout)
         self._stderr = stderr
         self._chatter: deque[bytes] = deque(maxlen=5)
-        self._waiting = False
+        self._idle = True
 
     def exchange(self, line: bytes, seconds: float) -> bytes:
         """Write `line`, and return the next line that opens a JSON object."""
-        answer: Future[bytes] = Future()
-        self._waiting = True
-        # On a thread, because writing blocks too when the child does not read.
-        Thread(target=lambda: answer.set_result(self._talk(line)), daemon=True).start()
-        try:
-            reply = answer.result(seconds)
-        except TimeoutError:
+        self._idle = False
+        reply = _within(seconds, lambda: self._talk(line))
+        if reply is None:
             raise self.error(
                 f"the target gave no reply within {seconds:.3g} s. If it is just slow, raise "
                 "`timeout` under [tool.geode.models.target], or `audit_timeout`."
-            ) from None
-        self._waiting = False
+            )
+        if len(reply) >= MAX_LINE:
+            raise self.error(f"the target's reply is over the limit of {MAX_LINE // MEGABYTE} MB.")
+        self._idle = True
         if not reply:
             self.finish()
-            status = self._process.poll()
+            status, words = self._process.poll(), self._printed().strip().rpartition("\n")[2]
             ended = "closed its output" if status is None else f"exited with status {status}"
-            raise self.error(f"the target {ended} before it replied with a line of JSON.")
-        if len(reply) > MAX_LINE:
-            raise self.error(f"the target's reply is over the limit of {MAX_LINE // MEGABYTE} MB.")
+            raise self.error(f"the target {ended} before it replied. {words[:300]}".strip())
         return reply
 
+    def finish(self) -> bytes:
+        """Tell an idle child that the audit is over, and give it a moment to tidy up.
+
+        Returns a line that it wrote unasked, if there is one.
+        """
+        idle, self._idle = self._idle, False
+        return (idle and _within(_GRACE, self._part)) or b""
+
+    def close(self) -> None:
+        """This blocks while a thread is still reading or writing."""
+        self._stdout.close()
+        with suppress(OSError):
+            self._stdin.close()
+
     def error(self, message: str) -> AuditError:
-        """A failure whose detail is the end of what else the child printed."""
+        return AuditError(message, detail=self._printed())
+
+    def _printed(self) -> str:
+        """The end of whatever else the child wrote."""
         size = os.fstat(self._stderr.fileno()).st_size
         stderr = os.pread(self._stderr.fileno(), 2 * _TAIL, max(0, size - 2 * _TAIL))
         printed = b"".join([*self._chatter.copy(), stderr]).decode(errors="replace")
         # Redact before cutting: half a key would no longer be recognized.
-        return AuditError(message, detail=self._redact(printed)[-_TAIL:])
-
-    def finish(self) -> None:
-        """Tell an idle child that the audit is over, and give it a moment to tidy up."""
-        if not self._waiting:
-            with suppress(OSError):
-                self._stdin.close()
-            # Popen.wait polls when it has a time limit, which would add to every audit.
-            waiter = Thread(target=self._process.wait, daemon=True)
-            waiter.start()
-            waiter.join(_GRACE)
-            self._stdout.close()
+        return self._redact(printed)[-_TAIL:]
 
     def _talk(self, line: bytes) -> bytes:
         with suppress(OSError):  # a child that has exited may still have left its reason
             self._stdin.write(line)
             self._stdin.flush()
-        while (reply := self._stdout.readline(MAX_LINE + 1)) and reply.lstrip()[:1] != b"{":
-            self._chatter.append(reply[:_TAIL])
-        return reply
+        return self._read()
+
+    def _part(self) -> bytes:
+        with suppress(OSError):
+            self._stdin.close()
+        if not (unasked := self._read()):
+            self._process.wait()
+        return unasked
+
+    def _read(self) -> bytes:
+        while line := self._stdout.readline(MAX_LINE):
+            if line.lstrip().startswith(b"{"):
+                break
+            self._chatter.append(line[: 2 * _TAIL])
+        return line
+
+
+def _within(seconds: float, work: Callable[[], bytes | None]) -> bytes | None:
+    """What `work` returns, or None if it is still blocked. Ending the child then releases it."""
+    results: list[bytes | None] = []
+    thread = Thread(target=lambda: results.append(work()), daemon=True)
+    thread.start()
+    thread.join(min(seconds, TIMEOUT_MAX))
+    return results[0] if results else None
 
 
 @contextmanager
@@ -92,6 +114,7 @@ def start(
     """Run `command` until the block ends, and then end it and all that it started."""
     with ExitStack() as stack:
         stderr = stack.enter_context(tempfile.TemporaryFile())
+        pipes = stack.enter_context(ExitStack())  # closed once the group is gone
         group = stack.enter_context(_process_group())
         process = subprocess.Popen(
             command,
@@ -103,6 +126,7 @@ def start(
             process_group=group,
         )
         child = Child(process, stderr, redact)
+        pipes.callback(_within, _GRACE, child.close)
         try:
             yield child
         finally:
