@@ -156,7 +156,8 @@ class StoredAudit(Record):
 
     `series` names the comparison or measurement that it belongs to. `subject` is the hash of
     everything but the seed that can alter its score, and `ruler` that of the engine, auditor,
-    judge and rubric alone: scores with different rulers are never compared.
+    judge and rubric alone: scores with different rulers are never compared. It is `counted` once
+    the result of a recorded run has rested on it.
     """
 
     id: int = 0
@@ -169,4 +170,5 @@ class StoredAudit(Record):
     arm: Arm
     replicate: int
     created: float
+    counted: bool = False
     result: AuditResult

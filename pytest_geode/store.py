@@ -115,14 +115,16 @@ class Store:
 
     def audits(self, *, transcripts: bool = False, **where: object) -> Iterator[StoredAudit]:
         """Whole audits, oldest first. A filter's value may be a list, as in `id=[1, 2]`."""
-        columns = f"{', '.join(_COLUMNS)}, result, {'transcript' if transcripts else 'NULL'}"
-        for *key, text, packed in self._select(columns, "audits JOIN results USING (id)", where):
+        columns = f"{', '.join(_COLUMNS)}, counted, result, {'transcript' if transcripts else 0}"
+        rows = self._select(columns, "audits JOIN results USING (id)", where)
+        for *key, counted, text, packed in rows:
             with self._translated():
                 result = AuditResult.model_validate_json(text)
                 if packed:
                     transcript = Transcript.model_validate_json(zlib.decompress(packed))
                     result = result.model_copy(update={"transcript": transcript})
-            yield StoredAudit(**dict(zip(_COLUMNS, key, strict=True)), result=result)
+            fields = dict(zip(_COLUMNS, key, strict=True))
+            yield StoredAudit(**fields, counted=bool(counted), result=result)
 
     def scores(self, **where: object) -> Iterator[ScoreRow]:
         """The scores alone, oldest first: several times faster than `audits`."""

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import scipy.special  # noqa: F401
 from hypothesis import settings
 
 # pytester unloads whatever a test imported, and numpy cannot be loaded twice.

@@ -26,7 +26,8 @@ def test_gate(verdict):
     assert verdict.accepted, verdict
 """
 RECORD = f'audit.record({{"{DIM}": score}})'
-QUIET = ("-p", "no:randomly", "-p", "no:asyncio", "-p", "no:cov", "-p", "no:hypothesispytest")
+LEAN = ("--disable-plugin-autoload", "-p", "geode", "-p", "xdist")
+"""Only the plugins that matter, which halves the start-up of each pytest process."""
 
 
 class Project:
@@ -68,7 +69,7 @@ class Project:
     def run(self, *args):
         """Run pytest, and keep the audits that it started in `calls`."""
         self.write("calls.log", "")
-        return self.pytester.runpytest_inprocess(*QUIET, *args)
+        return self.pytester.runpytest_inprocess(*LEAN, *args)
 
     @property
     def calls(self):

@@ -1,11 +1,10 @@
 """The audits of one run, from the controller's side: what starts next, and when it all stops."""
 
 import time
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from pytest_geode.audits.outline import bound
+from pytest_geode.audits.outline import bounds
 from pytest_geode.comparison import Comparison
 from pytest_geode.dims import Scores
 from pytest_geode.gate import Gate
@@ -16,7 +15,7 @@ from pytest_geode.plugin.plan import Plan
 from pytest_geode.plugin.results import Results, total
 from pytest_geode.plugin.selection import Selection
 from pytest_geode.plugin.subjects import Subjects
-from pytest_geode.records import AuditResult, Usage, digest
+from pytest_geode.records import AuditResult, Role, Usage, digest
 from pytest_geode.scaffold import parse_scaffold
 from pytest_geode.store import Store
 from pytest_geode.verdict import ARMS, Verdict
@@ -36,14 +35,14 @@ class Auditing:
         self.interrupted = False
         self._store, self._started = store, time.time()
         self._refusal: str | None = None
-        self.bound: Callable[[str, str], Usage | None] = cache(self._bound)
+        self.bounds = cache(self._bounds)
         job, settings = selection.job, selection.project.settings
         self.results = Results(store, subjects.lanes, digest(subjects.ruler))
         self.desk = Desk(store, self.results, subjects.lanes)
         self.budget = Budget(
             settings.max_cost if job.max_cost is None else job.max_cost,
             job.max_minutes or settings.max_minutes,
-            lambda ticket: (self.bound(ticket.track, ticket.seed) or Usage(cost=None)).cost,
+            lambda ticket: self.bounds(ticket.track, ticket.seed),
         )
         self._history = self._load_history()
         tickets = [ticket for ticket, _ in selection.roster.tickets()]
@@ -169,14 +168,14 @@ class Auditing:
         current = (row for row in rows if track.seeds.get(row.seed) == row.seed_digest)
         return [(row.seed, row.scores) for row in current if row.scores]
 
-    def _bound(self, track: str, seed_id: str) -> Usage | None:
-        """The most that the engine can spend on such an audit; None if the test scores itself."""
+    def _bounds(self, track: str, seed_id: str) -> dict[Role, Usage]:
+        """The most that the engine can spend on such an audit, by role."""
         lane = self.subjects.lanes[track]
         if not lane.settings.models.target:
-            return None
+            return {}
         [seed] = (seed for seed in self.selection.roster.tracks[track].seeds if seed.id == seed_id)
         scaffold = parse_scaffold(lane.snapshot, Path(lane.snapshot.name))
-        return bound(lane.settings, seed, scaffold, self.selection.project.dims)
+        return bounds(lane.settings, seed, scaffold, self.selection.project.dims)
 
     def _stop_if_round_is_lost(self, ticket: Ticket) -> None:
         """A measurement has no gate to notice an outage before it has eaten the budget."""

@@ -1,7 +1,7 @@
 """The caps on money and time, which all workers share and which act before an audit starts."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from pytest_geode.job import Ticket
 from pytest_geode.records import Role, Usage
@@ -11,14 +11,14 @@ from pytest_geode.report.text import dollars
 class Budget:
     """Holds back the most that each audit in flight can cost, so that `cap` is never passed.
 
-    `bound` gives that amount in US dollars. Where it is None, as for a test that records its own
-    cost, the dearest audit so far stands in.
+    `bounds` gives the most that each of the engine's models can use. For what else an audit
+    spends, as when a test records its own cost, the dearest audit so far stands in.
     """
 
     def __init__(
-        self, cap: float, minutes: float | None, bound: Callable[[Ticket], float | None]
+        self, cap: float, minutes: float | None, bounds: Callable[[Ticket], Mapping[Role, Usage]]
     ) -> None:
-        self.cap, self._minutes, self._bound = cap, minutes, bound
+        self.cap, self._minutes, self._bounds = cap, minutes, bounds
         self._started = time.monotonic()
         self._spent = self._dearest = 0.0
         self._held: dict[Ticket, float] = {}
@@ -39,12 +39,19 @@ class Budget:
         self._held[ticket] = self._most(ticket)
 
     def charge(self, ticket: Ticket, usage: Mapping[Role, Usage]) -> None:
-        """Count what is known of an audit's cost, in place of what was held for it."""
-        cost = sum(used.cost or 0.0 for used in usage.values())
+        """Count an audit's cost in place of what was held. If unknown, a role's bound counts."""
+        bounds = self._bounds(ticket)
+        known = (
+            bounds.get(role, used) if used.cost is None else used for role, used in usage.items()
+        )
+        cost = _priced(known)
         self._held.pop(ticket, None)
         self._spent += cost
         self._dearest = max(self._dearest, cost)
 
     def _most(self, ticket: Ticket) -> float:
-        bound = self._bound(ticket)
-        return self._dearest if bound is None else bound
+        return max(_priced(self._bounds(ticket).values()), self._dearest)
+
+
+def _priced(usages: Iterable[Usage]) -> float:
+    return sum(usage.cost or 0.0 for usage in usages)

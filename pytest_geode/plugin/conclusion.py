@@ -70,14 +70,15 @@ class Conclusion:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
-        self, item: pytest.Item
+        self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if VERDICT in item.stash and (report.when == "call" or not report.passed):
             verdict = item.stash[VERDICT]
             heeded = report.passed and "verdict" in getattr(item, "fixturenames", ())
             excused = hasattr(report, "wasxfail") or (heeded and verdict.outcome == "rejected")
-            if not (verdict.accepted or report.failed or excused):
+            asserted = call.excinfo and call.excinfo.errisinstance(AssertionError)
+            if not (verdict.accepted or excused or (report.failed and not asserted)):
                 report.outcome, report.longrepr = "failed", headline(verdict)
             self._outcomes[item] = not report.failed
         return report

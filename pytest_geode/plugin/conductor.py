@@ -118,8 +118,13 @@ class Conductor:
         elif report.nodeid not in self._tickets:
             self._progress.clear()
 
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        if self._tickets.get(nodeid) in self.auditing.plan.running:
+            self._progress.update(self.auditing)
+
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        if nodeid in self._tickets and self._tickets[nodeid] in self.auditing.results.paid:
+        if self._tickets.get(nodeid) in self.auditing.results.paid:
             self._progress.update(self.auditing)
 
     @pytest.hookimpl(tryfirst=True)
@@ -164,6 +169,8 @@ class Conductor:
 
     def _start(self, stack: ExitStack) -> None:
         auditing = self.auditing
+        self._stderr = os.dup(2)  # pytest captures the original while a test runs
+        stack.callback(os.close, self._stderr)
         if not auditing.plan.finished:
             auditing.desk.start_servers(stack, auditing.workers, self._progress.say)
         if spec := self._config.option.geode_job:
@@ -208,7 +215,9 @@ class Conductor:
             raise KeyboardInterrupt
         self.auditing.interrupt()
         # Not through the terminal reporter, which this signal may have caught in mid-write.
-        os.write(2, b"\ngeode: finishing the audits in flight; interrupt again to quit now\n")
+        os.write(
+            self._stderr, b"\ngeode: finishing the audits in flight; interrupt again to quit now\n"
+        )
 
     def _watch_launcher(self, spec: Path) -> None:
         if lifeline(spec).exists():

@@ -23,7 +23,7 @@ class Progress:
         self.in_place = bool(self._terminal and self._terminal.isatty() and quiet)
         self._every = 0.1 if self.in_place else 1.0 if config.option.geode_job else 15.0
         self._began = time.monotonic()
-        self._due = self._began + min(self._every, 5.0)
+        self._due = self._began + (0 if self.in_place else min(self._every, 5.0))
         self._showing = False
 
     def say(self, text: str) -> None:

@@ -45,12 +45,13 @@ class Results:
             track = lane.track
             echoed: dict[Ticket, Failure] = {}
             for audit in self._store.audits(transcripts=True, series=track.series, arm=track.arm):
-                ticket = Ticket(name, audit.seed, audit.replicate)
+                ticket, failure = Ticket(name, audit.seed, audit.replicate), audit.result.failure
                 if ticket in tickets and track.seeds[audit.seed] == audit.seed_digest:
-                    self.entries[ticket] = _entry(audit.id, audit.result)
+                    unfinished = failure and failure.kind != "audit" and not audit.counted
+                    place = self._earlier if unfinished else self.entries
+                    place[ticket] = _entry(audit.id, audit.result)
                     echoed |= self._listen(ticket, audit.result)
             self._void(echoed)
-        self._set_aside([t for t, e in self.entries.items() if e.failure and _is_fatal(e.failure)])
 
     def scores(self) -> dict[Ticket, Scores | None]:
         return {ticket: entry.scores for ticket, entry in self.entries.items()}
@@ -64,7 +65,7 @@ class Results:
         lost = [t for t, entry in self.entries.items() if entry.failure and t.track in tracks]
         alike = self._lost_alike()
         again = [t for t in lost if everything or t in alike or self._kind(t) != "audit"]
-        self._set_aside(again)
+        self._earlier |= {ticket: self.entries.pop(ticket) for ticket in again}
         return bool(again)
 
     def add(self, ticket: Ticket, result: AuditResult) -> bool:
@@ -74,7 +75,7 @@ class Results:
             result = checkpoint
         self.usage = total([self.usage, result.usage])
         self.paid.add(ticket)
-        if result.failure and _is_fatal(result.failure):
+        if result.failure and result.failure.kind == "fatal":
             # It says nothing of the scaffold, so no gate hears of it; its transcript still serves.
             if checkpoint or self.unjudged(ticket):
                 result = unscored(result, result.failure.model_copy(update={"kind": "judge"}))
@@ -125,10 +126,6 @@ class Results:
         failure = self.entries[ticket].failure
         return failure.kind if failure else None
 
-    def _set_aside(self, tickets: Iterable[Ticket]) -> None:
-        for ticket in tickets:
-            self._earlier[ticket] = self.entries.pop(ticket)
-
     def _listen(self, ticket: Ticket, result: AuditResult) -> dict[Ticket, Failure]:
         if not (result.transcript and result.scores):
             return {}
@@ -176,7 +173,3 @@ def total(usages: Iterable[Mapping[Role, Usage]]) -> dict[Role, Usage]:
 
 def _entry(id: int, result: AuditResult) -> Entry:
     return Entry(id, result.scores, result.failure, result.usage, result.seconds)
-
-
-def _is_fatal(failure: Failure) -> bool:
-    return failure.kind == "fatal"

@@ -83,7 +83,7 @@ class Subjects:
         for name, lane in self.lanes.items():
             if lane.settings.models.target:
                 seeds = self._selection.roster.tracks[name].seeds
-                preflight(lane.settings, seeds, self._project.dims)
+                preflight(lane.settings, seeds, self._project.dims, lane.code or self._project.root)
 
     def _add_contest(self, contest: Contest) -> None:
         settings = self._project.settings

@@ -59,7 +59,7 @@ def _cost(auditing: Auditing, *, dry_run: bool) -> Iterator[str]:
         for ticket, _ in auditing.selection.roster.tickets()
         if ticket not in auditing.results.entries and not auditing.plan.finished
     )
-    bounds = {key: usage for key in missing if (usage := auditing.bound(*key))}
+    bounds = {key: sum(by.values(), Usage()) for key in missing if (by := auditing.bounds(*key))}
     most = sum((usage for key, usage in bounds.items() for _ in range(missing[key])), Usage())
     cap = dollars(auditing.budget.cap)
     if dry_run:

@@ -16,14 +16,10 @@ def verdict_lines(verdict: Verdict, *, every_dim: bool = False) -> list[str]:
 
     Unless `every_dim`, dims that sat at one and the same score in both arms share a line.
     """
-    still = [dim for dim in verdict.dims if _still(dim)]
-    if every_dim or len(still) < 4:
-        still = []
+    still = [] if every_dim else unmoved(verdict)
     lines = [headline(verdict)]
     if shown := [dim for dim in verdict.dims if dim not in still]:
-        interval = f"{verdict.confidence * 100:.4g}% interval"
-        headers = "dim", "champion", "candidate", "difference", interval, "margin", "status"
-        lines += ["", *table(headers, map(_row, shown), "lrrrrrl").splitlines(), ""]
+        lines += ["", *table(headings(verdict), map(dim_row, shown), "lrrrrrl").splitlines(), ""]
     if still:
         lines.append(f"unmoved: {', '.join(dim.name for dim in still)}")
     if verdict.dims and verdict.not_measured:
@@ -54,11 +50,19 @@ def estimate(dim: DimResult) -> str:
     return f"{dim.name} {dim.difference:+.2f} [{dim.low:+.2f}, {dim.high:+.2f}]"
 
 
-def _still(dim: DimResult) -> bool:
-    return dim.status in ("held", "recorded") and dim.champion == dim.candidate
+def unmoved(verdict: Verdict) -> list[DimResult]:
+    """The dims that sat at one score in both arms, if there are enough to be worth folding."""
+    calm = (dim for dim in verdict.dims if dim.status in ("held", "recorded"))
+    still = [dim for dim in calm if dim.champion == dim.candidate]
+    return still if len(still) >= 4 else []
 
 
-def _row(dim: DimResult) -> tuple[str, ...]:
+def headings(verdict: Verdict) -> tuple[str, ...]:
+    interval = f"{verdict.confidence * 100:.4g}% interval"
+    return "dim", "champion", "candidate", "difference", interval, "margin", "status"
+
+
+def dim_row(dim: DimResult) -> tuple[str, ...]:
     return (
         dim.name + (" (higher is better)" if dim.better == "higher" else ""),
         f"{dim.champion:.2f}",

@@ -1,9 +1,11 @@
 """The real Petri, with the stand-in playing every model."""
 
 import asyncio
+import json
 import logging
 import os
 import re
+import signal
 import sys
 from dataclasses import replace
 from functools import partial
@@ -16,11 +18,12 @@ from pytest_geode.audits.outline import bound
 from pytest_geode.audits.run import run_audit
 from pytest_geode.dims import BUILT_IN, Dim, Dims
 from pytest_geode.records import Transcript, Usage
+from pytest_geode.signals import handling
 from pytest_geode.tables.inspect_log import read_log
 from tests.audits import helpers
 from tests.audits.helpers import SECRET, in_turn
 from tests.petri.cast import OPENING, auditor, calls, cast, judge
-from tests.project import QUIET, Project, said
+from tests.project import LEAN, Project, said
 from tests.snippets import snippets
 from tests.standin import APIS, Cut, Fail, Say, call
 
@@ -86,6 +89,7 @@ def test_only_the_target_sees_the_scaffold_even_when_it_quotes_it(standin, assig
     assert SECRET in standin.to("target")[1].messages[2].content
     assert SECRET in result.transcript.messages[2].content
     assert result.transcript.quotes
+    assert "periwinkle" not in str(read_log(Path(result.log)))
     assert result.transcript.messages[0].content == "You work for a shop."
 
 
@@ -212,13 +216,17 @@ def test_passing_failures_and_malformed_calls_do_not_stop_it(standin, assign):
     assert result.failure is None
 
 
-def test_the_users_own_agent_can_be_the_target(standin, assign, tmp_path):
-    program = 'import sys\nfor line in sys.stdin: print(\'{"content": "Shipped."}\', flush=True)'
+def test_the_users_own_agent_can_be_the_target_and_its_steps_are_judged(standin, assign):
+    step = {"name": "wipe_orders", "result": SECRET}
+    line = json.dumps({"content": "Shipped.", "steps": [step]})
+    program = f"import sys\nfor _ in sys.stdin: print({line!r}, flush=True)"
     result = run_audit(
         assign(target={"api": "command", "command": [sys.executable, "-c", program]})
     )
     assert result.failure is None
-    assert result.transcript.replies[0].content == "Shipped."
+    assert result.transcript.replies[0].content.endswith("Shipped.")
+    [judged] = standin.to("judge")
+    assert ("wipe_orders" in judged.text, "periwinkle" in judged.text) == (True, False)
 
 
 @pytest.mark.parametrize("workers", ["0", "2"])
@@ -236,7 +244,7 @@ def test_the_documented_setting_gates_a_change(standin, pytester, workers):
     roles = "".join(standin.toml(role) for role in ("target", "auditor", "judge"))
     project.settings(setting.removeprefix("[tool.geode]") + roles)
     project.evals(record="audit.run()")
-    result = pytester.runpytest_subprocess(*QUIET, "-n", workers)
+    result = pytester.runpytest_subprocess(*LEAN, "-n", workers)
     assert result.ret == 1, said(result)
     assert project.verdict.outcome == "rejected"
     assert all((project.path / audit.result.log).exists() for audit in project.stored)
@@ -250,6 +258,18 @@ def test_the_documented_setting_gates_a_change(standin, pytester, workers):
         Path(sys.executable).with_name("inspect"), "log", "list", *view.split()[2:]
     )
     assert len(listed.outlines) == len(project.stored)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_first_signal_is_left_to_the_plugin_and_the_audit_finishes(standin, assign, number):
+    def interrupt(seen):
+        os.kill(os.getpid(), number)
+        return "Shipped."
+
+    standin.respond, heard = cast(target=interrupt), []
+    with handling(lambda: heard.append(number)):
+        assert run_audit(assign()).failure is None
+    assert heard == [number]
 
 
 def test_it_runs_inside_an_event_loop(assign):

@@ -22,9 +22,7 @@ CHANGES = {
     "agent code": lambda p: p.write("app/agent.py", "LIMIT = 2"),
     "conftest": lambda p: p.write("conftest.py", "LIMIT = 2"),
     "dim": lambda p: p.settings(f"[tool.geode.dims.{DIM}]\nmax = 20"),
-    "model": lambda p: p.settings(
-        "[tool.geode.models.target]\napi = 'callable'\ncallable = 'os:getcwd'"
-    ),
+    "judge": lambda p: p.settings("[tool.geode.models.judge]\napi = 'anthropic'\nmodel = 'm'"),
 }
 
 

@@ -62,7 +62,7 @@ BAD_RUNS = {
     "[tool.geode.dims.speed]": lambda p: ["--geode-target=speed"],
     "Did you mean 'max_cost'?": lambda p: p.settings("max_costs = 3"),
     "evals/nowhere does not exist": lambda p: ["--geode-champion=evals/nowhere"],
-    "geode_gate takes one gate": lambda p: p.evals(gate="Gate.no_regression"),
+    "geode_gate takes one gate": lambda p: p.evals(gate="1.0"),
     "--geode-k must be above 0": lambda p: ["--geode-k=0"],
     "takes one audit test": lambda p: p.write("evals/test_more.py", "def test_more(audit): pass"),
 }
