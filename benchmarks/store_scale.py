@@ -1,7 +1,7 @@
 """How rank, compare and export grow from 10,000 stored audits to 100,000.
 
 One champion meets a candidate after another, on 50 seeds and 22 dims. The time is the least CPU
-time of three calls. Exits 1 if the cost per audit grows by more than half, or a result is wrong.
+time of three calls. Exits 1 if the cost per audit grows by more than 30%, or a result is wrong.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from pytest_geode.verdict import ARMS
 
 SEEDS, REPLICATES = 50, 10
 PER_COMPARISON = 2 * SEEDS * REPLICATES
-MOST_GROWTH = 1.5
+MOST_GROWTH = 1.3
 NAMES = [dim.name for dim in BUILT_IN]
 
 

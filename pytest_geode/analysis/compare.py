@@ -1,13 +1,11 @@
 """A fixed-sample verdict on two scaffolds' existing scores."""
 
-import gc
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 from pytest_geode.analysis.rulers import ruler_differences
-from pytest_geode.analysis.sources import Source, load_each
+from pytest_geode.analysis.sources import Source, collector_paused, load_each
 from pytest_geode.baseline import some
 from pytest_geode.dims import Dims
 from pytest_geode.errors import GeodeError, did_you_mean
@@ -40,19 +38,7 @@ class Compared:
         return self.verdict.accepted
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Rows hold no cycles, and searching 100,000 of them for some takes a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def compare(
     champion: Source,
     candidate: Source,

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from pytest_geode.analysis.rulers import ruler_differences
-from pytest_geode.analysis.sources import Source, load
+from pytest_geode.analysis.sources import Source, collector_paused, load
 from pytest_geode.dims import Dims
 from pytest_geode.errors import did_you_mean
 from pytest_geode.project import Project
@@ -11,6 +11,7 @@ from pytest_geode.stats.ranking import Ranking, rank_audits
 from pytest_geode.tables.rows import Table
 
 
+@collector_paused()
 def rank(*sources: Source, dim: str | None = None, project: Project | None = None) -> Ranking:
     """Rank dims by headroom over noise. With no source, the store's latest champion is ranked.
 
