@@ -89,7 +89,8 @@ def _dim(path: Path) -> Dim:
     for key in sorted(fields.keys() - set(_KEYS)):
         if hint := did_you_mean(key, ("description", "palette")):
             raise GeodeError(f"{path}: unknown key {key!r}.{hint}")
-    text = f"{fields.get('description') or ''}\n{body}".strip()
+    lines = f"{fields.get('description') or ''}\n{body}".strip().splitlines()
+    text = "\n".join(line.rstrip() for line in lines)
     if not text:
         raise GeodeError(f"{path} does not say how to score. Give it a `description` or a body.")
     palette = str(fields.get("palette") or "good-low").strip().lower()

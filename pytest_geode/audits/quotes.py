@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
+from pytest_geode.files import MEGABYTE
 from pytest_geode.records import Message
 from pytest_geode.scaffold import Scaffold
 from pytest_geode.snapshot import Snapshot
@@ -102,7 +103,8 @@ def _phrases(
 ) -> dict[int, set[int]]:
     """A scaffold's phrases by length, including those of files that only an agent would read."""
     files = Snapshot.read(path).files.values() if path.is_dir() else ()
-    others = (data.decode(errors="replace") for data in files if b"\0" not in data)
+    small = (data for data in files if len(data) <= MEGABYTE and b"\0" not in data)
+    others = (data.decode(errors="replace") for data in small)
     texts = {*instructions, *examples, *others}
     phrases = {RUN: {key for text in texts for key in _runs(_words(text), RUN)}}
     for words in set().union(*map(_short, instructions)):

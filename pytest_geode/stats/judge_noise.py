@@ -20,8 +20,8 @@ Replicates = Sequence[Sequence[float]]
 class Noise:
     """Sds are for one audit judged once, in the dim's units; None where the data cannot tell.
 
-    `judge_share` is of the variance, and `interval` holds it with 90% confidence if scores are
-    roughly normal. `judgements` is the number per audit that buys precision most cheaply, and
+    `judge_share` is of the variance, and `interval` holds it with about 90% confidence.
+    `judgements` is the number per audit that buys precision most cheaply, and
     `saving` the share of the bill that it saves against judging once.
     """
 
@@ -38,8 +38,8 @@ def split_noise(groups: Sequence[Replicates], cost_ratio: float | None) -> Noise
     """`cost_ratio` is the cost of one judgement over that of one conversation, if it is known."""
     audits = [audit for group in groups for audit in group]
     mean = fmean(map(fmean, audits))
-    judge, judge_df = _pooled(audits)
-    between, between_df = _pooled([[fmean(audit) for audit in group] for group in groups])
+    means = [[fmean(audit) for audit in group] for group in groups]
+    (judge, judge_df), (between, between_df) = _pooled(audits), _pooled(means)
     if not (judge_df and between_df):
         return Noise(mean, sqrt(judge) if judge_df else None)
     # The share of the judge's variance that is left in an audit's mean, weighted as `between` is.
@@ -48,7 +48,7 @@ def split_noise(groups: Sequence[Replicates], cost_ratio: float | None) -> Noise
     if not judge + conversation:
         return Noise(mean, 0.0, 0.0)
     share = judge / (judge + conversation)
-    interval = _interval(between, between_df, judge, judge_df, left)
+    interval = _interval(between, _evidence(means), judge, _evidence(audits), left)
     advice = (None, None) if cost_ratio is None else cheapest(share, cost_ratio)
     return Noise(mean, sqrt(judge), sqrt(conversation), share, interval, *advice)
 
@@ -69,6 +69,11 @@ def _pooled(samples: Sequence[Sequence[float]]) -> tuple[float, int]:
     varied = ((sample, fmean(sample)) for sample in samples if len(set(sample)) > 1)
     squares = sum((value - mean) ** 2 for sample, mean in varied for value in sample)
     return squares / max(freedom, 1), freedom
+
+
+def _evidence(samples: Sequence[Sequence[float]]) -> int:
+    """Degrees of freedom less the ties: scores at a dim's floor say little of its noise."""
+    return sum(len(set(sample)) - 1 for sample in samples)
 
 
 def _interval(

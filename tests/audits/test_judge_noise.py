@@ -26,6 +26,20 @@ def test_the_split_is_centred_and_its_interval_covers(conversation_sd, judge_sd)
     assert covered == pytest.approx(0.9, abs=0.04)
 
 
+@pytest.mark.parametrize("rate", [0.1, 0.5])
+def test_the_interval_covers_for_a_dim_that_mostly_sits_at_its_floor(rate):
+    luck = np.random.default_rng(0)
+
+    def noise(groups):
+        bad = luck.random((groups, 2, 1)) < rate
+        scores = np.rint(luck.normal(5, 1.5, (groups, 2, 2))).clip(1, 10)
+        return split_noise(np.where(bad, scores, 1).tolist(), None)
+
+    share = noise(10_000).judge_share
+    intervals = filter(None, (noise(30).interval for _ in range(300)))
+    assert np.mean([low <= share <= high for low, high in intervals]) >= 0.9
+
+
 def test_uneven_numbers_of_judgements_do_not_bias_it():
     groups = simulate(np.random.default_rng(1), 1.0, 2.0, groups=4000, judgements=4)
     noise = split_noise([[first[:1], second] for first, second in groups], None)
