@@ -32,6 +32,7 @@ def main(model: str) -> None:
     params.verbosity = 1
     server = xllamacpp.Server(params)
     print(server.listening_address, flush=True)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # nobody reads the pipe after that line
     watcher.join()
 
 
