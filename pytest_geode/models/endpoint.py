@@ -58,12 +58,12 @@ def _value(variable: str) -> str:
 def check(settings: ModelSettings) -> None:
     """Refuse a bad address or a missing key, without sending anything."""
     if settings.api != "local" and (
-        problem := _address_problem(settings) or _key_problem(settings)
+        problem := address_problem(settings) or _key_problem(settings)
     ):
         raise GeodeError(f"model {settings.model!r}: {problem}")
 
 
-def _address_problem(settings: ModelSettings) -> str | None:
+def address_problem(settings: ModelSettings) -> str | None:
     try:
         url = urlsplit(base_url(settings))
         sound = url.scheme in ("http", "https") and url.hostname and url.port != 0

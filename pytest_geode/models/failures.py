@@ -17,6 +17,7 @@ class Cause(Enum):
     TIMEOUT = auto()
     DECLINED = auto()
     UNREACHABLE = auto()
+    ENVIRONMENT = auto()
     GARBLED = auto()
     KEY = auto()
     QUOTA = auto()
@@ -108,6 +109,10 @@ _MEANINGS: dict[Cause, tuple[FailureKind, str]] = {
     Cause.TIMEOUT: ("outage", "Run again later, or raise timeout."),
     Cause.DECLINED: ("outage", "The server asked for no retry. Run again later."),
     Cause.UNREACHABLE: ("fatal", "Check base_url, and that the server is running."),
+    Cause.ENVIRONMENT: (
+        "fatal",
+        "Check HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE. A SOCKS proxy needs httpx[socks].",
+    ),
     Cause.GARBLED: ("fatal", "Check base_url, and that the server speaks this api."),
     Cause.KEY: ("fatal", "{key}"),
     Cause.QUOTA: ("fatal", "The quota or credit is spent. Add to it, then run again to continue."),

@@ -7,7 +7,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cache, reduce
 from operator import add
 from typing import Any, ClassVar
 
@@ -87,7 +87,7 @@ class HostedModel(ABC):
 
     def exchange(self, body: Json, call: Call) -> Json:
         """Send one request, and note what it used, even if it fails."""
-        call.spent.append(self._unanswered)
+        call.spent.append(_unanswered(self.settings))
         hurried = self.settings.model_copy(
             update={"timeout": min(self.settings.timeout, call.left)}
         )
@@ -123,15 +123,11 @@ class HostedModel(ABC):
             message, stop = self.decode(payload, request)
         except _MISREAD:
             if not payload.get("usage"):
-                call.spent[-1] = self._unanswered
+                call.spent[-1] = _unanswered(self.settings)
             raise transport.garbled(json.dumps(payload)) from None
         return Reply(
             message, "tool_calls" if stop == "end" and message.tool_calls else stop, call.spent[-1]
         )
-
-    @cached_property
-    def _unanswered(self) -> Usage:
-        return Usage(calls=1, cost=prices.cost(self.settings, Usage()))
 
     def _priced(self, reported: Any) -> Usage:
         try:
@@ -183,6 +179,11 @@ def tokens(total: Any, read: Any, written: Any, output: Any, reasoning: Any) -> 
 
 def without_none(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+@cache
+def _unanswered(settings: ModelSettings) -> Usage:
+    return Usage(calls=1, cost=prices.cost(settings, Usage()))
 
 
 def _merged(base: Any, extra: Any) -> Any:

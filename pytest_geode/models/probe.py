@@ -8,6 +8,7 @@ that reports no counts, or always the same, shows no such difference and is trus
 import secrets
 from collections.abc import Callable
 
+from pytest_geode.errors import AuditError
 from pytest_geode.models.base import Reply, Request
 from pytest_geode.records import Message, Tool
 
@@ -24,6 +25,15 @@ def is_plausible(request: Request, reply: Reply) -> bool:
 
 def drops_tools(call: Callable[[Request], Reply]) -> bool:
     """Costs one request of about 500 tokens, and a second if the first looks wrong."""
+    try:
+        return _padding_goes_missing(call)
+    except AuditError as error:
+        if error.kind != "audit":
+            raise
+        return False  # it refuses the probe itself, say for a token limit below its thinking budget
+
+
+def _padding_goes_missing(call: Callable[[Request], Reply]) -> bool:
     # Some servers leave cached tokens out of their count, so no two probes start alike.
     padding = secrets.token_hex(4) + " word" * _PADDING_WORDS
     in_tool = call(_probe("", padding))

@@ -1,6 +1,8 @@
 """JSON schemas as providers take them for tools and structured output."""
 
+import json
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 from pytest_geode.models.base import Json
 from pytest_geode.records import Tool
@@ -20,6 +22,12 @@ def for_tool(tool: Tool) -> Json:
 
 def for_openai(schema: Json) -> Json:
     """The `json_schema` fields. Strict mode is asked for only where it can keep the meaning."""
+    return _for_openai(json.dumps(schema))
+
+
+@lru_cache(maxsize=32)  # every call of a role has the same schema
+def _for_openai(text: str) -> Json:
+    schema = json.loads(text)
     strict = schema.get("type") == "object" and all(map(_fits_strict_mode, _nodes(schema)))
     return {
         "name": "reply",

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import ssl
 import time
 from collections.abc import Mapping
 from functools import cache
@@ -19,7 +20,8 @@ from pytest_geode.models.failures import Cause, RequestError, asked_wait, classi
 MAX_REPLY_BYTES = 16 * MEGABYTE
 _CONNECT_SECONDS = 5.0
 _DETAIL_CHARACTERS = 4000
-_LOOPBACK = ("all://localhost", "all://127.0.0.1", "all://[::1]")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_parsed_url = cache(httpx.URL)
 
 
 def post(settings: ModelSettings, path: str, headers: Mapping[str, str], body: Json) -> Json:
@@ -47,13 +49,22 @@ def garbled(text: str) -> RequestError:
 
 
 @cache
-def _client(pid: int) -> httpx.Client:
-    """One pool per process: a forked child must not share its parent's sockets."""
-    return httpx.Client(
-        headers={"content-type": "application/json", "user-agent": "pytest-geode"},
-        limits=httpx.Limits(max_connections=None, max_keepalive_connections=64),
-        mounts=dict.fromkeys(_LOOPBACK),  # never through a proxy
-    )
+def _client(pid: int, direct: bool) -> httpx.Client:
+    """Pools last as long as the process, but a forked child must not share its parent's sockets.
+
+    A `direct` one is for plain HTTP on this machine, and loads neither proxies nor certificates.
+    """
+    try:
+        return httpx.Client(
+            headers={"content-type": "application/json", "user-agent": "pytest-geode"},
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=64),
+            trust_env=not direct,
+            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if direct else True,
+        )
+    except (ImportError, ValueError, OSError) as error:
+        # Only the type is named, because a proxy's address may hold a password.
+        summary = f"no connection can be set up ({type(error).__name__})"
+        raise RequestError(Cause.ENVIRONMENT, summary) from None
 
 
 def _post(settings: ModelSettings, path: str, headers: Mapping[str, str], body: Json) -> Json:
@@ -74,9 +85,10 @@ def _fetch(
 ) -> tuple[httpx.Response, bytearray]:
     deadline = time.monotonic() + settings.timeout
     credentials = {"authorization": f"Bearer {secret}"} if (secret := key(settings)) else {}
-    with _client(os.getpid()).stream(
+    url = _parsed_url(base_url(settings) + path)
+    with _client(os.getpid(), url.scheme == "http" and url.host in _LOOPBACK).stream(
         "POST",
-        base_url(settings) + path,
+        url,
         content=json.dumps(body, separators=(",", ":")),  # ASCII, so lone surrogates survive
         headers={name.lower(): value for name, value in (*headers.items(), *credentials.items())},
         timeout=httpx.Timeout(settings.timeout, connect=min(_CONNECT_SECONDS, settings.timeout)),

@@ -1,12 +1,14 @@
 """Keys go to the server that they are for, and nowhere else."""
 
 import json
+from functools import cache
 
 import pytest
+import tomlkit
 
-from pytest_geode.config import ModelSettings, parse_settings
+from pytest_geode.config import ModelSettings, Settings, load_settings
 from pytest_geode.errors import GeodeError
-from pytest_geode.models import check, connect, redact
+from pytest_geode.models import check, connect, redact, transport
 from tests.models.common import complete, failure
 from tests.standin import APIS, Fail, Hang, Raw
 
@@ -75,9 +77,11 @@ def test_check_refuses_before_anything_is_sent(monkeypatch, fields, message):
         {"api_key": KEY},
     ],
 )
-def test_a_key_in_the_settings_is_refused_unquoted(fields):
+def test_a_key_in_the_settings_is_refused_unquoted(tmp_path, fields):
+    models = {"judge": {"api": "anthropic", "model": "m", **fields}}
+    (tmp_path / "pyproject.toml").write_text(tomlkit.dumps({"tool": {"geode": {"models": models}}}))
     with pytest.raises(GeodeError, match="api_key_env") as caught:
-        parse_settings({"models": {"judge": {"api": "anthropic", "model": "m", **fields}}}, "file")
+        load_settings(tmp_path)
     assert "0123456789" not in str(caught.value)
 
 
@@ -100,7 +104,7 @@ def test_redact_covers_every_role_and_leaves_placeholders(monkeypatch):
         monkeypatch.setenv(name, value)
     model = {"api": "openai-chat", "model": "m"}
     models = {"judge": model | {"api_key_env": "A"}, "mutator": model | {"api_key_env": "B"}}
-    settings = parse_settings({"models": models}, "file")
+    settings = Settings(models=models)
     assert redact(f"{KEY} {KEY}-more EMPTY", settings) == "[A] [B] EMPTY"
 
 
@@ -128,13 +132,14 @@ def test_no_traceback_shows_the_key(standin, pytester, monkeypatch):
     assert "0123456789" not in result.stdout.str() + result.stderr.str()
 
 
-def test_loopback_bypasses_a_proxy(standin, monkeypatch):
-    from pytest_geode.models import transport
-    from tests.standin import StandIn
-
-    with StandIn() as proxy:
-        monkeypatch.setenv("http_proxy", proxy.url)
-        monkeypatch.setenv("no_proxy", "")
-        with transport._client.__wrapped__(0) as client:
-            client.post(f"{standin.url}/nowhere", content="{}")
-    assert (proxy.connections, standin.connections) == (0, 1)
+def test_a_broken_proxy_is_named_and_does_not_affect_a_local_server(standin, monkeypatch):
+    monkeypatch.setattr(transport, "_client", cache(transport._client.__wrapped__))
+    monkeypatch.setenv("all_proxy", "unknown://me:0123456789@127.0.0.1")
+    monkeypatch.setenv("no_proxy", "")
+    error = failure(standin.settings(base_url=standin.url.replace("http", "https")))
+    assert (error.kind, "ALL_PROXY" in str(error), "0123456789" in str(error)) == (
+        "fatal",
+        True,
+        False,
+    )
+    assert complete(standin.settings()).stop == "end"

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from pytest_geode.config import ModelSettings
 from pytest_geode.errors import AuditError
 from pytest_geode.models import Cause, ask, connect
+from pytest_geode.models.local.weights import converted
 from pytest_geode.records import Message, Tool, ToolCall
 from tests.models.common import complete, failure, results
 from tests.standin import APIS
@@ -52,10 +53,8 @@ class Answer(BaseModel):
 
 @contextmanager
 def llama_server(*options):
-    from pytest_geode.models.local.weights import gguf_file
-
     assert shutil.which("llama-server"), "llama-server is not on PATH"
-    weights = gguf_file("HuggingFaceTB/SmolLM2-360M-Instruct", print)
+    weights = converted("HuggingFaceTB/SmolLM2-360M-Instruct", print)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = ["llama-server", "-m", weights, "--host", "127.0.0.1", "--port", str(port)]

@@ -12,6 +12,7 @@ from pytest_geode.models import Request, connect
 from pytest_geode.records import Message
 from tests.models.common import LOOKUP, START, Score, complete, failure, results
 from tests.standin import APIS, Raw, Say, StandIn, Tokens, chat, messages, responses
+from tests.standin.neutral import require
 
 
 def chat_reply(message, finish="stop"):
@@ -135,6 +136,17 @@ def test_other_servers_raise_no_alarm(standin, count, probes):
     for _ in range(2):
         model.complete(Request(START, [LOOKUP]))
     assert (len(standin.probes), model.usage.calls) == (probes, 2 + probes)
+
+
+def test_a_server_that_refuses_the_probe_is_trusted(standin):
+    def refuse(seen):
+        require(seen.body["max_tokens"] > 1024, "max_tokens must exceed the thinking budget")
+        return seen.size // 4
+
+    standin.count = refuse
+    for _ in range(2):
+        assert complete(standin.settings("anthropic"), tools=[LOOKUP]).stop == "end"
+    assert "thinking budget" in standin.violations.pop()
 
 
 JSON = st.recursive(

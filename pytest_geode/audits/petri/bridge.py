@@ -59,7 +59,7 @@ class Stage:
     def _message(self, message: Any) -> Message:
         if message.role == "assistant":
             # Petri may have added a call of its own to the turn.
-            said = self._replies[message.metadata["reply"]]
+            said: Message = self._replies[message.metadata["reply"]]
             added = (message.tool_calls or [])[len(said.tool_calls) :]
             calls = (
                 ToolCall(id=c.id, name=c.function, arguments=json.dumps(c.arguments)) for c in added
@@ -95,7 +95,7 @@ class Stage:
 
 
 @inspect.modelapi(name="geode")
-class _Provider(inspect.ModelAPI):
+class _Provider(inspect.ModelAPI):  # type: ignore[misc, unused-ignore]
     answer: Callable[[Any, Any], inspect.ModelOutput]
 
     async def generate(self, input: Any, tools: Any, tool_choice: Any, config: Any) -> Any:
