@@ -33,6 +33,16 @@ def resolve(root: Path, ref: str) -> str:
     )
 
 
+def default_branch(root: Path) -> str | None:
+    """The branch that changes are most likely merged into. None outside git."""
+    if files(root) is None:
+        return None
+    remote = _git(root, "symbolic-ref", "--short", "refs/remotes/origin/HEAD").stdout.strip()
+    usual = _output(root, "branch", "--format=%(refname:short)", "--list", "main", "master").split()
+    current = _output(root, "branch", "--show-current").strip()
+    return remote.removeprefix("origin/") or next(iter(usual), current or "main")
+
+
 def export(root: Path, commit: str, folder: Path) -> Path:
     """Write a commit's files under `folder`, and return the counterpart of `root` among them."""
     top = Path(_output(root, "rev-parse", "--show-toplevel").rstrip("\n"))

@@ -39,10 +39,14 @@ def run_job(
             _run([*command, "--color=no", f"--geode-job={spec}"], project.root, log, progress)
         if not out.exists():
             output = log.read_text(encoding="utf-8", errors="replace")
-            _, usage, message = output.partition("ERROR: ")
-            cause = message.split("\n\n")[0] if usage else output[-3000:]
-            raise GeodeError(f"pytest could not run {project.settings.evals}: {cause.strip()}")
+            raise GeodeError(f"pytest could not run {project.settings.evals}: {refusal(output)}")
         return Run.model_validate_json(out.read_bytes())
+
+
+def refusal(output: str) -> str:
+    """The usage error in pytest's output, or else how that output ends."""
+    _, usage, message = output.partition("ERROR: ")
+    return (message.split("\n\n")[0] if usage else output[-3000:]).strip()
 
 
 def lifeline(spec: Path) -> Path:

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from pytest_geode.cli import baseline, judge, scores, seeds
+from pytest_geode.cli import baseline, campaign, judge, reports, scores, seeds, setup
 from pytest_geode.cli.shared import EXIT_INTERRUPTED, EXIT_USAGE, echo
 from pytest_geode.errors import GeodeError
 
@@ -19,7 +19,14 @@ def commands() -> None:
 
 
 for command in (
+    setup.init,
+    setup.doctor,
+    reports.report,
+    reports.show,
+    reports.runs,
+    reports.prune,
     baseline.baseline,
+    campaign.campaign,
     scores.rank,
     scores.plan,
     scores.compare,

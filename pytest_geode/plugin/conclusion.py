@@ -10,6 +10,7 @@ from pytest_geode.errors import GeodeError
 from pytest_geode.job import Run, Ticket
 from pytest_geode.plugin import VERDICT
 from pytest_geode.plugin.auditing import INTERRUPTED, Auditing
+from pytest_geode.plugin.publishing import publish
 from pytest_geode.plugin.reports import report_audit, report_failure
 from pytest_geode.plugin.summary import champion, write_summary
 from pytest_geode.report.junit import Facts, annotate, run_facts
@@ -36,6 +37,7 @@ class Conclusion:
         self._gates = list(auditing.selection.gates)
         self._outcomes: dict[pytest.Item, bool] = {}
         self._reported: set[str] = set()
+        self._published: list[str] = []
         if self._junit:
             # If this process is killed, the last run's file must not speak for it.
             self._junit.unlink(missing_ok=True)
@@ -97,9 +99,11 @@ class Conclusion:
         self._keep_audits_with_gates()
         if self._junit and self._junit.exists():
             self._annotate_junit(self._junit)
+        if not (selection := self._auditing.selection).job.out:
+            self._published = list(publish(session, selection.project, self.run))
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        write_summary(terminalreporter, self._auditing, self.run)
+        write_summary(terminalreporter, self._auditing, self.run, self._published)
 
     @property
     def _junit(self) -> Path | None:

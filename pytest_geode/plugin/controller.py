@@ -75,9 +75,11 @@ class Controller(Collection):
         return self._conductor.run_here() if self._conductor else None
 
     def _select(self, tests: list[pytest.Function], gates: list[pytest.Item]) -> "Selection":
+        from pytest_geode.plugin.publishing import clear_reports
         from pytest_geode.plugin.roster import register
         from pytest_geode.plugin.selection import Selection
 
+        clear_reports(self.config)
         if not tests:
             raise GeodeError(
                 f"{gates[0].nodeid} has no audits to judge. Run the whole file or folder, and have "

@@ -21,6 +21,8 @@ _OPTIONS: dict[str, tuple[str, Any, str]] = {
     "max-cost": ("USD", float, "the comparison's cost cap; raising it continues"),
     "max-minutes": ("N", float, "start no audit after this long"),
     "sampling-seed": ("N", str, "start a separate comparison, with other sampling seeds"),
+    "html": ("PATH", Path, "write the run's report, as one HTML file"),
+    "markdown": ("PATH", Path, "write a summary for a pull-request comment"),
     "job": ("FILE", Path, "the audits that a pytest-geode command asks for"),
 }
 _FLAGS = {

@@ -38,7 +38,9 @@ def champion(auditing: Auditing) -> str:
     return auditing.subjects.lanes["champion"].track.source
 
 
-def write_summary(terminal: pytest.TerminalReporter, auditing: Auditing, run: Run) -> None:
+def write_summary(
+    terminal: pytest.TerminalReporter, auditing: Auditing, run: Run, more: list[str]
+) -> None:
     terminal.section("geode")
     for name, verdict in run.verdicts.items():
         if len(run.verdicts) > 1:
@@ -49,7 +51,7 @@ def write_summary(terminal: pytest.TerminalReporter, auditing: Auditing, run: Ru
             terminal.line(line)
     if run.stopped and not run.verdicts:
         terminal.line(plain(run.stopped), bold=True, yellow=True)
-    for line in (*_unscored(auditing), *_footer(auditing, run)):
+    for line in (*_unscored(auditing), *_footer(auditing, run), *more):
         terminal.line(plain(line))
 
 

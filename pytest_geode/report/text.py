@@ -5,12 +5,21 @@ from collections.abc import Iterable, Sequence
 
 from tabulate import tabulate
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_CONTROL = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 
 
 def plain(text: str) -> str:
     """`text` with control characters, other than tab and newline, spelled out."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def clip(text: str, most: int) -> str:
+    """`text`, or its first `most` characters and a count of the rest."""
+    return (
+        text if len(text) <= most else f"{text[:most]} ... ({len(text) - most:,} more characters)"
+    )
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], align: str = "") -> str:
