@@ -9,6 +9,9 @@ from pytest_geode.verdict import Arm, GateKind, Verdict
 GIT, BASELINE = "git:", "baseline:"
 """How the source of a scaffold begins when it is not a path."""
 
+PILOT = "pilot"
+"""The name of the measurements that choose seeds. Their scores are lucky, and so no baseline."""
+
 
 class GateChanges(Record):
     """Settings that replace those of the gate in the user's evals."""
@@ -44,7 +47,9 @@ class Measurement(Record):
 
     `name` tells it from the job's other measurements, in test ids too. Its audits are kept by
     scaffold, `name` and `salt`, so a later job with a higher `k` pays only for the rest. `only`
-    picks seeds by id. Audits in the champion's arm become that scaffold's history.
+    picks seeds by id, and `fewer` gives some of them a lower `k`. Audits in the champion's arm
+    become that scaffold's history.
+    A round with no score at all stops the run, unless the measurement is `expendable`.
     """
 
     name: str
@@ -52,20 +57,25 @@ class Measurement(Record):
     scaffold: str | None = None
     seeds: str | None = None
     only: tuple[str, ...] | None = None
+    fewer: dict[str, int] = {}
     salt: str = ""
     arm: Arm = "candidate"
+    expendable: bool = False
 
 
 class Job(Record):
     """`max_cost` is in US dollars, and counts the job's stored audits as well as its new ones.
 
-    With `out`, the run's record is also written to that file.
+    `dearest` is the most that an audit of an earlier job cost, and `setup` that job's `Run.setup`,
+    which this one must share. With `out`, the run's record is also written to that file.
     """
 
     contest: Contest | None = None
     measurements: tuple[Measurement, ...] = ()
     max_cost: float | None = None
     max_minutes: float | None = None
+    dearest: float = 0.0
+    setup: str | None = None
     out: Path | None = None
 
 
@@ -100,7 +110,8 @@ class Run(Record):
 
     `paid` audits were made in this run, at `usage`; `spare` of them were started ahead and not
     needed. `reused` came from the store. `cost` covers all the job's audits, stored or new.
-    `stopped` says why the run ended before its work was done.
+    `charged` is what they count against the cap. `setup` hashes all but the scaffolds and seeds
+    that can alter a score. `stopped` says why the run ended before its work was done.
     """
 
     id: int = 0
@@ -115,6 +126,8 @@ class Run(Record):
     reused: int = 0
     usage: dict[Role, Usage] = {}
     cost: float | None = 0.0
+    charged: float = 0.0
+    setup: str = ""
     stopped: str | None = None
     interrupted: bool = False
     notes: tuple[str, ...] = ()

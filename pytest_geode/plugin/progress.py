@@ -69,7 +69,7 @@ def _status(auditing: Auditing, elapsed: float) -> str:
     parts += [text for verdict in verdicts if (text := _estimate(verdict))][:1]
     for name, lineup in auditing.selection.roster.tracks.items():
         if name not in ARMS:
-            parts.append(f"{name} {done.count(name)}/{len(lineup.seeds) * lineup.replicates}")
+            parts.append(f"{name} {done.count(name)}/{lineup.size}")
     if cost := sum(results.usage.values(), Usage()).cost:
         parts.append(dollars(cost))
     ahead = sum(track in ARMS for track in done) - max((v.audits for v in verdicts), default=0)

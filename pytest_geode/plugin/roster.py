@@ -21,6 +21,11 @@ class Lineup(Record):
 
     seeds: tuple[Seed, ...]
     replicates: int
+    fewer: dict[str, int] = {}
+
+    @property
+    def size(self) -> int:
+        return sum(self.fewer.get(seed.id, self.replicates) for seed in self.seeds)
 
 
 class Roster(Record):
@@ -37,7 +42,7 @@ class Roster(Record):
         )
         for replicate in range(1, max(each.replicates for each in self.tracks.values()) + 1):
             for seed, name in rows:
-                if replicate <= self.tracks[name].replicates:
+                if replicate <= self.tracks[name].fewer.get(seed.id, self.tracks[name].replicates):
                     yield Ticket(name, seed.id, replicate), seed
 
     def params(self, skip: Container[Ticket]) -> list[Any]:

@@ -77,8 +77,12 @@ class Selection:
             count, dims = len(pools["candidate"]), self.project.dims
             most = max(gate.replicates(count, dims, contest.k) for gate in self.gates.values())
             replicates |= dict.fromkeys(ARMS, most)
-        tracks = {n: Lineup(seeds=tuple(p), replicates=replicates[n]) for n, p in pools.items()}
-        if (size := sum(len(t.seeds) * t.replicates for t in tracks.values())) > MAX_AUDITS:
+        fewer = {each.name: each.fewer for each in self.job.measurements}
+        tracks = {
+            name: Lineup(seeds=tuple(pool), replicates=replicates[name], fewer=fewer.get(name, {}))
+            for name, pool in pools.items()
+        }
+        if (size := sum(lineup.size for lineup in tracks.values())) > MAX_AUDITS:
             raise GeodeError(
                 f"the run could take {size:,} audits, over the limit of {MAX_AUDITS:,}. Ask for a "
                 "larger effect or margin, or set a budget with --geode-max-audits."
