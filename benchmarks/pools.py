@@ -3,7 +3,7 @@
 Every method gets the same number of pilots. Each pool is then priced on its seeds' true
 distributions, in three ways, for an improvement of 30% of its headroom:
 
-  shift  a fixed-sample test, when the mean falls and the noise stays (as `pytest-geode plan` counts)
+  shift  a fixed-sample test, when the mean falls and the noise stays, as `plan` counts
   mend   a fixed-sample test, when 30% of the failures are mended, which adds noise
   gate   the mean audits of Gate.improvement on that same mending, run to its verdict
 

@@ -67,7 +67,7 @@ def check_seeds(
         without_dims=sum(not seed.target_dims for seed in seeds),
         tags=_counted(seed.tags for seed in seeds),
         near_duplicates=near_duplicates(seeds),
-        overlap=other and overlap(seeds, other),
+        overlap=overlap(seeds, other) if other else None,
         warnings=[*warnings, *_passed_over(path), *_drift(seeds, manifest)],
         manifest=manifest,
     )

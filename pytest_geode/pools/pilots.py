@@ -110,8 +110,11 @@ class Piloter:
             seeds=str(self._folder.resolve()),
             salt=bench.salt,
         )
-        left = purse.cap - purse.on_calls
-        return Job(measurements=(wanted,), max_cost=left, max_minutes=purse.minutes_left())
+        return Job(
+            measurements=(wanted,),
+            max_cost=purse.cap - purse.on_calls,
+            max_minutes=purse.minutes_left(),
+        )
 
     def _refuse_changes(self, run: Run) -> None:
         track = run.tracks[PILOT]

@@ -13,7 +13,7 @@ from pytest_geode.pools.selection import Method, merits
 Piloting = Callable[[Mapping[str, int]], Pilots]
 """Given a count for each seed, returns its first so many pilots, making those that are missing."""
 
-_ROUND_SHARE = 0.25
+_ROUND_SHARE = 0.15
 _LEAST_ROUND = 8
 
 

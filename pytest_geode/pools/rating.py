@@ -20,7 +20,7 @@ class Preference(BaseModel):
 
 
 class Rated(NamedTuple):
-    """`elo` is empty if no pair was judged. Of the `judged` pairs, `flipped` went by their order."""
+    """`elo` is empty if no pair was judged. Of the `judged` pairs, `flipped` went by order."""
 
     elo: dict[str, float]
     judged: int

@@ -4,7 +4,7 @@ import os
 import shlex
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -100,7 +100,7 @@ def _twins(twins: Sequence[Twins], headers: tuple[str, str]) -> str:
     return table([*headers, "alike"], rows, "llr") + _more(len(twins) - _ROWS) if twins else ""
 
 
-def _entries(entries: Sequence[Entry], roles: dict[str, str]) -> str:
+def _entries(entries: Sequence[Entry], roles: Mapping[str, str]) -> str:
     columns = {
         "seed": [entry.id for entry in entries],
         "pilots": [
