@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pytest_geode.analysis.selection import like, one_scaffold
 from pytest_geode.errors import GeodeError
-from pytest_geode.job import Run, Track
+from pytest_geode.job import PILOT, Run, Track
 from pytest_geode.project import Project
 from pytest_geode.seeds import load_seeds
 from pytest_geode.snapshot import Snapshot
@@ -53,13 +53,20 @@ class StoredScores:
 
     @cached_property
     def _current_pool(self) -> Table:
-        """Held-out seeds, other pools and earlier wordings of a seed would skew every mean."""
+        """Held-out seeds, other pools and earlier wordings of a seed would skew every mean.
+
+        So would the pilots, whose scores chose the seeds.
+        """
         project, folder = self._project, self._project.settings.seeds
         with Store.open(project.state) as store:
             seeds = load_seeds(project.root / folder, project.dims)
             pool = {(seed.id, seed.digest) for seed in seeds}
-            rows = _rows(store, (a for a in store.scores() if (a.seed, a.seed_digest) in pool))
-        notes = [] if rows else [f"The store has no audits of the seeds now in {folder}."]
+            pilots = {run.tracks[PILOT].series for run in store.runs() if PILOT in run.tracks}
+            current = (audit for audit in store.scores() if (audit.seed, audit.seed_digest) in pool)
+            rows = _rows(store, (audit for audit in current if audit.series not in pilots))
+        notes = (
+            [] if rows else [f"The store has no audits of the seeds now in {folder}, pilots aside."]
+        )
         return Table(STORE, rows, notes)
 
 

@@ -6,6 +6,9 @@ import io
 import pytest
 
 import pytest_geode
+from pytest_geode.job import PILOT, Job, Measurement
+from pytest_geode.launch import run_job
+from pytest_geode.project import Project
 from pytest_geode.snapshot import Snapshot
 from tests.project import DIM
 from tests.tables.stores import store_runs
@@ -53,6 +56,12 @@ def test_other_pools_and_edited_seeds_stay_out(geode, stored):
     store_runs("held out", "champion", OLD, [9], seed="secret")
     (stored.path / "seeds/s0.md").write_text("Something else.")
     assert geode("rank", "--json").json["audits"] == 25
+
+
+def test_the_pilots_that_chose_the_seeds_stay_out(geode, project):
+    run_job(Project.find(), Job(measurements=(Measurement(name=PILOT, k=2),)))
+    assert geode("rank", "--json").json["audits"] == 0
+    assert geode("rank", "store@run:1", "--json").json["audits"] == 12
 
 
 def test_one_scaffold_under_another_judge_is_not_pooled_or_compared(geode, stored):
