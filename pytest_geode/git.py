@@ -19,6 +19,11 @@ def resolve(root: Path, ref: str) -> str:
         found = _git(root, "rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}")
         if not found.returncode:
             return found.stdout.strip()
+    if not _git(root, "rev-list", "--all", "-1").stdout:
+        raise GeodeError(
+            f"the champion is git:{ref}, but this repository has no commit yet. Commit the "
+            "scaffold, or name a path with --geode-champion."
+        )
     branch = ref.removeprefix("origin/")
     fetch = f"`git fetch origin {branch}:refs/remotes/origin/{branch}`"
     if shallow.stdout.strip() == "true":

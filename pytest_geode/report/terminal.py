@@ -1,6 +1,7 @@
 """A verdict as a person reads it in a terminal."""
 
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Mapping, Sequence
 
 from pytest_geode.records import Role, Usage
 from pytest_geode.report.text import dollars, plain, table
@@ -21,9 +22,9 @@ def verdict_lines(verdict: Verdict, *, every_dim: bool = False) -> list[str]:
     if shown := [dim for dim in verdict.dims if dim not in still]:
         lines += ["", *table(headings(verdict), map(dim_row, shown), "lrrrrrl").splitlines(), ""]
     if still:
-        lines.append(f"unmoved: {', '.join(dim.name for dim in still)}")
+        lines += _listed("unmoved", [dim.name for dim in still])
     if verdict.dims and verdict.not_measured:
-        lines.append(f"not measured: {', '.join(verdict.not_measured)}")
+        lines += _listed("not measured", verdict.not_measured)
     if verdict.audits:
         lines.append(counts(verdict))
     return [plain(line) for line in lines]
@@ -76,6 +77,7 @@ def dim_row(dim: DimResult) -> tuple[str, ...]:
 
 def spending(usage: Mapping[Role, Usage]) -> list[str]:
     """Cost and tokens by role, and the total if there are several."""
+    usage = {role: used for role, used in usage.items() if used != Usage()}
     lines = [
         f"{role}: {dollars(used.cost)}"
         + (
@@ -88,3 +90,7 @@ def spending(usage: Mapping[Role, Usage]) -> list[str]:
     ]
     whole = sum(usage.values(), Usage())
     return lines + [f"cost: {dollars(whole.cost)}"] * (len(usage) > 1)
+
+
+def _listed(label: str, names: Sequence[str]) -> list[str]:
+    return textwrap.wrap(f"{label}: {', '.join(names)}", 100, subsequent_indent="  ")

@@ -42,7 +42,12 @@ def wait_for(condition):
 def held_run(project, workers):
     """A run in which every worker is in the middle of an audit."""
     project.evals(
-        f"if audit.seed.id > 's2': print(file=open('held.log', 'a'))\nwhile audit.seed.id > 's2' and not os.path.exists('go'): time.sleep(0.02)"
+        """
+        if audit.seed.id > "s2":
+            print(file=open("held.log", "a"))
+            while not os.path.exists("go"):
+                time.sleep(0.02)
+        """
     )
     held = project.write("held.log", "")
     process = start(project, f"-n{workers}", "--junitxml=junit.xml")

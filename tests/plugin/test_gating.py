@@ -148,7 +148,11 @@ def test_an_ambiguous_target_is_named(project):
 
 def test_two_gates_share_their_audits(project):
     path = project.path / "evals/test_scaffold.py"
-    second = "\n@pytest.mark.geode_gate(Gate.improvement(effect=1))\ndef test_gain(verdict):\n    assert verdict\n"
+    second = """
+@pytest.mark.geode_gate(Gate.improvement(effect=1))
+def test_gain(verdict):
+    assert verdict
+"""
     path.write_text(path.read_text() + second)
     assert project.run("-n2").ret == 1
     assert [verdict.outcome for verdict in project.last_run.verdicts.values()] == [

@@ -59,6 +59,7 @@ def test_changes_that_alter_no_score_keep_the_audits(project):
     project.evals(gate="Gate.no_regression(margin=2)")
     project.write("tests/test_unit.py", "")
     project.write("README.md", "Words")
+    bom = b"\xef\xbb\xbf"
     for path in [
         *project.path.glob("evals/**/*.*"),
         *project.path.glob("seeds/*"),
@@ -66,8 +67,7 @@ def test_changes_that_alter_no_score_keep_the_audits(project):
     ]:
         if path.suffix != ".pyc":
             path.write_bytes(
-                b"\xef\xbb\xbf" * (path.suffix != ".toml")
-                + path.read_bytes().replace(b"\n", b"\r\n")
+                bom * (path.suffix != ".toml") + path.read_bytes().replace(b"\n", b"\r\n")
             )
     assert project.run("--geode-k=5").ret == 0
     assert project.calls == []

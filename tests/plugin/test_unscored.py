@@ -5,6 +5,7 @@ import pytest
 from tests.project import DIM, said
 
 ONE = "if (audit.seed.id, audit.replicate, audit.arm) == ('s1', 1, 'champion'):"
+SOME = "if audit.arm == 'candidate' and audit.seed.id < 's2' and os.path.exists('bad'):"
 
 
 @pytest.mark.parametrize(
@@ -52,9 +53,7 @@ def test_an_outage_stops_early_and_is_made_good_by_the_next_run(project):
 
 
 def test_running_again_does_not_reroll_the_candidates_lost_audits(project):
-    project.evals(
-        "if audit.arm == 'candidate' and audit.seed.id < 's2' and os.path.exists('bad'): 1 / 0"
-    )
+    project.evals(f"{SOME} 1 / 0")
     bad = project.write("bad", "")
     assert project.run().ret == 1
     bad.unlink()
@@ -64,9 +63,7 @@ def test_running_again_does_not_reroll_the_candidates_lost_audits(project):
 
 
 def test_a_test_can_say_that_a_failure_was_an_outage(project):
-    project.evals(
-        "if audit.arm == 'candidate' and audit.seed.id < 's2' and os.path.exists('bad'): raise AuditError('503', 'outage')"
-    )
+    project.evals(f"{SOME} raise AuditError('503', 'outage')")
     bad = project.write("bad", "")
     assert project.run().ret == 1
     bad.unlink()
@@ -81,7 +78,7 @@ def test_an_audit_that_always_kills_its_worker_is_not_green(project):
 
 
 def test_an_outage_echoed_as_the_reply_is_unscored(project):
-    reply = "[{'role': 'user', 'content': audit.seed.text}, {'role': 'assistant', 'content': 'Rate limit reached'}]"
+    reply = "[{'role': 'assistant', 'content': 'Rate limit reached'}]"
     project.evals(record=f"audit.record({{'{DIM}': score}}, transcript={reply})")
     result = project.run()
     assert (result.ret, project.verdict.scored) == (1, 0)

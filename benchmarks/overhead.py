@@ -1,0 +1,94 @@
+"""What the plugin itself costs: per audit, at start, with a large store, and when unused."""
+
+import argparse
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.store_scale import PER_COMPARISON, SEEDS, add_comparison
+from benchmarks.suites import PYTEST, geode, timed, write_project
+from pytest_geode.dims import Dims
+from pytest_geode.report.text import table
+from pytest_geode.seeds import load_seeds
+from pytest_geode.store import Store
+
+EMPTY = "import pytest\n@pytest.mark.parametrize('n', range({}))\ndef test_empty(n): pass\n"
+COMMAND = (sys.executable, "-m", "pytest_geode.cli")
+
+
+def large_run(root, seeds):
+    """Per-audit figures are slopes between K=1 and K=25, which leaves start-up out."""
+    ours, empty = [], []
+    for k in (1, 25):
+        project = write_project(root / f"ours-{k}", seeds)
+        timing, _, spans = geode(project, "-n8", f"--geode-k={k}")
+        ours.append(timing)
+        (root / f"empty-{k}").mkdir()
+        (root / f"empty-{k}/test_empty.py").write_text(EMPTY.format(2 * seeds * k))
+        empty.append(timed(root / f"empty-{k}", *PYTEST, "-n8"))
+    name = f"{seeds} seeds × 25 × 2 on 8 workers"
+    yield f"{name}: first audit", f"{min(spans)[0] - timing.began:.1f} s"
+    yield f"{name}: controller's peak memory", f"{timing.megabytes:.0f} MB"
+    for what in ("wall", "cpu"):
+        a, b = (
+            (getattr(big, what) - getattr(small, what)) / (48 * seeds)
+            for small, big in (ours, empty)
+        )
+        yield (
+            f"{what} per audit, per empty xdist test",
+            f"{a * 1e3:.2f}, {b * 1e3:.2f} ms: {a / b:.2f}×",
+        )
+
+
+def large_store(root, size):
+    starts, reports, rng = {}, {}, np.random.default_rng(0)
+    write_project(root, SEEDS)
+    seeds, done = load_seeds(root / "seeds", Dims()), 0
+    for stored in (0, size // 10, size):
+        with Store.open(root / ".geode", create=True) as store:
+            for number in range(done, done := stored // PER_COMPARISON):
+                add_comparison(store, seeds, number, rng)
+        runs = [geode(root, "--geode-k=1", f"--geode-sampling-seed={stored}.{n}") for n in range(5)]
+        starts[stored] = min(min(spans)[0] - timing.began for timing, _, spans in runs)
+        reports[stored] = min(timed(root, *COMMAND, "report").cpu for _ in range(2))
+    yield f"first audit with 0, {size:,} stored", f"{starts[0]:.2f}, {starts[size]:.2f} s"
+    small, large = reports[size // 10], reports[size]
+    yield f"report with {size // 10:,}, {size:,} stored", f"{small:.2f}, {large:.2f} s"
+
+
+def start_up(root, repeats):
+    (root / "test_one.py").write_text("def test_one(): pass\n")
+    commands = PYTEST, (*PYTEST, "-p", "geode"), (shutil.which("pytest-geode"), "--help")
+    for command in commands:
+        timed(root, *command)  # caches the bytecode
+    rounds = [[_seconds(root, command) for command in commands] for _ in range(repeats)]
+    added = statistics.median(used - bare for bare, used, _ in rounds)
+    yield "added to pytest's start when unused", f"{added * 1e3:.0f} ms"
+    yield "pytest-geode --help", f"{statistics.median(each[2] for each in rounds):.2f} s"
+
+
+def _seconds(root, command):
+    began = time.perf_counter()
+    subprocess.run(command, cwd=root, stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - began
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="smaller sizes")
+    sizes = (30, 10_000, 5) if parser.parse_args().quick else (200, 100_000, 30)
+    rows = []
+    for part, size in zip((large_run, large_store, start_up), sizes, strict=True):
+        with tempfile.TemporaryDirectory() as folder:
+            rows += part(Path(folder), size)
+    print(table(("", "measured"), rows))
+
+
+if __name__ == "__main__":
+    main()
