@@ -64,7 +64,7 @@ def _texts(
     snapshot: Snapshot, path: Path, folder: str, suffixes: tuple[str, ...]
 ) -> Iterator[tuple[Path, str]]:
     """The files directly in `folder`, in name order with 2 before 10."""
-    for name in sorted(snapshot.files, key=_natural):
+    for name in sorted(snapshot.files, key=natural):
         file = PurePosixPath(name.lower())
         if (
             file.parent == PurePosixPath(folder)
@@ -74,7 +74,8 @@ def _texts(
             yield path / name, decode(snapshot.files[name], path / name)
 
 
-def _natural(name: str) -> str:
+def natural(name: str) -> str:
+    """A key that sorts names with 2 before 10."""
     return re.sub(r"\d+", lambda number: number[0].zfill(20), name.lower())
 
 

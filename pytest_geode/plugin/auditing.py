@@ -43,6 +43,7 @@ class Auditing:
             settings.max_cost if job.max_cost is None else job.max_cost,
             job.max_minutes or settings.max_minutes,
             lambda ticket: self.bounds(ticket.track, ticket.seed),
+            job.dearest,
         )
         self._history = self._load_history()
         tickets = [ticket for ticket, _ in selection.roster.tickets()]
@@ -124,6 +125,8 @@ class Auditing:
             reused=len(used - results.paid),
             usage=results.usage,
             cost=sum(spent.values(), Usage()).cost,
+            charged=self.budget.spent,
+            setup=self.subjects.setup,
             stopped=None if self.plan.finished else self._why_unfinished,
             interrupted=self.interrupted,
             notes=self._notes(),
@@ -179,6 +182,8 @@ class Auditing:
 
     def _stop_if_round_is_lost(self, ticket: Ticket) -> None:
         """A measurement has no gate to notice an outage before it has eaten the budget."""
+        if any(m.expendable and m.name == ticket.track for m in self.selection.job.measurements):
+            return
         seeds = self.subjects.lanes[ticket.track].track.seeds
         entries = [self.results.entries.get(ticket._replace(seed=seed)) for seed in seeds]
         if len(entries) > 2 and all(entry and entry.failure for entry in entries):

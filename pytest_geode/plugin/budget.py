@@ -16,20 +16,24 @@ class Budget:
     """
 
     def __init__(
-        self, cap: float, minutes: float | None, bounds: Callable[[Ticket], Mapping[Role, Usage]]
+        self,
+        cap: float,
+        minutes: float | None,
+        bounds: Callable[[Ticket], Mapping[Role, Usage]],
+        dearest: float = 0.0,
     ) -> None:
         self.cap, self._minutes, self._bounds = cap, minutes, bounds
         self._started = time.monotonic()
-        self._spent = self._dearest = 0.0
+        self.spent, self._dearest = 0.0, dearest
         self._held: dict[Ticket, float] = {}
 
     def refusal(self, ticket: Ticket) -> str | None:
         """Why that audit may not start now."""
         if self._minutes and time.monotonic() - self._started > self._minutes * 60:
             return f"The time cap of {self._minutes:g} minutes was reached. Run again to continue."
-        if self._spent + sum(self._held.values()) + (most := self._most(ticket)) > self.cap:
+        if self.spent + sum(self._held.values()) + (most := self._most(ticket)) > self.cap:
             return (
-                f"The cost cap of {dollars(self.cap)} was reached: {dollars(self._spent)} is spent "
+                f"The cost cap of {dollars(self.cap)} was reached: {dollars(self.spent)} is spent "
                 f"and one more audit may cost up to {dollars(most)}. Raise max_cost or "
                 "--geode-max-cost to continue."
             )
@@ -46,7 +50,7 @@ class Budget:
         )
         cost = _priced(known)
         self._held.pop(ticket, None)
-        self._spent += cost
+        self.spent += cost
         self._dearest = max(self._dearest, cost)
 
     def _most(self, ticket: Ticket) -> float:

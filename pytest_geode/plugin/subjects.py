@@ -63,12 +63,24 @@ class Subjects:
         self.identical = False
         self.notes: list[str] = []
         self._record_refusal: str | None = None
+        if selection.job.setup not in (None, self.setup):
+            raise GeodeError(
+                "the agent's code, the audit test, the models or a variable listed in `env` have "
+                "changed since the earlier audits, so new ones could not be compared with them. "
+                "Put the change back, or start afresh with another --out."
+            )
         if selection.job.contest:
             self._add_contest(selection.job.contest)
         for each in selection.job.measurements:
             source = self._source(each.scaffold or self._project.settings.scaffold)
             series = digest(self._subject(source), each.name, each.salt)
             self._add(each.name, each.arm, source, series)
+
+    @cached_property
+    def setup(self) -> str:
+        """The subject that today's agent would be with no scaffold."""
+        nothing = Snapshot(name="", is_file=False, files={})
+        return self._subject(Source("", nothing, self._project.settings))
 
     def briefing(self) -> Briefing:
         return Briefing(
