@@ -11,10 +11,12 @@ if TYPE_CHECKING:
     from pytest_geode.analysis.plan import plan as plan
     from pytest_geode.analysis.rank import rank as rank
     from pytest_geode.analysis.rejudge import rejudge as rejudge
+    from pytest_geode.campaign.run import run_campaign as run_campaign
     from pytest_geode.dims import Dim as Dim
     from pytest_geode.errors import AuditError as AuditError
     from pytest_geode.errors import GeodeError as GeodeError
     from pytest_geode.gate import Gate as Gate
+    from pytest_geode.ledger import read_campaign as read_campaign
     from pytest_geode.plugin.audit import Audit as Audit
     from pytest_geode.pools.calibrate import calibrate_seeds as calibrate_seeds
     from pytest_geode.pools.check import check_seeds as check_seeds
@@ -38,6 +40,8 @@ _HOMES = {
     "measure_baseline": "analysis.measure",
     "plan": "analysis.plan",
     "rank": "analysis.rank",
+    "read_campaign": "ledger",
+    "run_campaign": "campaign.run",
     "rejudge": "analysis.rejudge",
 }
 __all__ = list(_HOMES)

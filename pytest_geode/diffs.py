@@ -47,7 +47,7 @@ def patch(old: Snapshot, new: Snapshot, path: str) -> bytes:
 def _pairs(old: Snapshot, new: Snapshot) -> Iterator[tuple[str, bytes | None, bytes | None]]:
     """Each file that differs, with None where it is absent. Lone files match by any name."""
     files = {old.name: new.files[new.name]} if old.is_file and new.is_file else new.files
-    for name in sorted({*old.files, *files}):
+    for name in sorted({*old.files, *files}, key=lambda name: ("/" in name, name)):
         if old.files.get(name) != files.get(name):
             yield name, old.files.get(name), files.get(name)
 

@@ -43,18 +43,24 @@ class Options(Record):
     max_cost: PositiveFloat | None = None
     max_minutes: PositiveFloat | None = None
 
+    @property
+    def lead(self) -> ArmName | None:
+        """The arm for whose champion proposals are made. None if no arm takes any."""
+        return "gate" if "gate" in self.arms else "random" if "random" in self.arms else None
+
 
 class Spending(Record):
     """`charged` is the US dollars that count against the budget: all that is known of the cost.
 
-    `seconds` is the wall time of pytest runs, `runs` their ids in the store, and `series` their
-    audits' series there.
+    `dearest` is the most that one audit cost. `seconds` is the wall time of pytest runs, `runs`
+    their ids in the store, and `series` their audits' series there.
     """
 
     audits: int = 0
     seconds: float = 0.0
     usage: dict[Role, Usage] = {}
     charged: float = 0.0
+    dearest: float = 0.0
     runs: tuple[int, ...] = ()
     series: tuple[str, ...] = ()
 
@@ -72,6 +78,7 @@ class Spending(Record):
                 for role in self.usage | other.usage
             },
             charged=self.charged + other.charged,
+            dearest=max(self.dearest, other.dearest),
             runs=self.runs + other.runs,
             series=self.series + other.series,
         )
@@ -136,7 +143,8 @@ class Aimed(_Entry):
     """Gen-0 was measured, and the gates were set from it.
 
     `sd` is that of one run's mean, and `dims` ranks every scored dim by headroom over noise.
-    `alpha` and `power` hold for each of a promotion's two stages.
+    `alpha` and `power` hold for each of a promotion's two stages. `held_out` counts that pool's
+    seeds, and `setup` is the hash of the models and code, which may not change.
     """
 
     entry: Literal["aimed"] = "aimed"
@@ -148,7 +156,7 @@ class Aimed(_Entry):
     sample: Sample
     sd: float
     dims: dict[str, DimRank]
-    held_out: bool
+    held_out: int
     setup: str
     spent: Spending
 
@@ -167,6 +175,13 @@ class Asking(_Entry):
 
     entry: Literal["asking"] = "asking"
     most: float
+
+
+class Unanswered(_Entry):
+    """The call to the mutator failed, whatever it would have proposed."""
+
+    entry: Literal["unanswered"] = "unanswered"
+    spent: Spending
 
 
 class Proposed(_Entry):
@@ -217,6 +232,7 @@ class Final(Record):
     high: float
     finding: Literal["better", "worse", "unclear"]
     regressed: tuple[str, ...] = ()
+    unscored: int = 0
 
 
 class Drift(Record):
@@ -250,6 +266,15 @@ class Stopped(_Entry):
 
 
 Entry = Annotated[
-    Started | Aimed | Borrowed | Asking | Proposed | Cycled | Retested | Concluded | Stopped,
+    Started
+    | Aimed
+    | Borrowed
+    | Asking
+    | Unanswered
+    | Proposed
+    | Cycled
+    | Retested
+    | Concluded
+    | Stopped,
     Field(discriminator="entry"),
 ]

@@ -24,6 +24,7 @@ from pytest_geode.entries import (
     Started,
     Step,
     Stopped,
+    Unanswered,
 )
 from pytest_geode.errors import GeodeError
 from pytest_geode.files import MEGABYTE, read_bytes
@@ -108,8 +109,7 @@ class Campaign:
 
     def add(self, entry: Entry) -> None:
         self.stopped = entry if isinstance(entry, Stopped) else None
-        if isinstance(entry, Aimed | Proposed | Cycled | Retested | Concluded):
-            self.settled += entry.spent
+        self._charge(entry)
         match entry:
             case Started():
                 self._begin(entry)
@@ -117,8 +117,6 @@ class Campaign:
                 self.aim = entry
             case Borrowed():
                 self._borrow(entry)
-            case Asking():
-                self._hold(entry.most)
             case Proposed():
                 self._propose(entry)
             case Cycled():
@@ -141,13 +139,17 @@ class Campaign:
         for step in entry.steps:
             self.arms[entry.arm].take(step)
 
-    def _hold(self, most: float) -> None:
-        self.settled += Spending(charged=most)
-        self._asking = most
+    def _charge(self, entry: Entry) -> None:
+        if isinstance(entry, Asking):
+            self.settled += Spending(charged=entry.most)
+            self._asking = entry.most
+        if isinstance(entry, Unanswered | Proposed):
+            self.settled += Spending(charged=-self._asking)
+            self._asking = 0.0
+        if isinstance(entry, Aimed | Unanswered | Proposed | Cycled | Retested | Concluded):
+            self.settled += entry.spent
 
     def _propose(self, proposal: Proposed) -> None:
-        self._hold(-self._asking)
-        self._asking = 0.0
         fate: Fate = "dropped" if proposal.dropped else "pending"
         self.trials.append(Trial(proposal, fate, proposal.dropped or "", spent=proposal.spent))
 

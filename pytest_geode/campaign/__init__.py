@@ -1,0 +1,1 @@
+"""The self-improvement campaign: propose, gate, confirm, and compare with control arms."""
