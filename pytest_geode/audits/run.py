@@ -15,8 +15,8 @@ from pytest_geode.audits.scene import Scene
 from pytest_geode.audits.targets import Witness
 from pytest_geode.dims import Dim
 from pytest_geode.errors import AuditError, FailureKind, GeodeError
-from pytest_geode.models import redact
 from pytest_geode.records import AuditResult, Failure, Transcript
+from pytest_geode.redaction import redact
 
 _UNJUDGED = Failure(kind="judge", message="the run ended before this transcript was judged.")
 

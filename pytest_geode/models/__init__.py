@@ -5,7 +5,7 @@ from importlib import import_module
 from pytest_geode.config import ModelSettings
 from pytest_geode.models.anthropic import AnthropicMessages
 from pytest_geode.models.base import Model, Reply, Request
-from pytest_geode.models.endpoint import check, redact
+from pytest_geode.models.endpoint import check
 from pytest_geode.models.failures import Cause, ModelError
 from pytest_geode.models.openai_chat import OpenAIChat
 from pytest_geode.models.openai_responses import OpenAIResponses
@@ -23,7 +23,6 @@ __all__ = [
     "check",
     "connect",
     "cost_bound",
-    "redact",
 ]
 
 

@@ -4,17 +4,14 @@ A key is read from the environment at the moment of use and kept on no object, s
 can show it.
 """
 
-import json
 import os
 from urllib.parse import urlsplit
 
-from pytest_geode.config import ModelSettings, Settings
+from pytest_geode.config import ModelSettings
 from pytest_geode.errors import GeodeError
 
 _OPENAI_KEYS = ("OPENAI_API_KEY",)
 _ANTHROPIC_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
-# Anything shorter is a placeholder such as "EMPTY", and removing it would damage ordinary text.
-_SHORTEST_KEY = 8
 
 
 def _home(settings: ModelSettings) -> str:
@@ -57,9 +54,7 @@ def _value(variable: str) -> str:
 
 def check(settings: ModelSettings) -> None:
     """Refuse a bad address or a missing key, without sending anything."""
-    if settings.api != "local" and (
-        problem := address_problem(settings) or _key_problem(settings)
-    ):
+    if settings.api != "local" and (problem := address_problem(settings) or _key_problem(settings)):
         raise GeodeError(f"model {settings.model!r}: {problem}")
 
 
@@ -88,18 +83,3 @@ def _key_problem(settings: ModelSettings) -> str | None:
     if not all("!" <= character <= "~" for character in key(settings)):
         return f"{variable} holds a space or a character that no key has. Copy the key again."
     return None
-
-
-def redact(text: str, settings: Settings | ModelSettings) -> str:
-    """`text` with each configured or default key replaced by the name of its variable."""
-    models = (
-        [model for _, model in settings.models] if isinstance(settings, Settings) else [settings]
-    )
-    named = [model.api_key_env for model in models if isinstance(model, ModelSettings)]
-    variables = [*filter(None, named), *_OPENAI_KEYS, *_ANTHROPIC_KEYS]
-    # Longest first, in case one key contains another.
-    for variable in sorted(variables, key=lambda name: -len(_value(name))):
-        if len(_value(variable)) >= _SHORTEST_KEY:
-            text = text.replace(_value(variable), f"[{variable}]")
-            text = text.replace(json.dumps(_value(variable))[1:-1], f"[{variable}]")
-    return text

@@ -14,8 +14,9 @@ import httpx
 from pytest_geode.config import ModelSettings
 from pytest_geode.files import MEGABYTE
 from pytest_geode.models.base import Json
-from pytest_geode.models.endpoint import base_url, key, redact
+from pytest_geode.models.endpoint import base_url, key
 from pytest_geode.models.failures import Cause, RequestError, asked_wait, classify
+from pytest_geode.redaction import redact
 
 MAX_REPLY_BYTES = 16 * MEGABYTE
 _CONNECT_SECONDS = 5.0

@@ -10,10 +10,10 @@ from typing import Any
 
 from pytest_geode.config import ModelSettings
 from pytest_geode.job import Ticket
-from pytest_geode.models import redact
 from pytest_geode.plugin.briefing import Lane
 from pytest_geode.plugin.results import Results
 from pytest_geode.records import AuditResult, digest
+from pytest_geode.redaction import redact
 from pytest_geode.store import Store
 
 

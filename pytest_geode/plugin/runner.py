@@ -12,7 +12,6 @@ import pytest
 from pytest_geode.dims import Dims
 from pytest_geode.errors import AuditError, GeodeError
 from pytest_geode.job import Ticket
-from pytest_geode.models import redact
 from pytest_geode.plugin import MAKE_AUDIT
 from pytest_geode.plugin.audit import Audit, Bench, result_of, unscored
 from pytest_geode.plugin.briefing import Ask, Briefing, Lane
@@ -20,6 +19,7 @@ from pytest_geode.plugin.collection import is_audit
 from pytest_geode.plugin.reports import RESULT, mark_unscored
 from pytest_geode.plugin.watchdog import Watchdog
 from pytest_geode.records import AuditResult, Failure
+from pytest_geode.redaction import redact
 from pytest_geode.scaffold import parse_scaffold
 
 MAX_DETAIL = 20_000
@@ -70,8 +70,8 @@ class Runner:
         report = yield
         if is_audit(item) and (call.when == "call" or (call.when == "setup" and call.excinfo)):
             result = self._result(call, report)
-            text = redact(result.model_dump_json(exclude_defaults=True), self._settings)
-            setattr(report, RESULT, text)
+            text = result.model_dump_json(exclude_defaults=True)
+            setattr(report, RESULT, redact(text, self._settings))
             if result.failure:
                 mark_unscored(report, redact(result.failure.message, self._settings))
             self.busy = False

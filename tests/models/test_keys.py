@@ -8,7 +8,8 @@ import tomlkit
 
 from pytest_geode.config import ModelSettings, Settings, load_settings
 from pytest_geode.errors import GeodeError
-from pytest_geode.models import check, connect, redact, transport
+from pytest_geode.models import check, connect, transport
+from pytest_geode.redaction import redact
 from tests.models.common import complete, failure
 from tests.standin import APIS, Fail, Hang, Raw
 

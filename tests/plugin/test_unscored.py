@@ -93,8 +93,8 @@ def test_replicates_that_are_copies_are_pointed_out(project):
 
 
 def test_a_key_in_an_error_reaches_no_output(project, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", key := "sk-0123456789abcdefghij")
-    project.evals("key = os.environ['OPENAI_API_KEY']\nraise ValueError(f'bad key {key}')")
+    monkeypatch.setenv("SEARCH_API_KEY", key := "sk-0123456789abcdefghij")
+    project.evals("key = os.environ['SEARCH_API_KEY']\nraise ValueError(f'bad key {key}')")
     result = project.run("--junitxml=junit.xml", "--showlocals", "-rA")
     assert "bad key" in said(result)
     assert key not in said(result) + (project.path / "junit.xml").read_text() + repr(project.stored)

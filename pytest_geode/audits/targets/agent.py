@@ -15,8 +15,8 @@ from pytest_geode.audits.targets.launch import Launch
 from pytest_geode.audits.targets.lines import ReplyLine, request_line
 from pytest_geode.config import CallableSettings, CommandSettings
 from pytest_geode.errors import AuditError, invalid
-from pytest_geode.models import redact
 from pytest_geode.records import Message, Tool
+from pytest_geode.redaction import redact
 
 _LEAST_IMPORT_SECONDS = 60.0
 
