@@ -77,7 +77,8 @@ def test_an_edit_in_mid_run_reaches_no_audit(project):
     project.evals(
         """
         pathlib.Path("evals/scaffold/prompt.md").write_text("9 edited")
-        assert "edited" not in audit.scaffold.prompt + (audit.scaffold.path / "prompt.md").read_text()
+        on_disk = (audit.scaffold.path / "prompt.md").read_text()
+        assert "edited" not in audit.scaffold.prompt + on_disk
         """
     )
     assert project.run().ret == 0
