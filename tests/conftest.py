@@ -1,5 +1,8 @@
+import json
 import os
+import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 import scipy.special  # noqa: F401
@@ -8,7 +11,9 @@ from hypothesis import settings
 # pytester unloads whatever a test imported, and numpy cannot be loaded twice.
 import pytest_geode.audits.run
 import pytest_geode.plugin.conductor
-import pytest_geode.plugin.scheduler  # noqa: F401
+import pytest_geode.plugin.scheduler
+import pytest_geode.report.html  # noqa: F401
+from pytest_geode.cli import main
 from tests.project import Project
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -39,3 +44,27 @@ def project(pytester, monkeypatch):
     monkeypatch.delenv("GEODE_SIL_EXPECTED_DIM", raising=False)
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
     return Project(pytester)
+
+
+class Ran(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def geode(capsys, monkeypatch, pytester):
+    """Run the command in this process, in pytester's folder."""
+
+    def run(*args):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["pytest-geode", *map(str, args)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return Ran(stopped.value.code or 0, *capsys.readouterr())
+
+    return run
