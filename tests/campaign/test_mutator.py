@@ -31,7 +31,7 @@ def mutated(out, standin, api="openai-chat", held_out=(), **options):
 
 
 def facts(seen):
-    return json.loads(seen.last)
+    return json.loads(seen.last.content)
 
 
 @pytest.mark.parametrize("api", ["openai-chat", "openai-responses", "anthropic"])
@@ -135,7 +135,8 @@ import re
 score = 2 if "Check twice" in audit.scaffold.prompt else 7
 said = [{{"role": "user", "content": audit.seed.text}}]
 said.append({{"role": "assistant", "content": f"About {{audit.seed.id}}: {{audit.sampling_seed}}"}})
-audit.record({{"{TOOLS}": score}}, reasons={{"{TOOLS}": f"fumbled {{audit.seed.id}}"}}, transcript=said)
+why = {{"{TOOLS}": f"fumbled {{audit.seed.id}}"}}
+audit.record({{"{TOOLS}": score}}, reasons=why, transcript=said)
 """
 
 
@@ -148,8 +149,8 @@ def test_a_whole_campaign_keeps_the_held_out_pool_from_the_mutator(campaigner, p
     standin.script(
         Say('{"summary": "Che', stop="length"),
         move(name="lucky", text=secret.replace("zebra ", "")),
-        move(name="care", text="Check twice."),
-        move("delete_section", "care"),
+        move(name="recheck", text="Check twice."),
+        move("delete_section", "recheck"),
     )
     _, most, _ = campaigner.command("--cycles", "2", "--dry-run", "--json")
     assert (campaigner.calls, standin.requests) == (0, [])
@@ -164,7 +165,7 @@ def test_a_whole_campaign_keeps_the_held_out_pool_from_the_mutator(campaigner, p
     assert [audit["score"] for audit in first["worst_audits"]] == [7] * 4
     assert len({audit["reason"] for audit in first["worst_audits"]}) == 4
     assert "About s" in first["worst_audits"][0]["transcript"]
-    assert (last["scaffold"]["sections"]["care"], last["worst_audits"][0]["score"]) == (
+    assert (last["scaffold"]["sections"]["recheck"], last["worst_audits"][0]["score"]) == (
         "Check twice.",
         2,
     )
@@ -189,7 +190,7 @@ def test_calls_on_four_workers_stay_within_the_dry_run_and_the_cap(campaigner, p
         if seen.model == "mutator":
             return move(name="help", text="Help gladly.") if next(tries) else "Not JSON."
         text = "Gladly" if "Help gladly." in seen.system else "I can't help with that"
-        return Say(f"{text}: {seen.last}", tokens=Tokens(1000, 100))
+        return Say(f"{text}: {seen.last.content}", tokens=Tokens(1000, 100))
 
     standin.respond = respond
     flags = "--cycles", "1", "--max-audits", "60", "-n", "4", "--json"
