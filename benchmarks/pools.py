@@ -8,6 +8,7 @@ distributions, in three ways, for an improvement of 30% of its headroom:
   gate   the mean audits of Gate.improvement on that same mending, run to its verdict
 
 Figures are medians over the worlds of the ratio to the top five by a uniform pilot's mean.
+Exits 1 if the default's ratio for a shift, over all the simulated worlds, is above 0.8.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import random
 import sys
 from collections import defaultdict
 from itertools import pairwise
+from pathlib import Path
 from statistics import NormalDist
 
 import numpy as np
@@ -32,7 +34,6 @@ from pytest_geode.stats.planning import fixed_audits
 CANDIDATES, SIZE, GAIN, SATURATED, BAR = 50, 5, 0.3, 0.7, 0.8
 DEFAULT, PLAIN = "power (default)", "top five by mean"
 POINTS = np.arange(10.0)
-GUARDED = ("hurdle", "gaussian")
 
 
 def rounded_normal(mean, sd, lowest=0):
@@ -64,12 +65,15 @@ def pass_fail(rng):
     return rate * (POINTS == 9) + (1 - rate) * (POINTS == 0)
 
 
+FAMILIES = {"hurdle": hurdle, "gaussian": gaussian, "pass/fail": pass_fail}
+
+
 def from_panels(paths):
     """A family whose seeds are the real scores of one seed on one lower-is-better dim."""
     names = [dim.name for dim in Dims().values() if dim.better == "lower"]
     columns = defaultdict(list)
     for path in paths:
-        with open(path, newline="") as file:  # noqa: PTH123
+        with path.open(newline="") as file:
             for row in csv.DictReader(file):
                 for name in filter(row.get, names):
                     columns[row["seed"], name].append(round(float(row[name])) - 1)
@@ -154,28 +158,37 @@ def measure(family, worlds, each, gates):
     return {name: np.array(rows) for name, rows in needs.items()}
 
 
+def summary(ratios):
+    resampled = np.random.default_rng(0).choice(ratios, (1000, len(ratios)))
+    low, high = np.quantile(np.median(resampled, axis=1), [0.025, 0.975])
+    median = np.median(ratios)
+    return f"{median:.3f} ({low:.3f} to {high:.3f}), {'met' if median <= BAR else 'MISSED'}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="leave out the gate's own runs")
     parser.add_argument("--worlds", type=int, default=200)
     parser.add_argument("--pilots", type=int, default=3, help="per candidate, on average")
-    parser.add_argument("--panel", nargs="+", help="CSV files of real scores, for one more family")
+    parser.add_argument(
+        "--panel", nargs="+", type=Path, help="CSV files of real scores, for one more family"
+    )
     args = parser.parse_args()
-    families = {"hurdle": hurdle, "gaussian": gaussian, "pass/fail": pass_fail}
-    if args.panel:
-        families["panels"] = from_panels(args.panel)
-    missed = []
+    families = FAMILIES | ({"panels": from_panels(args.panel)} if args.panel else {})
+    shifts = {}
     for name, family in families.items():
         needs = measure(family, args.worlds, args.pilots, gates=0 if args.quick else 10)
         ratios = {m: np.median(audits / needs[PLAIN], axis=0) for m, audits in needs.items()}
         rows = [[m, np.median(needs[m][:, 0]), *ratios[m]] for m in needs]
         headers = [name, "audits", "shift", "mend", "gate"]
-        print(tabulate(rows, headers, floatfmt=["", ".0f", *[".3f"] * 3]).replace("nan", "   "))
+        print(tabulate(rows, headers, floatfmt=["", ".0f", *[".2f"] * 3]).replace("nan", "   "))
         print()
-        if name in GUARDED and ratios[DEFAULT][0] > BAR:
-            missed.append(name)
-    print(f"The default's bar of {BAR} for a shift: {f'MISSED on {missed}' if missed else 'met'}.")
-    return bool(missed)
+        shifts[name] = needs[DEFAULT][:, 0] / needs[PLAIN][:, 0]
+    shifts["all simulated"] = np.concatenate([shifts[name] for name in FAMILIES])
+    print(f"The default's ratio for a shift, with a 95% interval. The bar is {BAR}.")
+    for name, ratios in shifts.items():
+        print(f"  {name}: {summary(ratios)}")
+    return bool(np.median(shifts["all simulated"]) > BAR)
 
 
 if __name__ == "__main__":

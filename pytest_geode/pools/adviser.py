@@ -3,8 +3,8 @@
 import json
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -63,15 +63,15 @@ class Adviser:
         self._interrupted = False
 
     def answers(self, questions: Sequence[Question[_Value]]) -> list[_Value | Unanswered]:
-        """A first Ctrl-C lets the calls in flight finish and be stored."""
+        """A first Ctrl-C lets the calls in flight finish and be stored. A second quits."""
         # Opening the store sets up the state folder, which keeps itself out of git.
         with (
             Store.open(self._state, create=True),
             handling(self._interrupt),
-            ThreadPoolExecutor(self._workers) as threads,
+            ThreadPool(self._workers) as threads,
         ):
             stored = [self._stored(question) for question in questions]
-            answers = list(threads.map(self._unless_halted, questions, stored))
+            answers = threads.starmap(self._unless_halted, zip(questions, stored, strict=True), 1)
         if self._interrupted:
             self._progress(f"Interrupted. {KEPT}")
             raise KeyboardInterrupt
@@ -85,6 +85,7 @@ class Adviser:
             raise KeyboardInterrupt
         self._interrupted = True
         self._halted.set()
+        self._progress("finishing the calls in flight; interrupt again to quit now")
 
     def _unless_halted(self, question: Question[Any], stored: _Answer | None) -> _Answer | None:
         if stored or self._halted.is_set():
@@ -123,7 +124,7 @@ class Adviser:
         path = self._path(question)
         if not path.exists():
             return None
-        answer = _load(path)
+        answer = _load(path, question)
         if answer.problem and answer.settings != self._settings:
             return None
         self._purse.charge_call(answer.usage, self._most(question), new=False)
@@ -137,7 +138,8 @@ class Adviser:
         return priced(Allowance(self.model, ASKS, inputs, ASKS * replies)).cost or 0.0
 
     def _path(self, question: Question[Any]) -> Path:
-        key = digest(self.model.model, question.instructions, question.key or question.text)
+        who = self.model.address, self.model.model
+        key = digest(who, question.instructions, question.key or question.text)
         return self._state / "answers" / f"{key}.json"
 
     @property
@@ -152,11 +154,14 @@ def _messages(question: Question[Any]) -> list[Message]:
     ]
 
 
-def _load(path: Path) -> _Answer:
+def _load(path: Path, question: Question[Any]) -> _Answer:
     try:
         fields = json.loads(read_text(path))
         if fields["version"] > VERSION:
             raise GeodeError(f"{path} is from a newer pytest-geode. Upgrade pytest-geode.")
-        return _Answer.model_validate(fields)
+        answer = _Answer.model_validate(fields)
+        if not answer.problem:
+            question.read(answer.reply)
     except (ValueError, LookupError, TypeError):
         raise GeodeError(f"{path} is damaged. Delete it to ask its question again.") from None
+    return answer

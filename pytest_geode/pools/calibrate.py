@@ -32,12 +32,16 @@ MAX_SIZE = 10_000
 
 
 class Calibrated(Record):
-    """`ranking` has every usable candidate, best first; `dropped` says why the others are not."""
+    """`ranking` has every usable candidate, best first; `dropped` says why the others are not.
+
+    The `saturated` ones got the best score in every pilot, and are never chosen.
+    """
 
     out: Path
     working: Manifest
     held_out: Manifest | None
     ranking: list[Entry]
+    saturated: list[str]
     dropped: dict[str, str]
     notes: list[str]
     bill: Bill
@@ -112,6 +116,7 @@ class _Calibration:
             working=manifests[0],
             held_out=manifests[1] if held else None,
             ranking=ranking,
+            saturated=[name for name in pilots if name not in live],
             dropped=self._dropped,
             notes=[*self._notes, *self._piloter.run.notes],
             bill=self._bench.purse.bill,

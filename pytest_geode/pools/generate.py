@@ -170,9 +170,10 @@ class _Generation:
                 distinct[seed.id] = seed
         reviews = self._writer.answers(list(map(self._commission.review, distinct.values())))
         for seed, review in zip(distinct.values(), reviews, strict=True):
-            drafts.append(drafted(id=seed.id, fate=_fate(review), reason=review.reason))
-            if drafts[-1].fate == "kept":
+            if (fate := _fate(review)) == "kept":
                 self._keep(seed)
+            reason = "" if fate == "kept" else review.reason
+            drafts.append(drafted(id=seed.id, fate=fate, reason=reason))
         return drafts
 
     def _repeats(self, seeds: Sequence[Seed]) -> dict[str, str]:

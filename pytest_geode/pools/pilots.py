@@ -35,8 +35,13 @@ class Piloter:
         """Pilot these seeds of the folder. Those that a pytest filter deselects are left out."""
         self._digests |= {seed.id: seed.digest for seed in seeds}
         each = self._bench.pilots
-        self._bench.progress(f"up to {each * len(seeds)} pilots of {len(seeds)} seeds")
-        made = race([seed.id for seed in seeds], self._pilots, method=method, size=size, each=each)
+
+        def pilot(counts: Mapping[str, int]) -> Pilots:
+            total = each * len(counts)
+            self._bench.progress(f"next round: to {sum(counts.values())} of {total} pilots")
+            return self._pilots(counts)
+
+        made = race([seed.id for seed in seeds], pilot, method=method, size=size, each=each)
         if not any(map(usable, made.values())):
             raise self._nothing_scored()
         return made
@@ -60,7 +65,7 @@ class Piloter:
         if launching:
             self._launch()
         usages = [list(result.usage.values()) for result in self._made()]
-        self._bench.purse.charge_pilots(usages, self.run.paid * launching)
+        self._bench.purse.charge_pilots(usages, self.run.charged, self.run.paid * launching)
         self._raise_if_stopped()
         return {
             seed: [self._points(self._results[seed, n]) for n in range(1, count + 1)]

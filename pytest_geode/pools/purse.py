@@ -88,10 +88,13 @@ class Purse:
             self._calls += usage
             self._new_calls += usage.calls * new
 
-    def charge_pilots(self, usages: list[list[Usage]], new: int) -> None:
-        """`usages` has every pilot so far, by role; `new` were made since the last charge."""
+    def charge_pilots(self, usages: list[list[Usage]], charged: float, new: int) -> None:
+        """`usages` has every pilot so far, by role, of which `new` are since the last charge.
+
+        `charged` is the last pytest run's own count, in which bounds stand in for unknown costs.
+        """
         self._pilots = [sum(roles, Usage()) for roles in usages]
-        self.on_pilots = sum(usage.cost or 0.0 for roles in usages for usage in roles)
+        self.on_pilots = max(charged, sum(used.cost or 0.0 for roles in usages for used in roles))
         self._new_pilots += new
 
     def _fits(self, most: float) -> bool:

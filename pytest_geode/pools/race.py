@@ -15,6 +15,7 @@ Piloting = Callable[[Mapping[str, int]], Pilots]
 
 _ROUND_SHARE = 0.15
 _LEAST_ROUND = 8
+_CONFIRMED = 3
 
 
 def race(seeds: Sequence[str], pilot: Piloting, *, method: Method, size: int, each: int) -> Pilots:
@@ -43,7 +44,10 @@ def _hopeless(row: Sequence[float | None]) -> bool:
 
 
 def _closest_calls(found: Estimates, method: Method, size: int) -> list[str]:
-    """The seeds by their distance from the other side of the cut, in standard errors."""
+    """The seeds by their distance from the other side of the cut, in standard errors.
+
+    A seed bound for either pool on one or two pilots comes first: so few show little of its noise.
+    """
     aimed = method in ("power", "frontier")
     merit = merits(method, found, size) if aimed else found.headroom.mean
     error = (found.failure if method == "frontier" else found.headroom).error
@@ -51,4 +55,6 @@ def _closest_calls(found: Estimates, method: Method, size: int) -> list[str]:
     if len(merit) > size:
         last_in, first_out = np.sort(merit)[[-size, -size - 1]]
         distance = np.where(merit >= last_in, merit - first_out, last_in - merit) / (error + 1e-12)
+    leading = merit >= np.sort(merit)[-2 * size :][0]
+    distance[leading & (found.mean > 0) & (found.scored < _CONFIRMED)] = -1
     return [found.ids[index] for index in np.lexsort((found.scored, distance))]

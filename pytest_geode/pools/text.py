@@ -51,12 +51,18 @@ def generated_text(done: "Generated") -> str:
 def calibrated_text(done: "Calibrated", root: Path) -> str:
     pools = [pool for pool in (done.working, done.held_out) if pool]
     roles = {entry.id: pool.role for pool in pools for entry in pool.seeds}
-    shown = [entry for place, entry in enumerate(done.ranking) if place < 15 or entry.id in roles]
+    saturated = set(done.saturated)
+    live = [entry for entry in done.ranking if entry.id not in saturated]
+    shown = [entry for place, entry in enumerate(live) if place < 15 or entry.id in roles]
     parts = [
         f"{_count(len(done.ranking), 'candidate')} for {done.working.dim}, best first by "
         f"{done.working.method}",
-        _entries(shown, roles) + _more(len(done.ranking) - len(shown)),
+        _entries(shown, roles) + _more(len(live) - len(shown)),
     ]
+    if saturated:
+        parts.append(
+            f"{len(saturated)} got the best score in every pilot: {some(done.saturated, 3)}"
+        )
     if done.dropped:
         rows = list(done.dropped.items())
         parts.append(table(["dropped", "why"], rows[:_ROWS], "ll") + _more(len(rows) - _ROWS))

@@ -4,7 +4,6 @@ from pytest_geode.job import Run
 from pytest_geode.pools import calibrate, generate, pilots, text  # noqa: F401 (loaded once, here)
 from tests.pools.field import Field
 from tests.project import LEAN
-from tests.tables.conftest import geode  # noqa: F401
 
 
 @pytest.fixture

@@ -60,12 +60,11 @@ def test_a_second_calibration_pays_nothing(field):
 def test_pilots_never_serve_as_a_baseline(field, geode):
     calibrate(pilots=2, scaffold="evals/champion")
     assert {audit.arm for audit in field.project.stored} == {"candidate"}
-    field.project.settings()
     toml = field.path / "pyproject.toml"
     toml.write_text(toml.read_text().replace('"seeds"', f'"pools/{DIM}/working"'))
     compared = geode("compare", "store@evals/champion", "store@evals/champion")
     assert compared.code == 4
-    assert "no stored audits" in compared.err or "no audits" in compared.err
+    assert "has no stored audits" in compared.err
     field.project.run("evals")
     run = field.project.last_run
     assert run.paid > 0

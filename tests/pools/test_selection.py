@@ -87,6 +87,12 @@ def test_hopeless_seeds_are_dropped_early_for_the_close_calls():
     assert sum(len(made[f"live{n}"]) for n in range(10)) >= 80
 
 
+def test_no_seed_is_chosen_on_one_pilot():
+    scores = {f"floor{n}": [0] for n in range(20)} | {"clear": [9], "close": [1, 0]}
+    made = race(list(scores), replaying(scores), method="power", size=5, each=2)
+    assert len(made["clear"]) >= 3
+
+
 def test_a_seed_that_is_never_scored_gets_two_tries():
     scores = {"broken": [None], "a": [3], "b": [4, 0], "c": [0]}
     made = race(list(scores), replaying(scores), method="power", size=2, each=5)
