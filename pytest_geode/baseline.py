@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from pydantic import AwareDatetime, Field, FiniteFloat, Strict, ValidationError, model_validator
 
 from pytest_geode.dims import Dims, Scores
-from pytest_geode.errors import GeodeError, invalid
+from pytest_geode.errors import GeodeError, invalid, some
 from pytest_geode.files import MEGABYTE, read_text, replacing
 from pytest_geode.records import AuditResult, Record
 from pytest_geode.stats.fitness import plain_fitness
@@ -111,12 +111,6 @@ class Baseline(Record):
         edited = [n for n, seed in self.seeds.items() if seeds.get(n, seed.digest) != seed.digest]
         groups = {"seeds that it lacks": new, "seeds edited since": edited}
         return [f"{label}: {some(names)}" for label, names in groups.items() if names]
-
-
-def some(names: Sequence[str], limit: int = 8) -> str:
-    """The first few names, and how many more there are."""
-    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + rest
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:

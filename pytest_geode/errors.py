@@ -1,8 +1,8 @@
 """The errors that users see, and the wording that they share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_args
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
@@ -26,6 +26,8 @@ class AuditError(Exception):
 
     def __init__(self, message: str, kind: FailureKind = "audit", detail: str = "") -> None:
         super().__init__(message)
+        if kind not in get_args(FailureKind):
+            raise GeodeError(f"an AuditError's kind is one of {get_args(FailureKind)}.")
         self.kind: FailureKind = kind
         self.detail = detail
 
@@ -34,6 +36,12 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the closest known name; or nothing."""
     close = get_close_matches(name.lower(), list(known), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def some(names: Sequence[str], limit: int = 8) -> str:
+    """The first few names, and how many more there are."""
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
 
 
 def invalid(source: object, error: "ValidationError") -> GeodeError:

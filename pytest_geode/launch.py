@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -30,17 +31,33 @@ def run_job(
 
     A first Ctrl-C lets the audits in flight finish; the record then says `interrupted`.
     """
+    for word in pytest_args:
+        if word.startswith("--geode-") and word != "--geode-retry-unscored":
+            raise GeodeError(
+                f"{word.partition('=')[0]} would have no effect, because this command chooses the "
+                "audits and their caps itself. Its --help lists its own options."
+            )
     with tempfile.TemporaryDirectory(prefix="geode-") as folder:
         spec, out = Path(folder, "job.json"), Path(folder, "run.json")
         spec.write_text(job.model_copy(update={"out": out}).model_dump_json(), encoding="utf-8")
         log = log or Path(folder, "pytest.log")
-        command = [sys.executable, "-m", "pytest", project.settings.evals, *pytest_args]
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            project.settings.evals,
+            *pytest_args,
+            "--color=no",
+        ]
         with FileLock(lifeline(spec)):
-            _run([*command, "--color=no", f"--geode-job={spec}"], project.root, log, progress)
+            signalled = _run([*command, f"--geode-job={spec}"], project.root, log, progress)
         if not out.exists():
+            if signalled:
+                raise KeyboardInterrupt
             output = log.read_text(encoding="utf-8", errors="replace")
             raise GeodeError(f"pytest could not run {project.settings.evals}: {refusal(output)}")
-        return Run.model_validate_json(out.read_bytes())
+        run = Run.model_validate_json(out.read_bytes())
+    return run.model_copy(update={"interrupted": True}) if signalled else run
 
 
 def refusal(output: str) -> str:
@@ -54,7 +71,14 @@ def lifeline(spec: Path) -> Path:
     return spec.with_suffix(".lock")
 
 
-def _run(command: list[str], root: Path, log: Path, progress: Callable[[str], None]) -> None:
+def _run(command: list[str], root: Path, log: Path, progress: Callable[[str], None]) -> bool:
+    """Run pytest to its end, and say whether a signal came meanwhile."""
+    signalled = threading.Event()
+
+    def forward() -> None:
+        signalled.set()
+        process.terminate()
+
     # In a session of its own, pytest gets each signal once: from here. It writes to a file, not
     # a pipe, so that it can still store its audits in flight if this process is killed.
     with (
@@ -68,7 +92,7 @@ def _run(command: list[str], root: Path, log: Path, progress: Callable[[str], No
             stderr=subprocess.STDOUT,
             start_new_session=True,
         ) as process,
-        handling(process.terminate),
+        handling(forward),
     ):
         while process.returncode is None:
             with suppress(subprocess.TimeoutExpired):
@@ -76,3 +100,4 @@ def _run(command: list[str], root: Path, log: Path, progress: Callable[[str], No
             for line in lines.readlines():
                 if line.startswith(PROGRESS):
                     progress(line.removeprefix(PROGRESS).rstrip())
+    return signalled.is_set()

@@ -39,6 +39,11 @@ def digest(*values: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
+def encodable(text: str) -> str:
+    """`text` with any half of a surrogate pair spelled out, since JSON cannot hold one."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 class Tool(Record):
     """A tool offered to a model. `parameters` is a JSON schema."""
 

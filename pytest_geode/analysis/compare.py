@@ -6,9 +6,8 @@ from statistics import NormalDist
 
 from pytest_geode.analysis.rulers import ruler_differences
 from pytest_geode.analysis.sources import Source, collector_paused, load_each
-from pytest_geode.baseline import some
 from pytest_geode.dims import Dims
-from pytest_geode.errors import GeodeError, did_you_mean
+from pytest_geode.errors import GeodeError, did_you_mean, some
 from pytest_geode.gate import Gate
 from pytest_geode.project import Project
 from pytest_geode.stats.planning import separation

@@ -3,8 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from pytest_geode.baseline import some
-from pytest_geode.errors import GeodeError
+from pytest_geode.errors import GeodeError, some
 from pytest_geode.tables.rows import Row, Table
 
 _LEAST_PREFIX = 4

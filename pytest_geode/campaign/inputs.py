@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Self
 
 from pytest_geode.audits.outline import require_grader, ruler
-from pytest_geode.baseline import some
 from pytest_geode.campaign.aim import LEAST_EFFECT, stage_alpha, stage_gate
 from pytest_geode.campaign.bench import HELD_OUT, WORKING
 from pytest_geode.campaign.loop import Pools
@@ -19,7 +18,7 @@ from pytest_geode.campaign.proposals import ReadyMade, read_proposals
 from pytest_geode.comparison import Comparison
 from pytest_geode.config import ModelSettings
 from pytest_geode.entries import Options
-from pytest_geode.errors import GeodeError
+from pytest_geode.errors import GeodeError, some
 from pytest_geode.models import cost_bound
 from pytest_geode.pools.similarity import overlap
 from pytest_geode.project import Project

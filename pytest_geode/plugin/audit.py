@@ -1,8 +1,11 @@
 """The `audit` fixture's value."""
 
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +16,7 @@ from pytest_geode.dims import Dims, Scores
 from pytest_geode.errors import AuditError, GeodeError, invalid
 from pytest_geode.job import Ticket
 from pytest_geode.plugin.briefing import Ask, Lane
-from pytest_geode.records import AuditResult, Failure, Transcript, Usage, digest
+from pytest_geode.records import AuditResult, Failure, Transcript, Usage, digest, encodable
 from pytest_geode.scaffold import Scaffold
 from pytest_geode.seeds import Seed
 from pytest_geode.verdict import Arm
@@ -92,12 +95,12 @@ class Audit:
         scores: Scores | None,
         *,
         reasons: Mapping[str, str] | None = None,
-        transcript: Sequence[Mapping[str, Any]] | None = None,
+        transcript: Sequence[Any] | None = None,
         cost: float | None = None,
     ) -> None:
         """Give the audit scores of your own, or add them to those that it has.
 
-        None leaves it unscored. `transcript` is a list of `{"role", "content"}` messages, kept
+        None leaves it unscored. `transcript` is a list of messages in OpenAI's chat form, kept
         for reports. `cost` is in US dollars and counts toward the cost cap.
         """
         __tracebackhide__ = True
@@ -118,7 +121,7 @@ class Audit:
         before: AuditResult,
         scores: Scores,
         reasons: Mapping[str, str],
-        messages: Sequence[Mapping[str, Any]] | None,
+        messages: Sequence[Any] | None,
         cost: float | None,
     ) -> AuditResult:
         if self._bench.record_refusal and not self._result:
@@ -126,15 +129,16 @@ class Audit:
         checked, usage = self._bench.dims.check(scores), dict(before.usage)
         if twice := sorted(checked.keys() & (before.scores or {})):
             raise GeodeError(f"{twice[0]} was scored twice in one audit. Record each dim once.")
+        if cost is not None:
+            if not (isinstance(cost, Real | Decimal) and 0 <= float(cost) < math.inf):
+                raise GeodeError(f"audit.record: cost must be a number of dollars, not {cost!r}.")
+            usage["target"] = usage.get("target", Usage()) + Usage(cost=cost)
         try:
-            if cost is not None:
-                usage["target"] = usage.get("target", Usage()) + Usage(cost=cost)
-            given = None if messages is None else Transcript.model_validate({"messages": messages})
             return AuditResult(
                 scores=(before.scores or {}) | checked,
-                reasons=before.reasons | dict(reasons),
+                reasons=before.reasons | {dim: encodable(str(why)) for dim, why in reasons.items()},
                 judgements=before.judgements,
-                transcript=given or before.transcript,
+                transcript=before.transcript if messages is None else _transcript(messages),
                 usage=usage,
                 log=before.log,
             )
@@ -155,6 +159,12 @@ def unscored(result: AuditResult | None, failure: Failure) -> AuditResult:
     if result is None:
         return AuditResult(failure=failure)
     return result.model_copy(update={"scores": None, "failure": failure})
+
+
+def _transcript(messages: Sequence[Any]) -> Transcript:
+    from pytest_geode.audits.targets.lines import transcript_of
+
+    return transcript_of(messages)
 
 
 def _served(settings: Settings, urls: dict[str, str]) -> Settings:

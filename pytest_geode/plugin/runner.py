@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from pytest_geode.dims import Dims
-from pytest_geode.errors import AuditError, GeodeError
+from pytest_geode.errors import AuditError, FailureKind, GeodeError
 from pytest_geode.job import Ticket
 from pytest_geode.plugin import MAKE_AUDIT
 from pytest_geode.plugin.audit import Audit, Bench, result_of, unscored
@@ -18,11 +18,11 @@ from pytest_geode.plugin.briefing import Ask, Briefing, Lane
 from pytest_geode.plugin.collection import is_audit
 from pytest_geode.plugin.reports import RESULT, mark_unscored
 from pytest_geode.plugin.watchdog import Watchdog
-from pytest_geode.records import AuditResult, Failure
+from pytest_geode.records import AuditResult, Failure, encodable
 from pytest_geode.redaction import redact
 from pytest_geode.scaffold import parse_scaffold
 
-MAX_DETAIL = 20_000
+MAX_MESSAGE, MAX_DETAIL = 2000, 20_000
 
 
 class Runner:
@@ -111,11 +111,13 @@ class Runner:
 
 def _failure(excinfo: pytest.ExceptionInfo[Any], report: pytest.TestReport) -> Failure:
     error = excinfo.value
+    kind: FailureKind = "audit"
     if isinstance(error, AuditError):
-        return Failure(kind=error.kind, message=str(error), detail=error.detail)
-    if isinstance(error, GeodeError):
-        return Failure(kind="fatal", message=str(error))
-    if isinstance(error, pytest.skip.Exception):
-        return Failure(kind="audit", message=f"skipped: {error.msg}")
-    message = f"{excinfo.typename}: {error}"[:2000]
-    return Failure(kind="audit", message=message, detail=report.longreprtext[-MAX_DETAIL:])
+        kind, message, detail = error.kind, str(error), error.detail
+    elif isinstance(error, GeodeError):
+        kind, message, detail = "fatal", str(error), ""
+    elif isinstance(error, pytest.skip.Exception):
+        message, detail = f"skipped: {error.msg}", ""
+    else:
+        message, detail = excinfo.exconly()[:MAX_MESSAGE], report.longreprtext[-MAX_DETAIL:]
+    return Failure(kind=kind, message=encodable(message), detail=encodable(detail))

@@ -8,10 +8,10 @@ from tempfile import mkdtemp
 
 from pytest_geode import git
 from pytest_geode.audits.outline import preflight, ruler
-from pytest_geode.baseline import Baseline, load_baseline, some
+from pytest_geode.baseline import Baseline, load_baseline
 from pytest_geode.codebase import Codebase, content
 from pytest_geode.config import CommandSettings, ModelSettings, Settings, load_settings
-from pytest_geode.errors import GeodeError
+from pytest_geode.errors import GeodeError, some
 from pytest_geode.job import BASELINE, GIT, Contest, Track
 from pytest_geode.plugin.briefing import Briefing, Lane
 from pytest_geode.plugin.selection import Selection

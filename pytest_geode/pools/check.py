@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
-from pytest_geode.baseline import some
 from pytest_geode.config import Settings
 from pytest_geode.dims import Dim, Dims
-from pytest_geode.errors import GeodeError
+from pytest_geode.errors import GeodeError, some
 from pytest_geode.files import read_text
 from pytest_geode.pools.manifest import FILE, Manifest, pool_hash, read_manifest
 from pytest_geode.pools.similarity import Twins, near_duplicates, overlap

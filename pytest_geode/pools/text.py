@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pytest_geode.baseline import some
+from pytest_geode.errors import some
 from pytest_geode.pools.check import Checked
 from pytest_geode.pools.manifest import Entry
 from pytest_geode.pools.similarity import Twins

@@ -1,7 +1,7 @@
 """A comparison of existing scores as a person reads it in a terminal."""
 
 from pytest_geode.analysis.compare import Compared
-from pytest_geode.baseline import some
+from pytest_geode.errors import some
 from pytest_geode.report.ranking import unscored_lines, wrapped
 from pytest_geode.report.terminal import verdict_lines
 

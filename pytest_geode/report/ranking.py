@@ -2,7 +2,7 @@
 
 import textwrap
 
-from pytest_geode.baseline import some
+from pytest_geode.errors import some
 from pytest_geode.report.text import table
 from pytest_geode.stats.ranking import DimRank, Ranking, SeedRank
 

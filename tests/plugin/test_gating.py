@@ -235,3 +235,18 @@ def test_the_time_cap_stops_dispatch(project):
     result = project.run("--geode-max-minutes=0.005")
     assert result.ret == 1
     assert "time cap" in project.verdict.reason
+
+
+def test_a_recorded_transcript_may_be_in_openais_form(project):
+    call = {"id": "c1", "type": "function", "function": {"name": "find", "arguments": "{}"}}
+    messages = [
+        {"role": "developer", "content": [{"type": "text", "text": "Hello \ud83d"}]},
+        {"role": "assistant", "content": None, "tool_calls": [call], "refusal": None},
+        {"role": "tool", "tool_call_id": "c1", "content": {"found": 1}},
+    ]
+    project.evals(record=f"audit.record({{'{DIM}': score}}, transcript={messages!a})")
+    assert project.run().ret == 0
+    first, second, third = project.stored[0].result.transcript.messages
+    assert (first.role, first.content) == ("system", "Hello \\ud83d")
+    assert (second.tool_calls[0].id, second.tool_calls[0].name) == (third.tool_call_id, "find")
+    assert third.content == '{"found": 1}'

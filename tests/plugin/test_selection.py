@@ -87,6 +87,7 @@ def test_bad_input_is_a_usage_error_before_any_audit(project, message, workers):
         ("audit.record({'speed': 3})", "[tool.geode.dims.speed]"),
         (f"try: audit.record({{'{DIM}': 0}})\nexcept Exception: pass", "out of range"),
         ("audit.run()", "needs a target"),
+        (f"audit.record({{'{DIM}': 1}}, cost=-1)", "number of dollars"),
     ],
 )
 def test_a_mistake_in_the_audit_test_stops_the_run_at_once(project, record, message):

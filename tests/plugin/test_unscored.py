@@ -13,6 +13,7 @@ SOME = "if audit.arm == 'candidate' and audit.seed.id < 's2' and os.path.exists(
     [
         ("raise OSError('no \\x1b[31mroute')", "OSError: no \\x1b[31mroute", ["-x"]),
         ("raise OSError('no route')", "OSError: no route", ["-n2", "-x"]),
+        ("raise OSError('half a pair ' + chr(0xD83D))", "half a pair \\ud83d", []),
         ("pytest.skip('not today')", "skipped: not today", []),
         ("audit.record(None)", "recorded None", []),
         ("return", "called neither", []),

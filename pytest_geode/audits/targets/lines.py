@@ -1,12 +1,12 @@
 """The JSON lines that an agent reads and writes. Messages and tools have OpenAI's chat form."""
 
 import json
-from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from pytest_geode.records import Message, Tool, ToolCall
+from pytest_geode.records import Message, Tool, ToolCall, Transcript, encodable
 from pytest_geode.scaffold import Scaffold
 
 VERSION = 1
@@ -50,13 +50,15 @@ class _Part(BaseModel):
 
 
 class _Call(_Part):
+    id: Any = None
     name: str = Field(min_length=1)
     arguments: Any = {}
 
     @model_validator(mode="before")
     @classmethod
     def _unwrap(cls, data: Any) -> Any:
-        return data.get("function", data) if isinstance(data, dict) else data
+        wrapped = isinstance(data, dict) and isinstance(data.get("function"), dict)
+        return data | data["function"] if wrapped else data
 
     def call(self, name: str) -> ToolCall:
         return ToolCall(id=name, name=self.name, arguments=_text(self.arguments))
@@ -101,6 +103,29 @@ class ReplyLine(_Part):
                 content=_text(step.result),
                 is_error=step.is_error,
             )
+
+
+class _Turn(_Part):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Any = None
+    tool_calls: list[_Call] | None = None
+    tool_call_id: str | None = None
+
+    def message(self) -> Message:
+        parts = self.content if isinstance(self.content, list) else [self.content or ""]
+        texts = (part.get("text", part) if isinstance(part, dict) else part for part in parts)
+        return Message(
+            role="system" if self.role == "developer" else self.role,
+            content=encodable("\n".join(map(_text, texts))),
+            tool_calls=tuple(call.call(str(call.id or "")) for call in self.tool_calls or ()),
+            tool_call_id=self.tool_call_id,
+        )
+
+
+def transcript_of(messages: Iterable[Any]) -> Transcript:
+    """A conversation that a test hands in: dicts in this form, or an SDK's message objects."""
+    plain = (each.model_dump() if isinstance(each, BaseModel) else each for each in messages)
+    return Transcript(messages=tuple(_Turn.model_validate(each).message() for each in plain))
 
 
 def _text(value: Any) -> str:
