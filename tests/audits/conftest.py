@@ -1,9 +1,6 @@
 import pytest
 
 from tests.audits.shop import Shop
-from tests.tables.conftest import geode
-
-__all__ = ["geode"]
 
 
 @pytest.fixture
