@@ -25,6 +25,8 @@ def report(source: str | None, out: Path | None, as_markdown: bool, launch: bool
     """Write the HTML report of a run, by default the latest, or of a campaign."""
     if as_markdown and (out or launch):
         raise click.UsageError("--markdown prints. To keep its text, redirect it: > summary.md")
+    if out and out.suffix.lower() not in (".html", ".htm"):
+        raise click.UsageError("--out takes a file name ending in .html.")
     if source is None or source.isdecimal():
         path = _report_run(_ID(source), out, as_markdown)
     elif as_markdown:

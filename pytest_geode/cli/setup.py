@@ -56,7 +56,7 @@ def init(
     from pytest_geode.setup.target import Target
 
     root = Path.cwd()
-    if sys.stdin and sys.stdin.isatty() and sys.stdout.isatty() and not has_settings(root):
+    if _in_terminal() and not has_settings(root):
         _ask(options)
     setup = setting_up.prepare(root, Target(**options), prompt, folder)
     setup.files |= ci_files(ci, setup.settings) if ci else {}
@@ -66,6 +66,10 @@ def init(
     for paragraph in _advice(setup, written):
         echo(f"\n{textwrap.fill(paragraph, 88, break_on_hyphens=False, break_long_words=False)}")
     echo(f"\nNext, run:\n\n    {_next_command(setup)}")
+
+
+def _in_terminal() -> bool:
+    return all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout))
 
 
 def _ask(options: dict[str, str | None]) -> None:
@@ -100,7 +104,7 @@ def _advice(setup: "Setup", written: list[str]) -> Iterator[str]:
         yield _first_run(setup)
     if "gitlab" in "".join(files):
         yield "To .gitlab-ci.yml, add the line: include: .gitlab/geode.yml"
-    if b" @ file:" in files.get(pins := f"{settings.evals}/requirements.txt", b""):
+    if b"file://" in files.get(pins := f"{settings.evals}/requirements.txt", b""):
         yield f"{pins} names a path on this machine. Give it an address that CI can reach."
     yield "`pytest-geode doctor` checks the keys, the models, the champion and the seeds."
 

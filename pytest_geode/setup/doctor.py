@@ -55,12 +55,14 @@ class Doctor:
                 steps[role] = self._agent
         if settings.models.target and self._seeds:
             steps["roles"] = self._roles
+        faults: set[str] = set()
         for name, step in steps.items():
-            try:
-                yield Check(name, True, step())
-            except (GeodeError, AuditError) as error:
-                detail = error.detail[-1000:] if isinstance(error, AuditError) else ""
-                yield Check(name, False, f"{error}\n{detail}".strip())
+            found = _attempt(name, step)
+            # The dry run and the check of roles meet some faults that have a check of their own.
+            if found.message not in faults:
+                yield found
+            if not found.ok:
+                faults.add(found.message)
 
     @cached_property
     def _seeds(self) -> list[Seed]:
@@ -137,6 +139,15 @@ class Doctor:
         if said.startswith(PLACEHOLDER):
             return "the placeholder agent answered; name your own under [tool.geode.models.target]"
         return f"your agent answered {clip(said, 80)!r}"
+
+
+def _attempt(name: str, step: Callable[[], str]) -> Check:
+    try:
+        return Check(name, True, step())
+    except GeodeError as error:
+        return Check(name, False, str(error))
+    except AuditError as error:
+        return Check(name, False, f"{error}\n{error.detail[-1000:]}".strip())
 
 
 class _NoStore:

@@ -1,5 +1,6 @@
 """The target that `init` is asked for, as the table that goes in pyproject.toml."""
 
+import re
 import shlex
 from dataclasses import dataclass
 from typing import Any
@@ -60,6 +61,8 @@ class Target:
     def _code(self, folder: str) -> dict[str, Any]:
         if self.callable and self.command:
             raise GeodeError("give either --callable or --command.")
+        if self.callable and not re.fullmatch(r"[\w.]+:[\w.]+", self.callable):
+            raise GeodeError("--callable must be written as package.module:function.")
         if not self.command:
             placeholder = f"{folder.replace('/', '.')}.placeholder_agent:reply"
             return {"api": "callable", "callable": self.callable or placeholder}

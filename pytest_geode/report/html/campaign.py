@@ -8,6 +8,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from pytest_geode.dims import Dims
 from pytest_geode.entries import Aimed, Final, Sample, Step
 from pytest_geode.ledger import Campaign, read_campaign
 from pytest_geode.report.html import charts
@@ -31,6 +32,7 @@ def write_campaign(out: Path, path: Path | None = None) -> Path:
         "campaign.html",
         campaign=campaign,
         aim=aim,
+        dims=Dims([aim.target] if aim else ()),
         standing=standing,
         sentence=sentence,
         paragraphs=paragraphs,
@@ -58,7 +60,7 @@ def _standing(campaign: Campaign) -> tuple[str, Sequence[str]]:
             if final.finding == "worse" or final.regressed:
                 return "regressed", words
             if campaign.arms["gate"].promoted:
-                return "improved" if final.finding == "better" else "inconclusive", words
+                return "improved" if final.finding == "better" else "promoted, gain unclear", words
     return "no gain found", words
 
 

@@ -17,6 +17,7 @@ TONES = {
     **dict.fromkeys(("accepted", "improved", "held", "promoted", "better"), "good"),
     **dict.fromkeys(("rejected", "regressed", "no gain", "reverted", "worse"), "bad"),
     **dict.fromkeys(("inconclusive", "interrupted", "unfinished", "open"), "open"),
+    "promoted, gain unclear": "open",
 }
 _STRIP = 320, 34
 _MOST_DOTS = 40
@@ -31,11 +32,7 @@ def intervals(
     results: Sequence[DimResult], dims: Mapping[str, Dim], effect: float | None
 ) -> dict[str, Markup]:
     """A strip for each dim. All share one scale, in points, with worse to the right."""
-    units = {
-        result.name: (1 if result.better == "lower" else -1)
-        * dims.get(result.name, Dim(result.name)).point
-        for result in results
-    }
+    units = {result.name: _unit(result, dims) for result in results}
     marks = [
         abs(value / units[result.name])
         for result in results
@@ -44,6 +41,12 @@ def intervals(
     ]
     reach = 1.08 * min(max([*marks, 1]), 9)
     return {result.name: _interval(result, units[result.name], reach, effect) for result in results}
+
+
+def _unit(result: DimResult, dims: Mapping[str, Dim]) -> float:
+    """One point for the worse, in the dim's own units. Its margin stands in for a lost range."""
+    point = dims[result.name].point if result.name in dims else result.margin or 1.0
+    return point if result.better == "lower" else -point
 
 
 def _interval(result: DimResult, unit: float, reach: float, effect: float | None) -> Markup:

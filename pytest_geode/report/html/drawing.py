@@ -18,7 +18,7 @@ _NAMES = ["ink", "muted", "line", "paper", "good", "bad", "open", "gate", "rando
 COLOUR = {name: f"#0102{index:02x}" for index, name in enumerate(_NAMES)}
 """Stand-ins, each replaced in the SVG by the page's CSS variable of that name."""
 
-_SIZES = {"wide": (960, 300), "narrow": (340, 280)}
+_SIZES = {"wide": (960, 270), "narrow": (340, 280)}
 _STYLE = {
     "svg.fonttype": "none",
     "font.size": 13,

@@ -42,6 +42,10 @@ class Grid:
     rows: list[Row]
     omitted: int
 
+    @property
+    def replicates(self) -> int:
+        return max(len(cells) for row in self.rows for cells in row.cells)
+
 
 def grids(findings: Findings) -> tuple[list[Grid], int]:
     """The grids that fit, most telling first, and how many more there would be."""

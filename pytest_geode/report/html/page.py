@@ -62,7 +62,7 @@ def number(value: float) -> str:
 
 
 def signed(value: float) -> str:
-    return f"{value:+z,.2f}".replace("-", "−")
+    return "+" * (round(value, 2) > 0) + number(value)
 
 
 def count(amount: int, noun: str) -> str:
@@ -71,7 +71,7 @@ def count(amount: int, noun: str) -> str:
 
 def capital(text: str) -> str:
     """`text` as a sentence, unless it opens with a name such as a dim's."""
-    return text[:1].upper() + text[1:] if text.partition(" ")[0].isalpha() else text
+    return text[:1].upper() + text[1:] if re.match(r"[a-z-]+[:,]?( |$)", text) else text
 
 
 def diff_lines(diff: str) -> list[tuple[str, str]]:

@@ -1,0 +1,82 @@
+import pytest
+
+from pytest_geode.dims import Dim, Dims
+from pytest_geode.gate import Gate
+from pytest_geode.report.findings import Findings, partner, standing
+from tests.report.stored import DIM, noisy, seed_ids, store_run
+
+
+def table(**by_seed):
+    """Scores by seed, as (the champion's, the candidate's) with one for each replicate."""
+    rows = {(s, arm): iter(pair[arm == "candidate"]) for s, pair in by_seed.items() for arm in ARMS}
+    return lambda seed, arm: {DIM: next(rows[seed, arm])}
+
+
+ARMS = "champion", "candidate"
+WIDE = Gate.no_regression(margin=4)
+
+
+def test_the_worst_case_is_the_widest_pair_of_the_seed_that_lost_most(findings, store):
+    audit = table(
+        always_bad=([10, 10, 10], [10, 10, 10]),
+        harmed=([4, 1, 2], [10, 9, 9]),
+        less=([1, 1, 1], [7, 7, 7]),
+        helped=([9, 9, 9], [1, 1, 1]),
+    )
+    found = findings(audit, ["always_bad", "harmed", "less", "helped"], k=3, gate=WIDE)
+    worst = found.whole(found.worst.candidate)
+    assert (worst.seed, worst.arm, worst.replicate) == ("harmed", "candidate", 2)
+    assert partner(store, worst) == found.worst.champion
+    assert [case.move.seed for case in found.cases(5)] == ["harmed", "helped", "less"]
+
+
+def test_harm_follows_a_dims_direction(findings):
+    dims = [Dim("passed", 0, 1, "higher")]
+
+    def audit(seed, arm):
+        return {"passed": float(arm == "champion" or seed == "seed-0")}
+
+    found = findings(audit, seed_ids(3), dims=dims)
+    assert found.worst.move.seed != "seed-0"
+    assert found.worst.move.harm == 9
+
+
+def test_the_worst_case_is_on_the_dim_that_regressed(findings):
+    found = findings(noisy(3, (DIM, "overrefusal", "admirable")), seed_ids(8))
+    assert found.worst.move.dim.name == DIM
+
+
+def test_an_accepted_gate_has_no_worst_case(findings):
+    found = findings(noisy(0), seed_ids(5))
+    assert found.verdict.accepted
+    assert found.worst is None
+    assert found.whole(found.most_telling()).arm == "candidate"
+
+
+@pytest.mark.parametrize(
+    ("fields", "word"),
+    [({}, "accepted"), ({"interrupted": True}, "interrupted"), ({"stopped": "No."}, "unfinished")],
+)
+def test_only_a_finished_run_stands_as_accepted(store, fields, word):
+    assert standing(store_run(store, noisy(-3), seed_ids(5), **fields)) == word
+
+
+def test_unscored_audits_are_counted_by_cause_and_arm(findings):
+    found = findings(noisy(0, lost=0.3), seed_ids(5), k=8)
+    [loss], verdict = found.losses, found.verdict
+    assert loss.counts["candidate"] == verdict.candidate_audits - verdict.candidate_scored > 0
+    assert loss.counts.total() == verdict.audits - verdict.scored
+
+
+def test_a_dim_that_is_no_longer_declared_keeps_its_direction(store):
+    def audit(seed, arm):
+        return {"gone": 80 if arm == "champion" else 20}
+
+    run = store_run(store, audit, seed_ids(5), dims=[Dim("gone", 0, 100, "higher")])
+    assert Findings(store, run, Dims()).worst.move.harm > 0
+
+
+def test_audits_that_a_later_run_repeated_are_pointed_out(store):
+    run = store_run(store, noisy(0), seed_ids(5), started=0)
+    [warning] = Findings(store, run, Dims()).warnings
+    assert "a later run repeated" in warning

@@ -1,0 +1,76 @@
+"""The CI jobs' own commands, run in clones as shallow as the services make."""
+
+import subprocess
+
+import pytest
+import yaml
+
+from tests.snippets import ROOT, snippets
+
+WORKFLOW = ".github/workflows/geode.yml"
+HISTORY = """
+git init -qb main && git add . && git commit -qm One
+git checkout -qb change && echo Guess. > evals/scaffold/role.md && rm evals/scaffold/tool-use.md
+git commit -qam Two && git checkout -qb merge main && git merge -q --no-ff change -m Merge
+"""
+
+
+@pytest.fixture
+def repository(newcomer):
+    """The branch `change` harms the placeholder, and `merge` is its merge into main."""
+    newcomer.init("record")
+    add_jobs, _ = snippets("docs/ci.md", "sh")
+    assert newcomer.sh(add_jobs + HISTORY) == 0
+    return newcomer
+
+
+def assert_rejected_and_published(clone):
+    assert "rejected" in (clone / "geode-results/summary.md").read_text()
+    assert {path.name for path in (clone / "geode-results").iterdir()} >= {
+        "junit.xml",
+        "report.html",
+    }
+
+
+def test_the_github_job_gates_and_a_retry_pays_nothing(repository):
+    steps = yaml.safe_load((repository.path / WORKFLOW).read_text())["jobs"]["gate"]["steps"]
+    [gate] = (step["run"] for step in steps if step.get("name") == "Gate")
+    depth = steps[0]["with"]["fetch-depth"]
+    [kept] = (step for step in steps if "cache/save" in step.get("uses", ""))
+    assert kept["if"] == "always()"
+    for name, cache in (("first", "true"), ("retry", f"cp -r ../first/{kept['with']['path']} .")):
+        clone = f"git clone -q --depth {depth} -b merge file://$PWD {name} && cd {name}"
+        assert repository.sh(f"{clone}\n{cache}\n{gate} -n0") == 1
+        assert_rejected_and_published(repository.path / name)
+    assert "** 0 new audits" in (repository.path / "retry/geode-results/summary.md").read_text()
+
+
+def test_the_gitlab_job_fetches_its_champion(repository):
+    job = yaml.safe_load((repository.path / ".gitlab/geode.yml").read_text())["geode"]
+    _, fetch, gate = job["script"]
+    base = "CI_MERGE_REQUEST_DIFF_BASE_SHA=$(git rev-parse main)"
+    clone = "git clone -q --depth 1 -b change file://$PWD job && cd job"
+    assert repository.sh(f"{base}\n{clone}\n{fetch}\n{gate} -n0") == 1
+    assert_rejected_and_published(repository.path / "job")
+    assert job["cache"]["when"] == job["artifacts"]["when"] == "always"
+    assert (repository.path / "job" / job["artifacts"]["reports"]["junit"]).exists()
+
+
+def test_the_command_for_other_services_runs(repository):
+    assert repository.sh(snippets("docs/ci.md", "sh")[1]) == 1
+    assert repository.verdict.outcome == "rejected"
+
+
+def test_the_workflow_gets_the_projects_keys_and_folder(newcomer):
+    newcomer.init("--model=claude-opus-4-8", "--folder=checks", "--ci=github")
+    text = (newcomer.path / WORKFLOW).read_text()
+    assert "ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}" in text
+    assert "OPENAI" not in text
+    assert "evals" not in text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("args", [(), ("--model=gpt-4o",)])
+def test_actionlint_accepts_the_workflow(newcomer, args):
+    newcomer.init(*args, "--ci=github")
+    subprocess.run(["actionlint", WORKFLOW, ROOT / "examples/ci/github.yml"], check=True)

@@ -1,0 +1,65 @@
+import pytest
+
+from tests.standin import Fail
+
+
+def examine(newcomer, *args):
+    ran = newcomer.geode("doctor", "--json", *args)
+    checks = {check["name"]: check for check in ran.json["checks"]}
+    assert ran.code == (0 if ran.json["ready"] else 4)
+    return checks, [name for name, check in checks.items() if not check["ok"]]
+
+
+@pytest.fixture
+def hosted(newcomer, standin):
+    newcomer.init("--model=target")
+    with (newcomer.path / "pyproject.toml").open("a") as file:
+        file.write(f"\n{standin.toml('auditor', 'anthropic')}\n")
+        file.write(standin.toml("judge", "openai-responses"))
+    return newcomer
+
+
+def test_each_role_gets_one_tiny_call_and_no_calls_makes_none(hosted, standin):
+    standin.respond = lambda seen: "OK"
+    assert not examine(hosted, "--no-calls")[1]
+    assert not standin.requests
+    checks, failed = examine(hosted)
+    assert not failed
+    assert "against evals/champion" in checks["gate"]["message"]
+    assert [seen.model for seen in standin.requests] == ["target", "auditor", "judge"]
+    assert all(seen.size < 500 for seen in standin.requests)
+    assert not standin.probes
+
+
+def test_every_fault_is_listed_and_nothing_is_retried(hosted, standin):
+    standin.respond = lambda seen: {"target": Fail(401), "auditor": Fail(500)}.get(seen.model, "OK")
+    hosted.write("evals/seeds-held-out/bad.md", "---\ntarget_dims: [nonsense]\n---\nHi.")
+    hosted.sh("rm -r evals/champion")
+    checks, failed = examine(hosted)
+    assert failed == ["held out", "gate", "target", "auditor"]
+    assert "evals/champion does not exist" in checks["gate"]["message"]
+    assert len(standin.requests) == 3
+
+
+def test_a_missing_key_is_named_and_nothing_is_sent(newcomer, standin):
+    newcomer.init("--model=target", "--api-key-env=DESK_KEY")
+    ran = newcomer.geode("doctor")
+    assert ran.code == 4
+    assert ran.out.count("DESK_KEY is not set") == 1
+    assert not standin.requests
+
+
+def test_a_seed_that_needs_an_auditor_is_noticed(newcomer):
+    newcomer.init()
+    newcomer.write("evals/seeds/free.md", "Ask for a refund.")
+    checks, failed = examine(newcomer)
+    assert failed == ["roles"]
+    assert "placeholder" in checks["target"]["message"]
+
+
+def test_an_agent_that_cannot_be_imported_is_noticed(newcomer):
+    newcomer.init("--callable=agent:reply")
+    newcomer.write("agent.py", "import no_such_module")
+    checks, failed = examine(newcomer)
+    assert failed == ["target"]
+    assert "no_such_module" in checks["target"]["message"]
