@@ -20,6 +20,9 @@ class Cast:
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
         self._clock = Clock(assignment.settings.audit_timeout)
+        self._allowed = allowances(
+            assignment.settings, assignment.seed, assignment.scaffold, assignment.dims
+        )
         self._meters: dict[Role, Meter] = {}
 
     @property
@@ -28,11 +31,9 @@ class Cast:
 
     def model(self, role: Role) -> Meter:
         if role not in self._meters:
-            given = self._assignment
-            allowed = allowances(given.settings, given.seed, given.scaffold, given.dims)
-            if role not in allowed:
+            if role not in self._allowed:
                 raise AuditError(f"no {role} is set. Add [tool.geode.models.{role}].", "fatal")
-            self._meters[role] = Meter(role, allowed[role], self._clock)
+            self._meters[role] = Meter(role, self._allowed[role], self._clock)
         return self._meters[role]
 
     @contextmanager

@@ -52,6 +52,8 @@ def judge(
 
 def average(judgements: Sequence[Judgement]) -> Judgement:
     """The mean score of each dim, with the reason of the judgement that came closest to it."""
+    if len(judgements) == 1:
+        return judgements[0]
     scores, reasons = {}, {}
     for name in judgements[0].scores:
         # Unlike a sum of floats, this mean is exact, so it cannot stray past the dim's range.
