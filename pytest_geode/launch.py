@@ -41,16 +41,10 @@ def run_job(
         spec, out = Path(folder, "job.json"), Path(folder, "run.json")
         spec.write_text(job.model_copy(update={"out": out}).model_dump_json(), encoding="utf-8")
         log = log or Path(folder, "pytest.log")
-        command = [
-            sys.executable,
-            "-m",
-            "pytest",
-            project.settings.evals,
-            *pytest_args,
-            "--color=no",
-        ]
+        arguments = project.settings.evals, *pytest_args, "--color=no", f"--geode-job={spec}"
+        command = [sys.executable, "-m", "pytest", *arguments]
         with FileLock(lifeline(spec)):
-            signalled = _run([*command, f"--geode-job={spec}"], project.root, log, progress)
+            signalled = _run(command, project.root, log, progress)
         if not out.exists():
             if signalled:
                 raise KeyboardInterrupt
