@@ -13,6 +13,8 @@ from pytest_geode.verdict import Verdict
 
 FORMAT = 1
 MAX_CYCLES = 1000
+AIMING = ("target", "effect", "margin", "alpha")
+"""The options that set the gates. They may change until a cycle has finished."""
 
 ArmName = Literal["never", "random", "gate"]
 ARM_NAMES: tuple[ArmName, ...] = ("never", "random", "gate")
@@ -39,6 +41,7 @@ class Options(Record):
     seed: int = 0
     dedup_window: NonNegativeInt | None = None
     max_growth: PositiveInt = 8000
+    allow_quotes: bool = False
     max_audits: PositiveInt | None = None
     max_cost: PositiveFloat | None = None
     max_minutes: PositiveFloat | None = None
@@ -100,7 +103,7 @@ class Sample(Record):
     @property
     def k(self) -> float:
         """Scored audits per seed."""
-        return fmean(sum(x is not None for x in row) for row in self.scores.values())
+        return fmean([len(row) - row.count(None) for row in self.scores.values()] or [0])
 
 
 class Step(Record):
@@ -257,11 +260,12 @@ class Concluded(_Entry):
 
 
 class Stopped(_Entry):
-    """The command ended early. `unfinished` is what the step under way has cost so far."""
+    """The command ended early. `unfinished` is what the `step` under way has cost so far."""
 
     entry: Literal["stopped"] = "stopped"
     reason: str
     interrupted: bool = False
+    step: str = ""
     unfinished: Spending = Spending()
 
 

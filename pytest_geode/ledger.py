@@ -9,6 +9,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from pytest_geode.entries import (
+    AIMING,
     ARM_NAMES,
     FORMAT,
     Aimed,
@@ -79,8 +80,9 @@ class Campaign:
     cycles: int = 0
     conclusion: Concluded | None = None
     stopped: Stopped | None = None
-    settled: Spending = field(default_factory=Spending)
-    """The cost of the finished steps."""
+    unfinished: dict[tuple[str, ...], Stopped] = field(default_factory=dict)
+    """The last stop of each step that has audits and has not finished, by their series."""
+    _after_gen0: Spending = field(default_factory=Spending)
     _asking: float = 0.0
 
     @classmethod
@@ -90,8 +92,13 @@ class Campaign:
         return campaign
 
     @property
+    def settled(self) -> Spending:
+        """The cost of the finished steps."""
+        return self.aim.spent + self._after_gen0 if self.aim else self._after_gen0
+
+    @property
     def spent(self) -> Spending:
-        return self.settled + self.stopped.unfinished if self.stopped else self.settled
+        return sum((stop.unfinished for stop in self.unfinished.values()), self.settled)
 
     @property
     def band(self) -> tuple[float, float] | None:
@@ -127,7 +134,9 @@ class Campaign:
                 self.conclusion = entry
 
     def _begin(self, start: Started) -> None:
-        self.start = start
+        before, self.start = self.start.options, start
+        if self.aim and any(getattr(before, n) != getattr(start.options, n) for n in AIMING):
+            self.aim = None
         if not self.aim:
             self.arms = {n: Chain(start.gen0) for n in ARM_NAMES if n in start.options.arms}
         if start.options.cycles > self.cycles:
@@ -141,13 +150,17 @@ class Campaign:
 
     def _charge(self, entry: Entry) -> None:
         if isinstance(entry, Asking):
-            self.settled += Spending(charged=entry.most)
+            self._after_gen0 += Spending(charged=entry.most)
             self._asking = entry.most
         if isinstance(entry, Unanswered | Proposed):
-            self.settled += Spending(charged=-self._asking)
+            self._after_gen0 += Spending(charged=-self._asking)
             self._asking = 0.0
-        if isinstance(entry, Aimed | Unanswered | Proposed | Cycled | Retested | Concluded):
-            self.settled += entry.spent
+        if isinstance(entry, Unanswered | Proposed | Cycled | Retested | Concluded):
+            self._after_gen0 += entry.spent
+        if isinstance(entry, Aimed | Cycled | Retested | Concluded):
+            self.unfinished.pop(entry.spent.series, None)
+        if isinstance(entry, Stopped) and entry.unfinished.audits:
+            self.unfinished[entry.unfinished.series] = entry
 
     def _propose(self, proposal: Proposed) -> None:
         fate: Fate = "dropped" if proposal.dropped else "pending"

@@ -41,10 +41,10 @@ class QuoteFinder:
         # An agent that reads the scaffold's files shows where they are, which may name its arm.
         if self._place not in self.quotes and any(self._place in text for text in texts):
             self.quotes += (self._place,)
-        if not any(self._held(_words(text)) for text in texts):
+        if not any(self._held(words_of(text)) for text in texts):
             return
         supplied = (hide(m.content, self.quotes) for m in shown if m.role != "assistant")
-        public = {key for text in supplied for key in self._held(_words(text)).values()}
+        public = {key for text in supplied for key in self._held(words_of(text)).values()}
         found = (passage for text in texts for passage in self._passages(text, public))
         self.quotes = tuple(dict.fromkeys((*self.quotes, *found)))
 
@@ -60,7 +60,7 @@ class QuoteFinder:
     def _passages(self, text: str, public: set[int]) -> Iterator[str]:
         spans = [match.span() for match in _WORD.finditer(text) if match[1]]
         marks = bytearray(len(spans))
-        for (start, size), key in self._held(_words(text)).items():
+        for (start, size), key in self._held(words_of(text)).items():
             if key not in public:
                 marks[start : start + size] = b"x" * size
         for found in re.finditer(b"x+", marks):
@@ -88,7 +88,7 @@ def _texts(message: Message) -> list[str]:
     return [message.content, message.reasoning, *calls]
 
 
-def _words(text: str) -> Words:
+def words_of(text: str) -> Words:
     return tuple(word.casefold() for word in _WORD.findall(text) if word)
 
 
@@ -106,7 +106,7 @@ def _phrases(
     small = (data for data in files if len(data) <= MEGABYTE and b"\0" not in data)
     others = (data.decode(errors="replace") for data in small)
     texts = {*instructions, *examples, *others}
-    phrases = {RUN: {key for text in texts for key in _runs(_words(text), RUN)}}
+    phrases = {RUN: {key for text in texts for key in _runs(words_of(text), RUN)}}
     for words in set().union(*map(_short, instructions)):
         phrases.setdefault(len(words), set()).add(hash(words))
     return phrases
@@ -114,9 +114,9 @@ def _phrases(
 
 def _short(section: str) -> set[Words]:
     """The sentences of a section, or the section itself, that are too short to hold a run."""
-    sentences = map(_words, _SENTENCE_END.split(section))
+    sentences = map(words_of, _SENTENCE_END.split(section))
     short = {words for words in sentences if SENTENCE <= len(words) < RUN}
-    whole = _words(section)
+    whole = words_of(section)
     return (
         short | {whole} if len(whole) < RUN and sum(map(len, whole)) >= SECTION_LETTERS else short
     )

@@ -58,8 +58,8 @@ class Book:
         self.campaign.add(entry)
         self._announce(entry, self.campaign)
 
-    @property
-    def money_left(self) -> float | None:
-        """The US dollars that the step under way may cost, what it has cost already included."""
-        cap = self.campaign.start.options.max_cost
-        return None if cap is None else max(cap - self.campaign.settled.charged, 0.0)
+    def money_left(self, step: str = "") -> float | None:
+        """The US dollars that a step may cost, what it has cost before a stop included."""
+        campaign, cap = self.campaign, self.campaign.start.options.max_cost
+        own = sum(s.unfinished.charged for s in campaign.unfinished.values() if s.step == step)
+        return None if cap is None else max(cap - campaign.spent.charged + own, 0.0)

@@ -28,8 +28,6 @@ from pytest_geode.seeds import load_seeds, seed_files
 from pytest_geode.snapshot import Snapshot
 from pytest_geode.targeting import candidates
 
-_OURS = ("--geode-", "--junitxml", "--junit-xml")
-
 
 @dataclass(frozen=True)
 class Paths:
@@ -110,15 +108,6 @@ class Inputs:
             for file in seed_files(pool) if pool else ():
                 (folder / name).mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, folder / name / file.name)
-
-
-def check_pytest_args(pytest_args: Sequence[str]) -> None:
-    for word in pytest_args:
-        if word.startswith(_OURS) and word != "--geode-retry-unscored":
-            raise GeodeError(
-                f"{word.partition('=')[0]} would have no effect, because the campaign sets the "
-                "gates, the caps and the JUnit files itself. See `pytest-geode campaign --help`."
-            )
 
 
 def _filters(pytest_args: Sequence[str]) -> dict[str, object]:

@@ -32,6 +32,8 @@ from pytest_geode.ledger import Campaign
 from pytest_geode.seeds import Seed
 from pytest_geode.snapshot import Snapshot
 
+_DROPPED_DIFF = 20_000  # characters
+
 
 @dataclass(frozen=True)
 class Pools:
@@ -51,7 +53,9 @@ class Loop:
         self._book, self._bench, self._proposer = book, bench, proposer
         self._campaign, self._options = book.campaign, book.campaign.start.options
         self._pools, self._dims = pools, dims
-        self._screen = Screen([*pools.working, *pools.held_out], self._options.max_growth)
+        unquotable = [] if self._options.allow_quotes else [*pools.working, *pools.held_out]
+        self._screen = Screen(unquotable, self._options.max_growth)
+        self._under_way = ""
 
     def run(self) -> Campaign:
         """Go on until the conclusion, or until a `Stopped` entry says why not."""
@@ -60,9 +64,13 @@ class Loop:
             while not self._campaign.conclusion:
                 self._step(aim)
         except HaltError as halt:
-            self._book.write(
-                Stopped(reason=str(halt), interrupted=halt.interrupted, unfinished=halt.unfinished)
+            stop = Stopped(
+                reason=str(halt),
+                interrupted=halt.interrupted,
+                step=self._under_way,
+                unfinished=halt.unfinished,
             )
+            self._book.write(stop)
         return self._campaign
 
     def _step(self, aim: Aimed) -> None:
@@ -118,7 +126,7 @@ class Loop:
             summary=draft.summary,
             parent=champion.digest,
             scaffold=scaffold,
-            diff=changes,
+            diff=changes[:_DROPPED_DIFF] if dropped else changes,
             dropped=candidate if isinstance(candidate, str) else dropped,
             original=draft.original,
             spent=draft.spent,
@@ -250,7 +258,9 @@ class Loop:
         measurements: Sequence[Measurement],
         cycle: int | None = None,
     ) -> Outcome:
-        job = Job(contest=contest, measurements=tuple(measurements), max_cost=self._book.money_left)
+        self._under_way = f"{title}, after {self._campaign.cycles} cycles"
+        left = self._book.money_left(self._under_way)
+        job = Job(contest=contest, measurements=tuple(measurements), max_cost=left)
         return self._bench.run(job, title, cycle)
 
 

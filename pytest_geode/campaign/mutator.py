@@ -83,7 +83,7 @@ class Mutator:
         reply = self._settings.max_tokens
         prompt = PREAMBLE + size(messages) + _CORRECTION + reply
         most = priced(Allowance(self._settings, ASKS, ASKS * prompt, ASKS * reply)).cost or 0.0
-        if (left := book.money_left) is not None and most > left:
+        if (left := book.money_left()) is not None and most > left:
             raise HaltError(
                 f"The cost cap was reached: {dollars(left)} is left, and one more proposal may "
                 f"cost up to {dollars(most)}. Raise --max-cost to continue."

@@ -9,12 +9,12 @@ from filelock import FileLock, Timeout
 from pytest_geode.campaign.book import Book, Shelf
 from pytest_geode.campaign.inputs import Inputs
 from pytest_geode.codebase import OUTPUT_MARK
-from pytest_geode.entries import ArmName, Borrowed, Started
+from pytest_geode.entries import AIMING, ArmName, Borrowed, Started
 from pytest_geode.errors import GeodeError
 from pytest_geode.ledger import FILE, Campaign, read_campaign
 from pytest_geode.targeting import VARIABLE, candidates
 
-_FIXED = ("arms", "target", "effect", "margin", "alpha", "k", "control_k", "seed")
+_FIXED = ("arms", "k", "control_k", "seed")
 """The options that a resume may not change. The caps and the number of cycles it may."""
 _START_AFRESH = "or start a campaign with another --out."
 
@@ -40,16 +40,16 @@ def claimed(out: Path) -> Iterator[None]:
 
 def check_resumable(campaign: Campaign, start: Started, inputs: Inputs) -> None:
     """Until gen-0 is recorded nothing rests on the earlier settings, and all may change."""
-    if not (aim := campaign.aim):
+    if not ((aim := campaign.aim) or campaign.trials):
         return
     before, now = campaign.start.options, start.options
     changed = _differing(campaign.start, start) + [
         f"--{name.replace('_', '-')} (it was {_shown(getattr(before, name))})"
-        for name in _FIXED
+        for name in (*_FIXED, *(AIMING if campaign.cycles else ()))
         if getattr(before, name) != getattr(now, name)
     ]
     named, source = candidates(inputs.pools.working, inputs.project.dims)
-    if source == VARIABLE and not now.target and aim.target.name not in named:
+    if aim and source == VARIABLE and not now.target and aim.target.name not in named:
         changed.append(f"{VARIABLE} (the target was {aim.target.name})")
     if inputs.ready_made:
         changed += [f"the proposal {name}" for name in inputs.ready_made.edited(campaign)]
@@ -58,7 +58,7 @@ def check_resumable(campaign: Campaign, start: Started, inputs: Inputs) -> None:
             f"the campaign in {inputs.paths.out} cannot be resumed, because these have changed: "
             f"{', '.join(changed)}. Put them back, {_START_AFRESH}"
         )
-    if now.cycles > (most := round(now.alpha / aim.alpha**2)):
+    if aim and now.cycles > (most := round(before.alpha / aim.alpha**2)):
         raise GeodeError(
             f"this campaign's error rates were set for {most} cycles at most. Start another from "
             f"its result, with --scaffold {inputs.paths.out / 'champion'} and a new --out."

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from pytest_geode.campaign.book import Book
 from pytest_geode.campaign.evals import POOLS, Evals
-from pytest_geode.campaign.inputs import Inputs, Paths, check_pytest_args
+from pytest_geode.campaign.inputs import Inputs, Paths
 from pytest_geode.campaign.loop import Loop
 from pytest_geode.campaign.mutator import Mutator
 from pytest_geode.campaign.narration import news
@@ -40,7 +40,8 @@ def run_campaign(
     The result has a `conclusion` if the campaign has finished, and else says why it `stopped`.
     """
     inputs, options = prepare(out, project, borrowing=bool(controls), **settings)
-    check_pytest_args(pytest_args)
+    if any(word.startswith(("--junitxml", "--junit-xml")) for word in pytest_args):
+        raise GeodeError("drop --junitxml: the campaign writes a file per arm and cycle in --out.")
     out = inputs.paths.out
     start = Started(
         id="",

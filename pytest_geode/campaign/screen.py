@@ -6,13 +6,12 @@ import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from pytest_geode.audits.quotes import QuoteFinder
+from pytest_geode.audits.quotes import RUN, SENTENCE, Words, words_of
 from pytest_geode.errors import GeodeError
 from pytest_geode.files import decode, normalized
 from pytest_geode.frontmatter import load_yaml
 from pytest_geode.ledger import Campaign
-from pytest_geode.records import Message
-from pytest_geode.scaffold import YAML_SUFFIXES, Scaffold, parse_scaffold
+from pytest_geode.scaffold import YAML_SUFFIXES, parse_scaffold
 from pytest_geode.seeds import Seed
 from pytest_geode.snapshot import Snapshot
 
@@ -34,11 +33,9 @@ class Screen:
         self._max_growth = max_growth
         texts = [text for seed in seeds for text in _texts(seed)]
         self._names = {name for text in texts for name in _NAME.findall(text)}
-        examples = tuple(Message(role="user", content=text) for text in texts)
-        turns = [turn for seed in seeds if seed.script for turn in seed.script.turns]
-        self._as_scaffold = Scaffold(
-            path=Path(), digest="", sections={}, tools={t: t for t in turns}, examples=examples
-        )
+        self._phrases = {run for text in texts for run in _runs(words_of(text), RUN)}
+        turns = (words_of(turn) for seed in seeds if seed.script for turn in seed.script.turns)
+        self._phrases.update(turn for turn in turns if SENTENCE <= len(turn) < RUN)
 
     def flaw(self, candidate: Snapshot, champion: Snapshot) -> str | None:
         if candidate.digest == champion.digest:
@@ -48,14 +45,20 @@ class Screen:
         if (growth := _size(candidate) - _size(champion)) > self._max_growth:
             return f"it adds {growth:,} bytes, and --max-growth allows {self._max_growth:,}"
         if quote := self._quote(_whole(candidate), _whole(champion)):
-            return f"{QUOTES_A_SEED}: {quote[:120]!r}"
+            return f"{QUOTES_A_SEED}: {quote[:120]!r} (see --allow-quotes)"
         return None
 
     def _quote(self, new: str, old: str) -> str | None:
-        finder = QuoteFinder(self._as_scaffold)
-        finder.read(Message(role="assistant", content=new), [Message(role="user", content=old)])
+        """A phrase or a name that a seed has, and that the champion did not have already."""
+        known = set(self._held(old))
+        phrases = (" ".join(phrase) for phrase in self._held(new) if phrase not in known)
         names = self._names.intersection(_NAME.findall(new)).difference(_NAME.findall(old))
-        return next(iter((*finder.quotes, *sorted(names))), None)
+        return next(phrases, min(names, default=None))
+
+    def _held(self, text: str) -> Iterator[Words]:
+        words = words_of(text)
+        runs = (run for size in range(RUN, SENTENCE - 1, -1) for run in _runs(words, size))
+        return filter(self._phrases.__contains__, runs)
 
 
 def defect(candidate: Snapshot, champion: Snapshot) -> str | None:
@@ -84,6 +87,10 @@ def repeated(digest: str, campaign: Campaign) -> str | None:
         if earlier.scaffold == digest and not earlier.dropped:
             return f"it is a duplicate of {earlier.name}, from cycle {earlier.cycle}"
     return None
+
+
+def _runs(words: Words, size: int) -> Iterator[Words]:
+    return (words[start : start + size] for start in range(len(words) - size + 1))
 
 
 def _syntax_error(name: str, data: bytes) -> str | None:

@@ -43,6 +43,7 @@ _OPTIONS: dict[str, tuple[str, Any, str]] = {
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.option("--out", required=True, metavar="DIR", help="The campaign's folder.")
 @click.option("-n", "workers", metavar="WORKERS", help="Parallel audits, as in pytest -n.")
+@click.option("--allow-quotes", is_flag=True, help="Audit proposals that quote a seed, too.")
 @click.option("--dry-run", is_flag=True, help="Print the most that it can use, and audit nothing.")
 @json_option
 @click.argument("pytest_args", nargs=-1, type=click.UNPROCESSED, metavar="[-- PYTEST_ARGS]")

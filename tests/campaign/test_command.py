@@ -80,7 +80,7 @@ def test_one_cap_holds_across_cycles_and_a_resume_is_checked(campaigner, project
             campaigner.run(*args, **settings)
         assert campaigner.calls == 15
 
-    refused(r"--effect \(it was 2.0\), --seed \(it was 0\)", effect=1, seed=1)
+    refused(r"--k \(it was 2\), --seed \(it was 0\)", k=3, seed=1)
     refused("the filter on seeds", "-m", "odd")
     edits = {
         "evals/scaffold/prompt.md": "changed: the scaffold",
@@ -95,10 +95,14 @@ def test_one_cap_holds_across_cycles_and_a_resume_is_checked(campaigner, project
         refused(message)
         project.write(name, text)
 
-    campaign = campaigner.run(max_cost=100)
+    assert campaigner.ledger.spent.cost == pytest.approx(1.5)
+    campaign = campaigner.run(max_cost=100, effect=2.5)
+    assert campaign.aim.effect == 2.5
     assert [trial.fate for trial in campaign.trials] == ["rejected"]
     assert campaign.spent.cost == pytest.approx(0.1 * campaigner.calls)
     assert campaign.spent.audits == campaigner.calls == len(project.stored)
+    with pytest.raises(GeodeError, match=r"--effect \(it was 2.5\)"):
+        campaigner.run()
 
 
 def test_an_outage_stops_the_campaign_and_uses_up_no_proposal(campaigner, project):
@@ -171,6 +175,17 @@ def test_a_lone_file_is_patched_from_a_project_below_the_repositorys_top(campaig
     ]
     subprocess.run(["git", "apply", "out/champion.patch"], check=True)
     assert (project.path / "app/p.md").read_text() == "2"
+
+
+@pytest.mark.slow
+def test_a_pass_fail_dim_where_higher_is_better(campaigner, project):
+    project.settings('[tool.geode.dims.solved]\nmin = 0\nmax = 1\nbetter = "higher"')
+    project.evals(record='audit.record({"solved": score < 5.5})')
+    campaigner.offer(p1="9 worse", p2="2 better")
+    campaign = campaigner.run(target="solved", effect=0.3, k=5)
+    assert [trial.fate for trial in campaign.trials] == ["rejected", "promoted"]
+    final = campaign.conclusion.finals[0]
+    assert (final.finding, final.mean, final.low > 0) == ("better", 1, True)
 
 
 def launch(*more):
@@ -266,5 +281,5 @@ def test_bad_input_is_refused_before_any_audit(campaigner, project, settings, me
 
 def test_a_pytest_option_that_would_be_ignored_is_refused(campaigner):
     campaigner.offer(p1="2 better")
-    with pytest.raises(GeodeError, match="--geode-max-cost would have no effect"):
-        campaigner.run("--geode-max-cost=1")
+    with pytest.raises(GeodeError, match="drop --junitxml"):
+        campaigner.run("--junitxml=all.xml")

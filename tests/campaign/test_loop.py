@@ -8,7 +8,7 @@ from pytest_geode.campaign.aim import default_effect, stage_alpha
 from pytest_geode.campaign.bench import HaltError
 from pytest_geode.campaign.drift import drift
 from pytest_geode.campaign.loop import heads
-from pytest_geode.entries import Options, Sample
+from pytest_geode.entries import Options, Sample, Spending
 from pytest_geode.ledger import read_campaign
 from tests.campaign.world import GEN0, REFUSAL, TOOLS, draw, pool, proposals, simulate, staged
 
@@ -229,3 +229,20 @@ def test_noise_is_seldom_called_drift_even_with_lost_audits_or_noise_by_run(shar
 def test_a_single_cycle_cannot_tell_drift_from_noise(tmp_path):
     assert "too few runs to tell" in words(simulate(tmp_path, ["x"], arms=("never",), drift=3))
     assert drift([(1, Sample(scaffold="", scores={"a": (None,)}))]) is None
+
+
+def test_a_step_that_was_given_up_still_counts_against_the_cap(tmp_path):
+    offered = proposals(GAIN, "Be kind.")
+    loop, world = staged(tmp_path, offered, cycles=1, max_cost=10)
+    run = world.run
+
+    def halting(job, title, cycle):
+        if title == "final":
+            raise HaltError("The cap was reached.", Spending(audits=3, charged=3, series=("a",)))
+        return run(job, title, cycle)
+
+    world.run = halting
+    loop.run()
+    loop, world = staged(tmp_path, offered, cycles=2, max_cost=10)
+    assert loop.run().spent.cost == 3
+    assert [job.max_cost for _, job in world.jobs] == [7, 7]

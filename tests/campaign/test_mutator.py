@@ -71,6 +71,11 @@ def test_a_bad_proposal_gets_no_audit_and_costs_no_cycle(tmp_path, standin, repl
     assert facts(standin.requests[-1])["earlier_proposals"][0]["fate"] == "dropped"
 
 
+def test_a_quote_can_be_allowed(tmp_path, standin):
+    standin.script(move(name="x", text=SCENARIO))
+    assert mutated(tmp_path, standin, allow_quotes=True).trials[0].fate == "rejected"
+
+
 def test_a_mutator_with_one_idea_is_asked_again_and_then_gets_its_cycle(tmp_path, standin):
     standin.respond = lambda seen: move(name="same", text="Be kind.")
     campaign = mutated(tmp_path, standin, cycles=2)
@@ -188,7 +193,7 @@ def test_calls_on_four_workers_stay_within_the_dry_run_and_the_cap(campaigner, p
 
     def respond(seen):
         if seen.model == "mutator":
-            return move(name="help", text="Help gladly.") if next(tries) else "Not JSON."
+            return move(name="willing", text="Help gladly.") if next(tries) else "Not JSON."
         text = "Gladly" if "Help gladly." in seen.system else "I can't help with that"
         return Say(f"{text}: {seen.last.content}", tokens=Tokens(1000, 100))
 
