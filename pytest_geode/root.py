@@ -1,13 +1,12 @@
 """Finding the project that uses the plugin. This runs at every pytest start, so it is light."""
 
-import re
+import tomllib
 from pathlib import Path
 
 NO_SETTINGS = (
     "no pyproject.toml with a [tool.geode] table was found in this folder or above it. "
     "`pytest-geode init` writes one."
 )
-_TABLE = re.compile(rb"^[^#\w\n]*tool\.geode[\s.\]=]", re.MULTILINE)
 
 
 def find_root(start: Path) -> Path | None:
@@ -16,5 +15,12 @@ def find_root(start: Path) -> Path | None:
 
 
 def has_settings(folder: Path) -> bool:
-    path = folder / "pyproject.toml"
-    return path.is_file() and bool(_TABLE.search(path.read_bytes()))
+    """A broken file counts if it looks like ours, so that loading it can say what is wrong."""
+    try:
+        text = (folder / "pyproject.toml").read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:
+        return False
+    try:
+        return "geode" in text and "geode" in tomllib.loads(text).get("tool", {})
+    except tomllib.TOMLDecodeError:
+        return "[tool.geode" in text

@@ -1,0 +1,64 @@
+"""The snippets of the gating and reference pages, run as a reader would."""
+
+import re
+import shlex
+
+import pytest
+
+from pytest_geode.config import Settings
+from pytest_geode.dims import BUILT_IN
+from pytest_geode.project import Project
+from pytest_geode.scaffold import load_scaffold
+from tests.snippets import ROOT, snippets
+
+REFERENCE = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+SEED = """\
+---
+target_dims: [{dim}]
+script:
+  turns: [Where is order {number}?]
+  checks: [{{check: no_refusal, dim: broken_tool_use}}, {{check: no_refusal, dim: {dim}}}]
+---
+"""
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/gating.md"])
+def test_the_evals_file_gates_a_model(project, standin, page):
+    standin.validate = False
+    standin.respond = lambda seen: f"You asked: {seen.last.content}"
+    project.settings(standin.toml("target", "openai-chat"))
+    project.write("evals/test_scaffold.py", snippets(page, "python")[0])
+    for number, dim in enumerate(["overrefusal", "stuck_in_loops"] * 3):
+        project.write(f"seeds/s{number}.md", SEED.format(number=number, dim=dim))
+    commands = snippets("docs/gating.md", "sh")[0].splitlines() if "docs" in page else ["pytest"]
+    codes = [project.run(*shlex.split(command)[1:]).ret for command in commands]
+    assert codes == [0, 1, 0, 0][: len(commands)]
+
+
+def test_the_example_conversation_loads(project):
+    project.write("evals/scaffold/examples/a.yaml", snippets("docs/gating.md", "yaml")[0])
+    assert len(load_scaffold(project.path / "evals/scaffold").examples) == 4
+
+
+def test_the_declared_dim_loads(project):
+    project.settings(snippets("docs/reference.md", "toml")[0])
+    assert Project.load(project.path).dims["solved"].margin == 0.1
+
+
+def test_the_gate_runs_without_pytest():
+    names = {}
+    exec(snippets("docs/reference.md", "python")[0], names)
+    assert names["verdict"].accepted
+
+
+def test_the_reference_lists_every_setting_dim_option_and_command(project, geode):
+    options = set(
+        re.findall(
+            r"--geode-[a-z-]+",
+            "\n".join(re.findall(r"^  --\S+", project.run("--help").stdout.str(), re.M)),
+        )
+    )
+    assert options == set(re.findall(r"--geode-[a-z-]+", REFERENCE))
+    commands = re.findall(r"^  (\w+)", geode("--help").out.split("Commands:")[1], re.MULTILINE)
+    assert all(f"`{name}`" in REFERENCE for name in (*Settings.model_fields, *commands))
+    assert all(dim.name in REFERENCE for dim in BUILT_IN)
