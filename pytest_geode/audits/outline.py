@@ -40,7 +40,7 @@ def preflight(
             "and score your agent yourself and call audit.record(scores)."
         )
     if isinstance(target, ModelSettings):
-        _check_model(target)
+        check_model(target)
     else:
         _check_agent(target, (root or Path.cwd()).resolve())
     if played:
@@ -66,7 +66,7 @@ def require_grader(settings: Settings, role: Role, why: str) -> ModelSettings:
             f"the embedded model is too small to be the {role}: it can only be the target of "
             f"scripted seeds. Name another model under [tool.geode.models.{role}]."
         )
-    _check_model(model)
+    check_model(model)
     return model
 
 
@@ -122,7 +122,7 @@ def _grader(model: ModelSettings | None, *more: object) -> str:
     return f"{model.model} {digest(model.identity(), *more)[:12]}" if model else "none"
 
 
-def _check_model(model: ModelSettings) -> None:
+def check_model(model: ModelSettings) -> None:
     from pytest_geode.models import check
 
     check(model)

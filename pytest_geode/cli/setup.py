@@ -1,21 +1,12 @@
 """The commands that set a project up and check it."""
 
-import shlex
-import shutil
 import sys
-import sysconfig
 import textwrap
-from collections import Counter
-from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 import click
 
 from pytest_geode.cli.shared import EXIT_USAGE, echo, echo_json, json_option
-
-if TYPE_CHECKING:
-    from pytest_geode.setup.init import Setup
 
 _KINDS = {
     "hosted": "a model behind an API; needs --model",
@@ -54,6 +45,7 @@ def init(
     from pytest_geode.setup import init as setting_up
     from pytest_geode.setup.ci import ci_files
     from pytest_geode.setup.target import Target
+    from pytest_geode.setup.welcome import welcome
 
     root = Path.cwd()
     if _in_terminal() and not has_settings(root):
@@ -61,11 +53,7 @@ def init(
     setup = setting_up.prepare(root, Target(**options), prompt, folder)
     setup.files |= ci_files(ci, setup.settings) if ci else {}
     setup.files |= setting_up.library(setup.settings) if library else {}
-    written = setup.write()
-    echo("\n".join(_inventory(setup, written)))
-    for paragraph in _advice(setup, written):
-        echo(f"\n{textwrap.fill(paragraph, 88, break_on_hyphens=False, break_long_words=False)}")
-    echo(f"\nNext, run:\n\n    {_next_command(setup)}")
+    echo(welcome(setup, setup.write()))
 
 
 def _in_terminal() -> bool:
@@ -78,61 +66,6 @@ def _ask(options: dict[str, str | None]) -> None:
         options["kind"] = click.prompt("Kind", "code", type=click.Choice(list(_KINDS)))
     if options["kind"] == "hosted" and not options["model"]:
         options["model"] = click.prompt("Model")
-
-
-def _inventory(setup: "Setup", written: list[str]) -> Iterator[str]:
-    yield f"{'added' if setup.toml else 'kept '}  [tool.geode] in pyproject.toml"
-    for verb, names in ("wrote", written), ("kept ", [n for n in setup.files if n not in written]):
-        for group, count in Counter(_group(name, setup.settings.evals) for name in names).items():
-            yield f"{verb}  {group}" + (f" ({count} files)" if count > 1 else "")
-
-
-def _group(name: str, folder: str) -> str:
-    """A file's folder within the evals folder, or else its own name."""
-    path = PurePosixPath(name)
-    return next((f"{p}/" for p in path.parents if p.parent == PurePosixPath(folder)), name)
-
-
-def _advice(setup: "Setup", written: list[str]) -> Iterator[str]:
-    settings, files = setup.settings, {name: setup.files[name] for name in written}
-    for name in (name for name, data in files.items() if b"PLACEHOLDER" in data):
-        yield (
-            f"The agent in {name} is a placeholder that calls no model. It shows you a whole run; "
-            "its verdict says nothing of your agent. That file says how to put yours in its place."
-        )
-    if setup.toml:
-        yield _first_run(setup)
-    if "gitlab" in "".join(files):
-        yield "To .gitlab-ci.yml, add the line: include: .gitlab/geode.yml"
-    if b"file://" in files.get(pins := f"{settings.evals}/requirements.txt", b""):
-        yield f"{pins} names a path on this machine. Give it an address that CI can reach."
-    yield "`pytest-geode doctor` checks the keys, the models, the champion and the seeds."
-
-
-def _first_run(setup: "Setup") -> str:
-    scaffold, champion = setup.settings.scaffold, setup.settings.champion
-    arms = f"a starter scaffold with a weaker one, {setup.settings.evals}/champion"
-    if "--geode-aa" in setup.first_run:
-        arms = f"{scaffold} with itself, to show the noise and the cost"
-    then = f"After that, edit {scaffold}, and copy it to {champion} when a change passes."
-    if "--geode-champion" in setup.first_run:
-        then = (
-            f"Once these files are committed to {champion.removeprefix('git:')}, plain "
-            f"`pytest {setup.settings.evals}/` compares each change with that branch."
-        )
-    return f"The first run compares {arms}. {then}"
-
-
-def _next_command(setup: "Setup") -> str:
-    target = setup.settings.models.target
-    workers = [] if not target else ["-n", "auto" if target.api == "local" else "4"]
-    words = [f"{setup.settings.evals}/", *workers, *setup.first_run]
-    # Unless this environment is active, a bare `pytest` is another one, without the plugin.
-    is_active = shutil.which("pytest") == shutil.which("pytest", path=sysconfig.get_path("scripts"))
-    program = (
-        ["pytest"] if is_active and shutil.which("pytest") else [sys.executable, "-m", "pytest"]
-    )
-    return shlex.join([*program, *words, "--geode-html", "geode-report.html"])
 
 
 @click.command()

@@ -20,6 +20,8 @@ def annotate(path: Path, suite: Facts, cases: Mapping[str, Facts], *, xunit2: bo
     tree = ElementTree.parse(path)
     for element in tree.iter("testsuite"):
         _add_properties(element, suite)
+        # pytest leaves a nameless case for a test that an interrupt cut off, which is invalid.
+        element[:] = [each for each in element if each.tag != "testcase" or each.get("name")]
     for case in tree.iter("testcase"):
         if facts := cases.get(case.get("name", "")):
             (_add_output if xunit2 else _add_properties)(case, facts)

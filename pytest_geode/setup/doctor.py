@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from pytest_geode.audits.assignment import Assignment
 from pytest_geode.audits.cast import Cast
-from pytest_geode.audits.outline import preflight
+from pytest_geode.audits.outline import check_model, preflight
 from pytest_geode.config import ModelSettings
 from pytest_geode.errors import AuditError, GeodeError
 from pytest_geode.launch import PROGRESS, refusal
-from pytest_geode.models import Request, check, connect
+from pytest_geode.models import Request, connect
 from pytest_geode.models.endpoint import base_url, key_variable
 from pytest_geode.project import Project
 from pytest_geode.records import AuditResult, Message
@@ -101,12 +101,9 @@ class Doctor:
         return "every role that the seeds need is set"
 
     def _model(self, role: str, model: ModelSettings) -> str:
+        check_model(model)
         if model.api == "local":
-            from pytest_geode.models.local.weights import require_extra
-
-            require_extra()
             return f"{model.model}: not started; the first run fetches it if need be"
-        check(model)
         variable = key_variable(model)
         key = f"key from {variable}" if variable else "no key"
         where = f"{model.model} at {base_url(model)}, {key}"

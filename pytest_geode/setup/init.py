@@ -122,7 +122,8 @@ def _seeds(root: Path, target: Target, pool: str) -> tuple[dict[str, str], dict[
         return {"seeds": pool}, {}
     if target.resolved_kind == "record":
         return {"seeds": pool}, dict(copies(TEMPLATES / "questions", pool))
-    settings, files = {"seeds": pool, "held_out": f"{pool}-held-out"}, {}
+    settings = {"seeds": pool, "held_out": f"{pool}-held-out"}
+    files: dict[str, bytes] = {}
     for name, destination in zip(_POOLS, settings.values(), strict=True):
         if not _holds_files(root / destination):
             files |= dict(copies(shipped(f"seeds/{name}"), destination))

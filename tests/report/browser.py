@@ -30,7 +30,7 @@ def opened(browser, path, width=1200, scheme="light"):
     page.goto(path.as_uri())
     yield page
     page.close()
-    assert noticed == [path.as_uri()]
+    assert noticed == [path.as_uri()], noticed
 
 
 def check(browser, path):

@@ -42,7 +42,7 @@ def test_every_fault_is_listed_and_nothing_is_retried(hosted, standin):
 
 
 def test_a_missing_key_is_named_and_nothing_is_sent(newcomer, standin):
-    newcomer.init("--model=target", "--api-key-env=DESK_KEY")
+    assert "DESK_KEY" in newcomer.init("--model=target", "--api-key-env=DESK_KEY")
     ran = newcomer.geode("doctor")
     assert ran.code == 4
     assert ran.out.count("DESK_KEY is not set") == 1
