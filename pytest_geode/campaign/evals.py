@@ -22,6 +22,7 @@ from pytest_geode.store import Store
 
 POOLS = "pools"
 _WORST = 4
+_COUNT_EVERY = 10  # seconds
 
 _Wanted = TypeVar("_Wanted", Contest, Measurement)
 
@@ -40,6 +41,7 @@ class Evals:
         self._project, self._book, self._campaign = project, book, book.campaign
         self._pytest_args, self._progress, self._setup = pytest_args, progress, setup
         self._began = time.monotonic()
+        self._count_due = self._began + _COUNT_EVERY
 
     def run(self, job: Job, title: str, cycle: int | None = None) -> Outcome:
         with tempfile.TemporaryDirectory(prefix="geode-") as folder:
@@ -100,7 +102,11 @@ class Evals:
         return wanted.model_copy(update=paths | {"seeds": str(pool)})
 
     def _relay(self, title: str, line: str) -> None:
-        if re.match(r"[1-9]\d* audits|waiting|a model's price|downloading|converting", line):
+        """Pass on a count of audits now and then, and whatever explains a wait or a cost."""
+        counting = re.match(r"\d+ audit", line) and time.monotonic() >= self._count_due
+        if counting:
+            self._count_due = time.monotonic() + _COUNT_EVERY
+        if counting or line.startswith(("waiting", "a model's price", "downloading", "converting")):
             self._progress(f"{title}: {line}")
 
     def _minutes_left(self) -> float | None:

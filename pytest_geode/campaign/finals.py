@@ -55,7 +55,7 @@ def compare_finalists(
     held, known = {name: arm.champion for name, arm in campaign.arms.items()}, dims.values()
     gen0, by_coin = campaign.start.gen0, held.get("random", campaign.start.gen0)
     pairs: list[tuple[ArmName, str]] = [("gate", gen0), ("random", gen0)]
-    if by_coin != gen0:
+    if gen0 not in (by_coin, held.get("gate")):
         pairs.insert(1, ("gate", by_coin))
     finals = (
         _final(arm, other == gen0, gate.compare(audits[other], audits[held[arm]], dims=known))
