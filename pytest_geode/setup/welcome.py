@@ -68,7 +68,10 @@ def _first_run(setup: Setup) -> str:
     arms = f"a starter scaffold with a weaker one, {setup.settings.evals}/champion"
     if "--geode-aa" in setup.first_run:
         arms = f"{scaffold} with itself, to show the noise and the cost"
-    then = f"After that, edit {scaffold}, and copy it to {champion} when a change passes."
+    then = (
+        f"After that, edit {scaffold}, and copy it to {champion} when a change passes. To gate "
+        'changes of model or code too, use git and set champion = "git:main".'
+    )
     if "--geode-champion" in setup.first_run:
         then = (
             f"Once these files are committed to {champion.removeprefix('git:')}, plain "
