@@ -35,7 +35,7 @@ class Shelf:
 
     def path(self, digest: str) -> Path:
         """Where the scaffold lies, once it is known to be as it was put there."""
-        for path in (self._folder / digest).glob("[!.]*"):
+        for path in (self._folder / digest).glob("*"):
             if Snapshot.read(path).digest == digest:
                 return path
         raise GeodeError(

@@ -118,8 +118,8 @@ class Loop:
             dropped = self._screen.flaw(candidate, champion)
             if not (dropped or draft.last_resort):
                 dropped = repeated(scaffold, self._campaign)
-            if not dropped:
-                shelf.put(candidate)
+            for snapshot in () if dropped else filter(None, (candidate, draft.original)):
+                shelf.put(snapshot)
         proposal = Proposed(
             cycle=self._campaign.cycles + 1,
             name=draft.name,
@@ -128,7 +128,7 @@ class Loop:
             scaffold=scaffold,
             diff=changes[:_DROPPED_DIFF] if dropped else changes,
             dropped=candidate if isinstance(candidate, str) else dropped,
-            original=draft.original,
+            original=draft.original.digest if draft.original else None,
             spent=draft.spent,
         )
         self._book.write(proposal)
@@ -166,7 +166,8 @@ class Loop:
             return None
         get = self._book.shelf.get
         own = get(self._campaign.arms["random"].champion)
-        taken = rebase(get(proposal.parent), get(proposal.scaffold), own)
+        base = self._campaign.start.gen0 if proposal.original else proposal.parent
+        taken = rebase(get(base), get(proposal.original or proposal.scaffold), own)
         return None if taken.digest == own.digest or defect(taken, own) else taken
 
     def _control(self, arm: ArmName, scaffold: str, salt: str) -> Measurement:

@@ -17,13 +17,14 @@ from pytest_geode.snapshot import Snapshot
 class Draft:
     """The champion with one change or, as a string, why there is none.
 
-    A `last_resort` is audited even if it is a duplicate, because the cycle would be lost.
+    `original` is a ready-made proposal as its folder has it. A `last_resort` is audited even if
+    it is a duplicate, because the cycle would be lost.
     """
 
     name: str
     candidate: Snapshot | str
     summary: str = ""
-    original: str | None = None
+    original: Snapshot | None = None
     spent: Spending = field(default_factory=Spending)
     last_resort: bool = False
 
@@ -42,10 +43,11 @@ class ReadyMade:
     def propose(self, book: Book, champion: Snapshot) -> Draft | None:
         seen = {(trial.proposal.name, trial.proposal.original) for trial in book.campaign.trials}
         for name, proposal in self.proposals.items():
-            if (name, original := _digest(proposal)) not in seen:
-                if isinstance(proposal, Snapshot):
-                    proposal = rebase(self._gen0, proposal, champion)
-                return Draft(name, proposal, original=original)
+            if (name, _digest(proposal)) in seen:
+                continue
+            if isinstance(proposal, str):
+                return Draft(name, proposal)
+            return Draft(name, rebase(self._gen0, proposal, champion), original=proposal)
         return None
 
     def edited(self, campaign: Campaign) -> list[str]:

@@ -63,7 +63,7 @@ def run_campaign(
         try:
             _run(inputs, book, evals)
         finally:
-            write_results(book, inputs.paths.scaffold, inputs.project.root)
+            write_results(book, inputs.gen0, inputs.paths.scaffold, inputs.project.root)
             _write_report(out)
     return book.campaign
 

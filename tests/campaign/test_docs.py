@@ -35,7 +35,7 @@ def test_the_mutators_settings_load(project):
 @pytest.mark.slow
 def test_the_commands_and_the_snippet_run(campaigner, project, capsys):
     campaigner.offer(better="2 better")
-    start, borrow = (block.splitlines() for block in snippets(PAGE, "sh"))
+    start, borrow = (block.splitlines() for block in snippets(PAGE, "sh")[:2])
     for line in (*borrow, *start[:-1]):
         run(line)
     exec(*snippets(PAGE, "python"), {})

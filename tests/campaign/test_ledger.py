@@ -3,9 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_geode import GeodeError
+from pytest_geode.campaign.book import Shelf
 from pytest_geode.entries import Asking, Spending, Stopped, Unanswered
 from pytest_geode.ledger import FILE, append, read_campaign
-from tests.campaign.world import simulate
+from tests.campaign.world import GEN0, simulate
 
 
 @pytest.fixture(scope="module")
@@ -54,3 +55,8 @@ def test_a_call_that_a_kill_cut_short_is_charged_at_its_bound(whole, tmp_path):
     for entry in (Asking(most=2), Asking(most=3), Unanswered(spent=Spending(charged=0.25))):
         append(tmp_path, entry)
     assert read_campaign(tmp_path).spent.charged == 2.25
+
+
+def test_a_hidden_scaffold_folder_comes_back_from_the_shelf(tmp_path):
+    hidden = GEN0.model_copy(update={"name": ".prompts"})
+    assert Shelf(tmp_path).get(Shelf(tmp_path).put(hidden)) == hidden

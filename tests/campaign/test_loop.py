@@ -115,6 +115,15 @@ def test_the_coin_takes_the_same_proposals_onto_its_own_chain(tmp_path):
     assert "No pool was held out" in words(campaign)
 
 
+def test_the_coin_takes_all_of_a_proposal_that_the_champion_has_part_of(tmp_path):
+    seed = next(s for s in range(99) if [heads(s, c) for c in (1, 2)] == [False, True])
+    offered = proposals(GAIN)
+    offered["p2"] = offered["p1"].model_copy(update={"files": offered["p1"].files | {"q.md": b"Q"}})
+    campaign = staged(tmp_path, offered, seed=seed, effect=1)[0].run()
+    assert fates(campaign) == ["promoted", "rejected"]
+    assert campaign.arms["random"].champion == offered["p2"].digest
+
+
 def test_the_coin_is_fair():
     assert np.mean([heads(0, cycle) for cycle in range(2000)]) == pytest.approx(0.5, abs=0.04)
 
