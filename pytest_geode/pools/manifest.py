@@ -69,8 +69,9 @@ def pool_hash(seeds: Iterable[Seed]) -> str:
 def read_manifest(folder: Path) -> Manifest | None:
     """None if the folder has none, or only another program's file of that name."""
     path = folder / FILE
-    text = read_text(path, 50 * MEGABYTE) if path.is_file() else ""
-    if FORMAT not in text:
+    if not path.is_file():
+        return None
+    if (text := read_text(path, 50 * MEGABYTE)) and FORMAT not in text:
         return None
     try:
         fields = json.loads(text)

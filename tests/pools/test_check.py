@@ -109,6 +109,7 @@ def test_another_programs_manifest_is_left_alone(pool):
         ('{"format": "pytest-geode pool", "version": 2}', "newer pytest-geode"),
         ('{"format": "pytest-geode pool", "version": 1}', "role: Field required"),
         ('{"format": "pytest-geode pool", "vers', "is damaged"),
+        ("", "is damaged"),
     ],
 )
 def test_a_newer_or_damaged_manifest_is_refused(pool, text, message):
