@@ -19,8 +19,10 @@ from pytest_geode.records import StoredAudit
 from pytest_geode.report.text import dollars
 from pytest_geode.seeds import load_seeds
 from pytest_geode.store import Store
+from pytest_geode.verdict import ARMS
 
 POOLS = "pools"
+_OUTAGE = "The comparison was cut short"
 _WORST = 4
 _COUNT_EVERY = 10  # seconds
 
@@ -133,8 +135,10 @@ class Evals:
         if run.stopped or run.interrupted:
             raise HaltError(self._why(run, spent), spent, interrupted=run.interrupted)
         undecided = verdict is not None and verdict.outcome == "inconclusive"
-        if undecided and (cause := _outage(used["champion"])):
-            raise HaltError(f"The champion's audits failed: {cause}\nRun again to continue.", spent)
+        earlier = self._campaign.unfinished.get(series)
+        first_time = not (earlier and earlier.reason.startswith(_OUTAGE))
+        if undecided and (cause := _outage(used, first_time=first_time)):
+            raise HaltError(f"{_OUTAGE}: {cause}\nRun again to continue.", spent)
         failures = (audit.result.failure for audits in used.values() for audit in audits)
         return Outcome(
             audits={name: [(a.seed, a.result.scores) for a in some] for name, some in used.items()},
@@ -174,9 +178,14 @@ def _spending(run: Run, audits: list[StoredAudit], series: tuple[str, ...]) -> S
     )
 
 
-def _outage(champion: list[StoredAudit]) -> str | None:
-    """A comparison that a provider cut short has not used up its proposal."""
-    failures = [audit.result.failure for audit in champion if audit.result.failure]
-    outages = [failure for failure in failures if failure.kind == "outage"]
-    causes = failures if len(failures) == len(champion) else outages
-    return causes[-1].message if causes else None
+def _outage(used: dict[str, list[StoredAudit]], *, first_time: bool) -> str | None:
+    """Why an inconclusive comparison has not used up its proposal, if a provider cut it short.
+
+    What looks like an outage in the candidate's arm alone may be its own doing, so counts once.
+    """
+    failures = {arm: [audit.result.failure for audit in used[arm]] for arm in ARMS}
+    causes = failures["champion"]
+    if not (causes and all(causes)):
+        suspects = causes + failures["candidate"] * first_time
+        causes = [failure for failure in suspects if failure and failure.kind == "outage"]
+    return next((failure.message for failure in causes if failure), None)

@@ -119,6 +119,14 @@ def test_an_outage_stops_the_campaign_and_uses_up_no_proposal(campaigner, projec
 
 
 @pytest.mark.slow
+def test_an_outage_that_only_ever_hits_the_candidate_stops_the_campaign_once(campaigner, project):
+    project.evals('if "2" in audit.scaffold.prompt: raise AuditError("timed out", "outage")')
+    campaigner.offer(p1="2 but endless")
+    assert "timed out" in campaigner.run(arms=["gate"]).stopped.reason
+    assert campaigner.run(arms=["gate"]).trials[0].fate == "inconclusive"
+
+
+@pytest.mark.slow
 def test_a_proposal_that_breaks_the_agent_stops_no_arm(campaigner):
     campaigner.offer(p1="unreadable to the agent")
     campaign = campaigner.run(seed=next(seed for seed in range(9) if heads(seed, 1)))
