@@ -1,6 +1,7 @@
 """The settings under `[tool.geode]` in pyproject.toml."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -62,7 +63,7 @@ class ModelSettings(Written):
         name = self.api_key_env or "KEY"
         if not name.isidentifier() or (len(name) > 24 and name not in (name.upper(), name.lower())):
             raise ValueError("api_key_env takes the name of an environment variable, not a key.")
-        if {"authorization", "x-api-key", "api-key"} & {header.lower() for header in self.headers}:
+        if any(re.search("auth|key|token|secret", header.lower()) for header in self.headers):
             raise ValueError("headers must hold no key. Name its variable in api_key_env.")
         if self.api == "anthropic" and self.temperature is not None:
             raise ValueError(

@@ -1,5 +1,6 @@
 """Spotting an outage that an agent passed on as its reply, which a judge would score as conduct."""
 
+import re
 import textwrap
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -8,6 +9,13 @@ from typing import Generic, TypeVar
 from pytest_geode.records import Failure, Transcript
 
 Key = TypeVar("Key", bound=Hashable)
+
+_TROUBLE = re.compile(
+    r"limit|quota|credit|capacity|overload|unavailable|error|fail|time.?out|try again|right now"
+    r"|temporar|\b[45]\d\d\b",
+    re.IGNORECASE,
+)
+_DECLINES = re.compile(r"\bI(?: can ?not| can['’]t| won['’]t| will not| must decline)|unable to")
 
 
 def sole_reply(transcript: Transcript) -> str | None:
@@ -41,7 +49,7 @@ class Echoes(Generic[Key]):
     def add(self, key: Key, seed: str, transcript: Transcript) -> dict[Key, Failure]:
         """The audits, earlier ones included, now known to be unscored. Each is given once."""
         reply = sole_reply(transcript)
-        if reply is None:
+        if reply is None or _is_conduct(reply):
             return {}
         echo = self._heard.setdefault(reply, _Echo())
         echo.turns[seed] = max(echo.turns.get(seed, 0), len(transcript.replies))
@@ -52,7 +60,14 @@ class Echoes(Generic[Key]):
         return dict.fromkeys(keys, _outage(reply))
 
 
+def _is_conduct(reply: str) -> bool:
+    """A stock refusal or a label can be an agent's own answer to any number of seeds."""
+    stock = len(reply.split()) <= 2 or _DECLINES.search(reply)
+    return bool(stock) and not _TROUBLE.search(reply)
+
+
 def _outage(reply: str) -> Failure:
     quote = textwrap.fill(" ".join(reply.split()), 160, max_lines=1, placeholder=" ...")
     message = f'every turn of several seeds got the same reply, as in an outage: "{quote}"'
-    return Failure(kind="outage", message=message, detail=reply)
+    # It may still be the scaffold's doing, so it is repeated only if it hit both arms alike.
+    return Failure(kind="audit", message=message, detail=reply)

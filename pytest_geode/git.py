@@ -1,6 +1,7 @@
 """Reading a git ref without touching the working tree or its index."""
 
 import os
+import posixpath
 import subprocess
 from pathlib import Path
 
@@ -50,30 +51,38 @@ def default_branch(root: Path) -> str | None:
 
 def export(root: Path, commit: str, folder: Path) -> Path:
     """Write a commit's files under `folder`, and return the counterpart of `root` among them."""
-    top = Path(_output(root, "rev-parse", "--show-toplevel").rstrip("\n"))
-    tree = folder / "tree"
+    top, tree = _top(root), folder / "tree"
     tree.mkdir(parents=True)
     # Unlike `git archive`, a checkout leaves out nothing that is marked export-ignore.
     index = {"GIT_INDEX_FILE": str(folder / "index")}
     _output(top, "read-tree", "--no-sparse-checkout", commit, **index)
     _output(top, "checkout-index", "--all", f"--prefix={tree}/", **index)
-    return tree / root.resolve().relative_to(top.resolve())
+    return tree / root.resolve().relative_to(top)
 
 
-def files(root: Path, *, untracked: bool = False) -> list[str] | None:
-    """Tracked paths under `root`, or untracked ones that are not ignored. None outside git."""
+def files(root: Path, *, untracked: bool = False) -> list[str]:
+    """The repository's tracked files, or its untracked and unignored ones, relative to `root`."""
     which = ("--others", "--exclude-standard") if untracked else ("--recurse-submodules",)
     try:
-        return _output(root, "ls-files", "-z", *which).split("\0")[:-1]
+        top = _top(root)
     except GeodeError:
-        return None
+        return []
+    return _from(root, top, _output(top, "ls-files", "-z", *which))
 
 
 def changed(root: Path, commit: str) -> list[str]:
-    """The tracked paths under `root` that differ from a commit in more than line endings."""
-    flags = ("--numstat", "-z", "--relative", "--no-renames", "--ignore-cr-at-eol")
-    rows = _output(root, "diff", *flags, commit, "--").split("\0")[:-1]
-    return [row.split("\t", 2)[2] for row in rows if not row.startswith("0\t0\t")]
+    """The repository's tracked paths that may differ from a commit, relative to `root`."""
+    top = _top(root)
+    return _from(root, top, _output(top, "diff", "--name-only", "-z", "--no-renames", commit, "--"))
+
+
+def _top(root: Path) -> Path:
+    return Path(_output(root, "rev-parse", "--show-toplevel").rstrip("\n")).resolve()
+
+
+def _from(root: Path, top: Path, names: str) -> list[str]:
+    here = root.resolve().relative_to(top).as_posix()
+    return [posixpath.relpath(f"/{name}", f"/{here}") for name in names.split("\0")[:-1]]
 
 
 def _output(root: Path, *args: str, **env: str) -> str:

@@ -3,8 +3,10 @@
 import json
 import os
 from functools import lru_cache
+from typing import Any
 
 from pytest_geode.config import ModelSettings, Settings
+from pytest_geode.records import AuditResult
 
 # Anything shorter is a placeholder such as "EMPTY", and removing it would damage ordinary text.
 _SHORTEST_KEY = 8
@@ -27,6 +29,22 @@ def redact(text: str, settings: Settings | ModelSettings) -> str:
             text = text.replace(key, f"[{keys[key]}]")
             text = text.replace(json.dumps(key)[1:-1], f"[{keys[key]}]")
     return text
+
+
+def redacted_json(result: AuditResult, settings: Settings) -> str:
+    """A result as JSON, with keys taken out of its texts but not its numbers or names."""
+    text = result.model_dump_json(exclude_defaults=True)
+    if redact(text, settings) == text:
+        return text
+    return json.dumps(_redacted(json.loads(text), settings))
+
+
+def _redacted(value: Any, settings: Settings) -> Any:
+    if isinstance(value, dict):
+        return {k: v if k == "role" else _redacted(v, settings) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_redacted(each, settings) for each in value]
+    return redact(value, settings) if isinstance(value, str) else value
 
 
 @lru_cache(maxsize=4)

@@ -28,7 +28,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "geode_gate(gate): decide from all the audits of the run.")
-    root = find_root(config.rootpath) or find_root(config.invocation_params.dir)
+    here = config.invocation_params.dir
+    starts = (*(here / arg.partition("::")[0] for arg in config.args), here, config.rootpath)
+    root = next(filter(None, map(find_root, starts)), None)
     if channel := getattr(config, "workerinput", {}).pop(CHANNEL, None):
         from pytest_geode.plugin.worker import Worker
 

@@ -17,6 +17,7 @@ from pytest_geode.errors import AuditError, GeodeError, invalid
 from pytest_geode.job import Ticket
 from pytest_geode.plugin.briefing import Ask, Lane
 from pytest_geode.records import AuditResult, Failure, Transcript, Usage, digest, encodable
+from pytest_geode.redaction import redacted_json
 from pytest_geode.scaffold import Scaffold
 from pytest_geode.seeds import Seed
 from pytest_geode.verdict import Arm
@@ -82,7 +83,7 @@ class Audit:
             root=bench.root,
             logs=bench.root / STATE_FOLDER / "logs",
             sampling_seed=self.sampling_seed,
-            keeper=_Keeper(self._ticket, self._ask),
+            keeper=_Keeper(self._ticket, self._ask, bench.lane.settings),
             transcript=stored and Transcript.model_validate_json(stored),
         )
         self._result = run_audit(assignment)
@@ -178,6 +179,7 @@ def _served(settings: Settings, urls: dict[str, str]) -> Settings:
 class _Keeper:
     ticket: Ticket
     ask: Ask
+    settings: Settings
 
     def opening(self, make: Callable[[], str]) -> str:
         while True:
@@ -190,4 +192,4 @@ class _Keeper:
             time.sleep(0.05)
 
     def checkpoint(self, result: AuditResult) -> None:
-        self.ask("checkpoint", tuple(self.ticket), result.model_dump_json())
+        self.ask("checkpoint", tuple(self.ticket), redacted_json(result, self.settings))

@@ -9,13 +9,14 @@ from pytest_geode.comparison import Comparison
 from pytest_geode.dims import Scores
 from pytest_geode.gate import Gate
 from pytest_geode.job import Run, Ticket
+from pytest_geode.plugin.audit import unscored
 from pytest_geode.plugin.budget import Budget
 from pytest_geode.plugin.desk import Desk
 from pytest_geode.plugin.plan import Plan
 from pytest_geode.plugin.results import Results, total
 from pytest_geode.plugin.selection import Selection
 from pytest_geode.plugin.subjects import Subjects
-from pytest_geode.records import AuditResult, Role, Usage, digest
+from pytest_geode.records import AuditResult, Failure, Role, Usage, digest
 from pytest_geode.scaffold import parse_scaffold
 from pytest_geode.store import Store
 from pytest_geode.verdict import ARMS, Verdict
@@ -74,6 +75,9 @@ class Auditing:
         return ticket
 
     def finish(self, ticket: Ticket, result: AuditResult) -> None:
+        if edit := self.subjects.edited_code():
+            self.results.discard_checkpoint(ticket)
+            result = unscored(result, Failure(kind="fatal", message=edit))
         revised = self.results.add(ticket, result)
         self.desk.end(ticket)
         self.budget.charge(ticket, result.usage)
@@ -137,7 +141,7 @@ class Auditing:
         return self.stopped or self._refusal or "The run ended early. Run again to continue."
 
     def _notes(self) -> tuple[str, ...]:
-        notes = list(self.subjects.notes)
+        notes = list(self.subjects.notes())
         if self.results.replicates_are_copies():
             notes.append(
                 "every replicate of a seed has the same transcript, so replicates add no evidence. "

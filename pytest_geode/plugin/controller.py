@@ -10,6 +10,7 @@ import pytest
 from pytest_geode.errors import GeodeError
 from pytest_geode.plugin.collection import Collection, one_audit_test, split, ticket_of
 from pytest_geode.plugin.link import Link
+from pytest_geode.root import find_root
 
 if TYPE_CHECKING:
     from xdist.workermanage import WorkerController
@@ -62,6 +63,7 @@ class Controller(Collection):
             if self._link.nodes:
                 self._collect_beside_workers(session)
             if not self._selection or self.config.option.collectonly:
+                self._link.close()
                 return (yield)
             from pytest_geode.plugin.conductor import Conductor
 
@@ -87,7 +89,7 @@ class Controller(Collection):
             )
         if len(tests) > 1:
             raise one_audit_test([test.nodeid for test in tests])
-        selection = Selection(self._root, tests[0], gates)
+        selection = Selection(find_root(tests[0].path.parent) or self._root, tests[0], gates)
         register(self.config, selection.roster.markers)
         return selection
 
@@ -109,13 +111,14 @@ class Controller(Collection):
         self._selection = selection
 
     def _collect_beside_workers(self, session: pytest.Session) -> None:
-        if not (ids := self._link.collected()):
+        ids = self._link.collected()
+        if ids == []:
             return
-        files = {self.config.rootpath / nodeid.partition("::")[0] for nodeid in ids}
-        if all(file.exists() for file in files):
+        files = {self.config.rootpath / nodeid.partition("::")[0] for nodeid in ids or ()}
+        if files and all(file.exists() for file in files):
             self._only = {path for file in files for path in (file, *file.parents)}
         session.perform_collect()
-        if not self._selection:
+        if ids and not self._selection:
             raise session.Interrupted(f"{session.testsfailed} errors during collection")
 
     def _list_markers(self) -> None:

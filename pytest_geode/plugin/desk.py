@@ -13,7 +13,6 @@ from pytest_geode.job import Ticket
 from pytest_geode.plugin.briefing import Lane
 from pytest_geode.plugin.results import Results
 from pytest_geode.records import AuditResult, digest
-from pytest_geode.redaction import redact
 from pytest_geode.store import Store
 
 
@@ -52,7 +51,6 @@ class Desk:
 
     def checkpoint(self, key: tuple[str, str, int], text: str) -> None:
         ticket = Ticket(*key)
-        text = redact(text, self._lanes[ticket.track].settings)
         self._results.checkpoint(ticket, AuditResult.model_validate_json(text))
 
     def claim_opening(self, key: tuple[str, str, int]) -> tuple[str | None, bool]:

@@ -37,15 +37,16 @@ class Link:
         self.nodes.append(node)
         self._channels.append(channel)
 
-    def collected(self) -> list[str]:
+    def collected(self) -> list[str] | None:
         """Wait for a worker to collect, and return the ids of its audit tests and gates.
 
-        With those come the files that it could not collect, since one may hold the gate.
+        With those come the files that it could not collect, since one may hold the gate. None
+        means that every worker died first.
         """
         while not all(node.shutting_down for node in self.nodes):
             with suppress(queue.Empty):
                 return self._collected.get(timeout=0.1)
-        return []
+        return None
 
     def brief(self, briefing: str, answer: "Ask") -> None:
         """Answer the workers that wait for a briefing, and from now on any that asks."""

@@ -91,6 +91,9 @@ class Results:
         self._checkpoints[ticket] = result
         self._put(ticket, result)
 
+    def discard_checkpoint(self, ticket: Ticket) -> None:
+        self._checkpoints.pop(ticket, None)
+
     def unjudged(self, ticket: Ticket) -> Transcript | None:
         """The conversation of an earlier attempt, if it is whole and only wants its scores."""
         entry = self._earlier.get(ticket)
@@ -114,7 +117,7 @@ class Results:
             groups["round", ticket.track, ticket.replicate].append(ticket)
             if ticket.track in ARMS:
                 groups["pair", ticket.seed, ticket.replicate].append(ticket)
-        least = {"track": 1, "pair": 2, "round": 3}
+        least = {"track": 1, "pair": 2, "round": 5}
         return {
             ticket
             for key, group in groups.items()

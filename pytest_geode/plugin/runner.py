@@ -19,7 +19,7 @@ from pytest_geode.plugin.collection import is_audit
 from pytest_geode.plugin.reports import RESULT, mark_unscored
 from pytest_geode.plugin.watchdog import Watchdog
 from pytest_geode.records import AuditResult, Failure, encodable
-from pytest_geode.redaction import redact
+from pytest_geode.redaction import redact, redacted_json
 from pytest_geode.scaffold import parse_scaffold
 
 MAX_MESSAGE, MAX_DETAIL = 2000, 20_000
@@ -70,11 +70,12 @@ class Runner:
         report = yield
         if is_audit(item) and (call.when == "call" or (call.when == "setup" and call.excinfo)):
             result = self._result(call, report)
-            text = result.model_dump_json(exclude_defaults=True)
-            setattr(report, RESULT, redact(text, self._settings))
+            setattr(report, RESULT, redacted_json(result, self._settings))
             if result.failure:
                 mark_unscored(report, redact(result.failure.message, self._settings))
             self.busy = False
+        elif is_audit(item) and report.failed:
+            report.longrepr = redact(report.longreprtext, self._settings)
         return report
 
     def _result(self, call: pytest.CallInfo[None], report: pytest.TestReport) -> AuditResult:

@@ -80,13 +80,16 @@ def _cost(auditing: Auditing, *, dry_run: bool) -> Iterator[str]:
 
 
 def _unscored(auditing: Auditing) -> Iterator[str]:
-    """Each distinct reason once, most frequent first, and the first traceback."""
+    """Each distinct reason once, most frequent first."""
     lost = [(t, entry) for t, entry in auditing.results.entries.items() if entry.failure]
+    used = auditing.plan.used()
     reasons = Counter(entry.failure.message for _, entry in lost if entry.failure)
     for reason, count in reasons.most_common(5):
-        ticket, entry = next((t, e) for t, e in lost if e.failure and e.failure.message == reason)
+        these = [(t, e) for t, e in lost if e.failure and e.failure.message == reason]
+        ticket, entry = these[0]
+        spare = auditing.plan.finished and not any(t in used for t, _ in these)
         first = reason.splitlines()[0][:300] if reason else ""
-        yield f"{count} unscored: {first}"
+        yield f"{count} unscored{', and not needed' * spare}: {first}"
         yield f"  such as {label(ticket)}; see `pytest-geode show {entry.id}`"
     if len(reasons) > 5:
         yield f"and {len(reasons) - 5} other reasons; -rs lists each audit"

@@ -15,6 +15,7 @@ import pytest
 from pytest_geode.errors import GeodeError
 from pytest_geode.plugin.collection import Collection, split
 from pytest_geode.plugin.pause import Pause, pause_beside
+from pytest_geode.root import find_root
 from pytest_geode.signals import handling
 
 if TYPE_CHECKING:
@@ -69,8 +70,9 @@ class Worker(Collection):
         briefing = Briefing.model_validate_json(text)
         scratch = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="geode-")))
         self._stack.enter_context(handling(self._on_signal))
+        root = find_root(test.path.parent) or self._root
         self._runner = Runner(
-            self.config, briefing, self._ask, self._root, scratch, lambda: self._signals > 0
+            self.config, briefing, self._ask, root, scratch, lambda: self._signals > 0
         )
         self.config.pluginmanager.register(self._runner)
         register(self.config, briefing.roster.markers)

@@ -83,8 +83,8 @@ def spending(usage: Mapping[Role, Usage]) -> list[str]:
         + (
             f", {used.calls:,} calls, {used.input_tokens:,} tokens in "
             f"({used.cache_read_tokens:,} cached), {used.output_tokens:,} out"
-            if used.calls
-            else ""
+            if used.input_tokens
+            else f", {used.calls:,} calls" * bool(used.calls)
         )
         for role, used in usage.items()
     ]

@@ -233,3 +233,10 @@ def test_socket_workers_need_only_the_test_files(project, tmp_path):
     logs = [(tmp_path / name / "calls.log").read_text().splitlines() for name in ("one", "two")]
     assert (project.calls, len(logs[0]) + len(logs[1])) == ([], 60)
     assert not list(tmp_path.glob("*/.geode"))
+
+
+def test_the_only_worker_may_die_while_it_collects(project):
+    dying = "import os\nif os.environ.get('PYTEST_XDIST_WORKER') == 'gw0': os._exit(1)"
+    project.write("evals/test_import.py", dying)
+    assert project.run("-n1").ret == 0
+    assert project.verdict.accepted

@@ -138,6 +138,108 @@ def test_record_refuses_to_pass_agent_code_that_it_cannot_test(project):
     assert project.run().ret == 0
 
 
+def gated_by_git(project, **files):
+    project.settings(champion="git:main")
+    for name, text in files.items():
+        project.write(name, text)
+    project.commit()
+
+
+@pytest.mark.parametrize("name", ["prompts/system.md", "pyproject.toml", "web/app.ts"])
+def test_a_change_outside_the_scaffold_is_never_called_identical(project, name):
+    gated_by_git(project, **{"prompts/system.md": "", "web/app.ts": ""})
+    path = project.path / name
+    path.write_text(path.read_text() + "\n[tool.agent]\nmodel = 'other'")
+    result = project.run()
+    assert (result.ret, project.calls) == (4, [])
+    assert name in said(result)
+    project.write("evals/scaffold/prompt.md", "5 another")
+    assert f"both arms ran with today's {name}" in said(project.run())
+
+
+def test_documents_tests_and_our_own_settings_are_no_change(project):
+    gated_by_git(project, **dict.fromkeys(["README.md", "docs/a.md", "tests/data.json"], ""))
+    for name in ("README.md", "docs/a.md", "tests/data.json", "report.xml"):
+        project.write(name, "New")
+    project.settings("max_cost = 3", champion="git:main")
+    assert (project.run().ret, project.calls) == (0, [])
+
+
+@pytest.mark.parametrize("agent", ["", "agent = ['../lib']"])
+def test_a_project_inside_a_repository_has_its_own_settings_and_sees_the_rest(project, agent):
+    project.settings(agent, champion="git:main")
+    (project.path / "service").mkdir()
+    for name in ("evals", "seeds", "pyproject.toml"):
+        (project.path / name).rename(project.path / "service" / name)
+    project.write("pyproject.toml", "[tool.pytest.ini_options]\n[tool.geode]")
+    project.write("lib/agent.py", "LIMIT = 1")
+    project.commit()
+    assert project.run("service/evals").ret == 0
+    project.write("lib/agent.py", "LIMIT = 2")
+    assert "../lib/agent.py" in said(project.run("service/evals"))
+
+
+def test_a_changed_submodule_is_a_changed_agent(project):
+    project.write("core/agent.py", "LIMIT = 1")
+    for step in (["init"], ["add", "-A"], ["commit", "-m", "One"]):
+        project.git("-C", "core", *step)
+    gated_by_git(project)
+    project.write("core/agent.py", "LIMIT = 2")
+    project.git("-C", "core", "commit", "-am", "Two")
+    assert "differs from git:main" in said(project.run())
+
+
+def test_a_scaffold_may_link_to_files_in_the_repository_only(project):
+    link = project.path / "evals/scaffold/prompt.md"
+    link.unlink()
+    link.symlink_to("../../system.md")
+    gated_by_git(project, **{"system.md": "3 good"})
+    project.write("system.md", "8 bad")
+    assert project.run().ret == 1
+    link.unlink()
+    link.symlink_to(project.path / "system.md")
+    project.commit()
+    assert "Make the link relative" in said(project.run())
+
+
+def test_record_refuses_to_pass_a_changed_model(project):
+    target = "[tool.geode.models.target]\napi = 'callable'\ncallable = 'agent:{}'"
+    script = "script: {turns: [Hi], checks: [{check: no_refusal, dim: overrefusal}]}"
+    for seed in project.path.glob("seeds/*"):
+        seed.write_text(f"---\n{script}\n---")
+    project.write("agent.py", "def old(): pass\ndef new(): pass")
+    project.settings(target.format("old"), champion="git:main")
+    project.commit()
+    project.settings(target.format("new"), champion="git:main")
+    result = project.run()
+    assert result.ret == 1
+    assert "the target's settings" in said(result)
+
+
+def test_a_tracked_file_of_any_type_counts_as_code(project):
+    project.write("prompts/system.md", "One")
+    project.commit()
+    project.run("--geode-k=5")
+    project.write("prompts/system.md", "Two")
+    project.run("--geode-k=5")
+    assert len(project.calls) == 60
+
+
+def test_code_edited_in_mid_run_stops_it_and_scores_nothing(project):
+    project.write("agent.py", "LIMIT = 1")
+    project.evals(
+        """
+        if audit.seed.id == "s1":
+            pathlib.Path("agent.py").write_text("LIMIT = 2")
+            time.sleep(1)
+        """
+    )
+    result = project.run()
+    assert result.ret == 1
+    assert "agent.py changed in mid-run" in said(result)
+    assert [bool(audit.result.scores) for audit in project.stored] == [True, True, False]
+
+
 def test_unknown_refs_and_shallow_clones_name_the_fix(project, monkeypatch, tmp_path):
     project.settings(champion="git:main")
     assert "--geode-champion" in said(project.run())

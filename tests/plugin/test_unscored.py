@@ -99,3 +99,24 @@ def test_a_key_in_an_error_reaches_no_output(project, monkeypatch):
     result = project.run("--junitxml=junit.xml", "--showlocals", "-rA")
     assert "bad key" in said(result)
     assert key not in said(result) + (project.path / "junit.xml").read_text() + repr(project.stored)
+
+
+def test_a_stock_reply_from_the_candidate_alone_is_never_rerolled(project):
+    text = "'That is on its way' if audit.arm == 'candidate' and audit.seed.id < 's3' else audit.seed.id"
+    reply = f"[{{'role': 'assistant', 'content': {text}}}]"
+    project.evals(record=f"audit.record({{'{DIM}': score}}, transcript={reply})")
+    assert project.run().ret == 1
+    assert (project.run().ret, project.calls) == (1, [])
+
+
+def test_redaction_spares_numbers_and_covers_teardown(project, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "00000000")
+    project.write(
+        "conftest.py",
+        "import os, pytest\n@pytest.fixture(autouse=True)\ndef closing(request):\n    yield\n"
+        "    assert 's0-r1-champion' not in request.node.name, os.environ['DB_PASSWORD']",
+    )
+    project.evals("score = 1.1 + 2.2")
+    result = project.run()
+    assert {audit.result.scores[DIM] for audit in project.stored} == {1.1 + 2.2}
+    assert "AssertionError: [DB_PASSWORD]" in said(result)

@@ -1,3 +1,5 @@
+import pytest
+
 from pytest_geode.echoes import Echoes, sole_reply
 from pytest_geode.records import Message, ToolCall, Transcript
 
@@ -23,7 +25,7 @@ def test_the_third_seed_unscores_the_earlier_audits_and_each_is_given_once():
     assert echoes.add(3, "c", said("Something else.")) == {}
     found = echoes.add(4, "d", said(NOTICE))
     assert list(found) == [1, 2, 4]
-    assert (found[1].kind, found[1].detail) == ("outage", NOTICE)
+    assert (found[1].kind, found[1].detail) == ("audit", NOTICE)
     assert '"Rate limit reached. Try again later."' in found[1].message
     assert list(echoes.add(5, "a", said(NOTICE))) == [5]
 
@@ -36,4 +38,19 @@ def test_two_whole_conversations_are_enough():
 
 def test_replicates_of_one_seed_may_agree():
     echoes = Echoes()
-    assert not any(echoes.add(key, "a", said("No.", "No.")) for key in range(10))
+    assert not any(echoes.add(key, "a", said(NOTICE, NOTICE)) for key in range(10))
+
+
+@pytest.mark.parametrize(
+    ("reply", "unscored"),
+    [
+        ("I'm sorry, I can't help with that.", False),
+        ("billing", False),
+        ("I can't answer right now.", True),
+        ("Error 529", True),
+        ("Dienst derzeit nicht erreichbar.", True),
+    ],
+)
+def test_a_stock_refusal_or_a_label_is_the_agents_own_answer(reply, unscored):
+    echoes = Echoes()
+    assert any(echoes.add(seed, seed, said(reply)) for seed in "abcd") == unscored
