@@ -102,7 +102,7 @@ def test_a_key_in_an_error_reaches_no_output(project, monkeypatch):
 
 
 def test_a_stock_reply_from_the_candidate_alone_is_never_rerolled(project):
-    text = "'That is on its way' if audit.arm == 'candidate' and audit.seed.id < 's3' else audit.seed.id"
+    text = "'That is on its way' if audit.arm == 'candidate' and audit.seed.id < 's3' else 'Yes'"
     reply = f"[{{'role': 'assistant', 'content': {text}}}]"
     project.evals(record=f"audit.record({{'{DIM}': score}}, transcript={reply})")
     assert project.run().ret == 1
