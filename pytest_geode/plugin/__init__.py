@@ -42,15 +42,17 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture
-def geode_ticket() -> "Ticket":
+def geode_ticket() -> tuple["Ticket", pytest.Stash]:
     """Which seed, replicate and arm an audit is. pytest-geode parametrizes it."""
     pytest.fail(f"pytest-geode is not set up: {NO_SETTINGS}", pytrace=False)
 
 
 @pytest.fixture(name="audit")
-def audit_fixture(pytestconfig: pytest.Config, geode_ticket: "Ticket") -> "Audit":
+def audit_fixture(geode_ticket: tuple["Ticket", pytest.Stash]) -> "Audit":
     """One seed × replicate × arm. Call `audit.run()`, or `audit.record({dim: score})`."""
-    return pytestconfig.stash[MAKE_AUDIT](geode_ticket)
+    # The config's stash comes with the ticket, as asking for `request` would cost each audit more.
+    ticket, stash = geode_ticket
+    return stash[MAKE_AUDIT](ticket)
 
 
 @pytest.fixture(name="verdict")

@@ -4,8 +4,10 @@ How many replicates there are depends on the gate and on the selected seeds, whi
 when collection ends. So the audit test is first collected as one placeholder, and then again.
 """
 
-from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
+import gc
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, cast
 
 import pytest
 
@@ -14,6 +16,18 @@ if TYPE_CHECKING:
     from pytest_geode.plugin.roster import Roster
 
 FIXTURE = "geode_ticket"
+
+
+@contextmanager
+def _without_gc() -> Iterator[None]:
+    """Thousands of new items, none of them garbage, would set the collector off again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class Collection:
@@ -35,9 +49,10 @@ class Collection:
         yield
         items.extend(self.managed)
 
+    @_without_gc()
     def expand(self, placeholder: pytest.Function, roster: "Roster") -> list[pytest.Function]:
         """Make the items that the roster has and `audits` lacks."""
-        self._params = roster.params(skip=self.audits)
+        self._params = roster.params(self.config.stash, skip=self.audits)
         if not self._params:
             return []
         parent: Any = placeholder.parent
@@ -63,8 +78,7 @@ def split(items: list[pytest.Item]) -> tuple[list[pytest.Function], list[pytest.
 
 
 def ticket_of(item: pytest.Function) -> "Ticket":
-    ticket: Ticket = item.callspec.params[FIXTURE]  # type: ignore[assignment]
-    return ticket
+    return cast("tuple[Ticket, object]", item.callspec.params[FIXTURE])[0]
 
 
 def one_audit_test(names: list[str]) -> pytest.UsageError:

@@ -45,7 +45,7 @@ class Roster(Record):
                 if replicate <= self.tracks[name].fewer.get(seed.id, self.tracks[name].replicates):
                     yield Ticket(name, seed.id, replicate), seed
 
-    def params(self, skip: Container[Ticket]) -> list[Any]:
+    def params(self, stash: pytest.Stash, skip: Container[Ticket]) -> list[Any]:
         """The parameters of the audit test, less those in `skip`."""
         marks = {
             id(seed): [getattr(pytest.mark, name) for name in markers_of([seed])]
@@ -53,7 +53,7 @@ class Roster(Record):
             for seed in lineup.seeds
         }
         return [
-            pytest.param(ticket, id=label(ticket), marks=marks[id(seed)])
+            pytest.param((ticket, stash), id=label(ticket), marks=marks[id(seed)])
             for ticket, seed in self.tickets()
             if ticket not in skip
         ]
