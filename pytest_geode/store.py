@@ -68,6 +68,7 @@ class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lock = threading.RLock()
+        self._flushing: bool | None = None
         with self._translated():
             self._db = sqlite3.connect(path, timeout=60, check_same_thread=False)
 
@@ -239,7 +240,9 @@ class Store:
     @contextmanager
     def _transaction(self, *, flush: bool = False) -> Iterator[sqlite3.Connection]:
         with self._lock, self._translated():
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
+            if flush != self._flushing:
+                self._db.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
+                self._flushing = flush
             with self._db:
                 yield self._db
 
