@@ -67,7 +67,8 @@ class Job(Record):
     """`max_cost` is in US dollars, and counts the job's stored audits as well as its new ones.
 
     `dearest` is the most that an audit of an earlier job cost, and `setup` that job's `Run.setup`,
-    which this one must share. With `out`, the run's record is also written to that file.
+    which this one must share. `own` lists the command's folders, which are not the agent's code.
+    With `out`, the run's record is also written to that file.
     """
 
     contest: Contest | None = None
@@ -76,6 +77,7 @@ class Job(Record):
     max_minutes: float | None = None
     dearest: float = 0.0
     setup: str | None = None
+    own: tuple[str, ...] = ()
     out: Path | None = None
 
 

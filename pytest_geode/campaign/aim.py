@@ -8,9 +8,10 @@ from pytest_geode.campaign.bench import HELD_OUT, Outcome
 from pytest_geode.dims import Dim, Dims
 from pytest_geode.entries import Aimed, Options
 from pytest_geode.errors import GeodeError
-from pytest_geode.gate import DEFAULT_EFFECT, DESIGN_SD, Gate
+from pytest_geode.gate import Gate
 from pytest_geode.seeds import Seed
 from pytest_geode.stats.ranking import DimRank, Ranking, rank_audits
+from pytest_geode.stats.terms import DEFAULT_EFFECT, DESIGN_SD
 from pytest_geode.targeting import candidates
 
 GEN0 = "gen0"

@@ -30,7 +30,7 @@ _Wanted = TypeVar("_Wanted", Contest, Measurement)
 
 
 class Evals:
-    """`setup` is what gen-0 must be measured with, when control arms were borrowed."""
+    """`base` has what every job shares: the campaign's folders, and borrowed arms' setup."""
 
     def __init__(
         self,
@@ -38,10 +38,10 @@ class Evals:
         book: Book,
         pytest_args: Sequence[str],
         progress: Callable[[str], None],
-        setup: str | None = None,
+        base: Job,
     ) -> None:
         self._project, self._book, self._campaign = project, book, book.campaign
-        self._pytest_args, self._progress, self._setup = pytest_args, progress, setup
+        self._pytest_args, self._progress, self._base = pytest_args, progress, base
         self._began = time.monotonic()
         self._count_due = self._began + _COUNT_EVERY
 
@@ -83,7 +83,8 @@ class Evals:
             max_cost=job.max_cost,
             max_minutes=self._minutes_left(),
             dearest=self._campaign.settled.dearest,
-            setup=aim.setup if aim else self._setup,
+            setup=aim.setup if aim else self._base.setup,
+            own=self._base.own,
         )
         log = self._book.out / "logs" / f"{title.replace(' ', '-')}.log"
         log.parent.mkdir(exist_ok=True)

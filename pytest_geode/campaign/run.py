@@ -17,6 +17,7 @@ from pytest_geode.campaign.results import write_results
 from pytest_geode.campaign.resuming import Lender, check_resumable, claimed
 from pytest_geode.entries import ARM_NAMES, Entry, Options, Started, Stopped
 from pytest_geode.errors import GeodeError, invalid
+from pytest_geode.job import Job
 from pytest_geode.ledger import Campaign, read_ledger
 from pytest_geode.project import Project
 from pytest_geode.records import digest
@@ -58,8 +59,11 @@ def run_campaign(
         book = _open(inputs, start, progress)
         if lender:
             lender.lend(book, _shown(lender.folder, inputs.project))
-        setup = lender.aim.setup if lender else None
-        evals = Evals(inputs.project, book, pytest_args, progress, setup)
+        folders = out, inputs.paths.proposals, lender.folder if lender else None
+        base = Job(
+            setup=lender.aim.setup if lender else None, own=tuple(str(f) for f in folders if f)
+        )
+        evals = Evals(inputs.project, book, pytest_args, progress, base)
         try:
             _run(inputs, book, evals)
         finally:

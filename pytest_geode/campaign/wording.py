@@ -72,8 +72,8 @@ def _final(final: Final, never_ran: bool) -> str:
         other += ", which the never arm kept"
     text = (
         f"{_NAMES[final.arm]} {_FINDINGS[final.finding]} {other}: {final.mean:.2f} against "
-        f"{final.other:.2f}, a difference of {final.difference:+.2f} (95% interval "
-        f"{final.low:+.2f} to {final.high:+.2f})."
+        f"{final.other:.2f}, a difference of {final.difference:+z.2f} (95% interval "
+        f"{final.low:+z.2f} to {final.high:+z.2f})."
     )
     if final.regressed:
         text += f" It has regressed on {', '.join(final.regressed)}."
@@ -86,7 +86,7 @@ def _drift(drift: Drift | None) -> Iterator[str]:
     if drift is None or drift.finding == "too few":
         yield "The never arm has too few runs to tell drift from noise."
         return
-    shift = f"{drift.shift:+.2f} from cycle {drift.since} on (p = {drift.p:.2g})"
+    shift = f"{drift.shift:+z.2f} from cycle {drift.since} on (p = {drift.p:.2g})"
     if drift.finding == "noise":
         yield f"The never arm shows only noise: its largest shift is {shift}."
     else:

@@ -53,10 +53,11 @@ class Sources:
         self._job, self._scratch = selection.job, scratch
         settings, target = self._settings, self._settings.models.target
         words = target.command if isinstance(target, CommandSettings) else ()
+        inputs = settings.scaffold, settings.champion, settings.seeds, settings.held_out
         self.codebase = Codebase(
             self._root,
             settings.agent,
-            self._names(settings.scaffold, settings.champion, settings.seeds, settings.held_out),
+            self._names(*inputs, *self._job.own),
             selection.audit_test.path,
             tuple(word for word in words if not Path(word).is_absolute()),
         )

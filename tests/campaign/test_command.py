@@ -158,10 +158,13 @@ def test_finished_controls_serve_a_later_gate_only_campaign(campaigner, project)
 @pytest.mark.slow
 def test_a_second_campaign_owes_nothing_to_the_first_and_can_be_extended(campaigner, project):
     campaigner.offer(p1="7 worse", p2="2 better")
+    project.commit()
     first = campaigner.run(out="first", cycles=1, arms=["gate"])
     second = campaigner.run(cycles=1, arms=["gate"])
     assert second.trials[0].fate == first.trials[0].fate == "rejected"
     assert not {*first.spent.series} & {*second.spent.series}
+    campaigner.offer(p2="3 better, and edited since")
+    project.git("add", "out")
     longer = campaigner.run(cycles=2, arms=["gate"])
     assert (longer.arms["gate"].promoted, len(longer.conclusion.finals)) == (["p2"], 1)
     campaigner.offer(**{f"q{n}": "5" for n in range(20)})
