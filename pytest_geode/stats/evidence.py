@@ -1,83 +1,102 @@
-"""The evidence for a claim about a difference, and the interval that goes with it.
+"""The evidence against two hypotheses about a difference, and the interval that goes with it.
 
-A claim sets a `bad` difference against a lower, `good` one: 0 against minus the effect for a
-target, the margin against 0 for a guard. Evidence is in nats. If a hypothesis is true, the evidence
-against it ever reaches x with a chance of about exp(-x) at most.
+`hypotheses` is [BAD or GOOD, dim]: 0 and minus the effect for a target, the margin and 0 for a
+guard. Evidence has the same shape and is in nats. If a hypothesis is true, the evidence against it
+ever reaches x with a chance of about exp(-x) at most.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
+from pytest_geode.stats.boundary import Looks
 from pytest_geode.stats.contrast import TINY, Contrast
-from pytest_geode.stats.planning import OVERSHOOT, SPAN
-from pytest_geode.stats.table import CANDIDATE, CHAMPION, Floats
+from pytest_geode.stats.planning import SPAN
+from pytest_geode.stats.table import Floats
 
-MAX_STEP = 2.0  # beyond this sd of a step, a walk is too coarse for the overshoot formula
-SIDES = np.array([[1.0], [-1.0]])
+BAD, GOOD = 0, 1
+SIDES = np.array([[1.0], [-1.0]])  # BAD is refuted from below and GOOD from above
 
 
 class Evidence(NamedTuple):
-    """Per dim, the evidence against each of the two hypotheses."""
+    """The evidence that counts is the lesser of `smooth` and `unseen`."""
 
-    against_bad: Floats
-    against_good: Floats
-
-
-def sequential(contrast: Contrast, bad: Floats, good: Floats, newest: Floats) -> Evidence:
-    """Wald's log likelihood ratio. `newest` is the last round's share of the information."""
-    width = bad - good
-    distance = SIDES * (np.array([bad, good]) - contrast.difference)
-    variance = _variance_at(contrast, distance)
-    ratio = width * (distance - width / 2) / variance
-    # An estimated variance fattens the tail from exp(-x) to (1 + 2x/df)^(-df/2).
-    ratio = np.sign(ratio) * contrast.df / 2 * np.log1p(2 * np.abs(ratio) / contrast.df)
-    step = np.minimum(width * np.sqrt(newest / variance), MAX_STEP)
-    return Evidence(*np.minimum(ratio + OVERSHOOT * step, _unseen(contrast, distance)))
+    smooth: Floats
+    """From the noise that has been seen."""
+    unseen: Floats
+    """The most that any test may claim, since extreme scores may not have shown up yet."""
+    anchored: Floats
+    """The evidence that the arm which may hide best scores does not hide even half the distance."""
 
 
-def single_look(contrast: Contrast, bad: Floats, good: Floats) -> Evidence:
-    """Minus the logarithm of each one-sided t test's p-value."""
-    from scipy.special import stdtr
+def weigh(contrast: Contrast, hypotheses: Floats, looks: Looks | None) -> Evidence:
+    """Wald's log likelihood ratio; or, without `looks`, minus the log p-value of a t test."""
+    distance = SIDES * (hypotheses - contrast.difference)
+    ahead = np.maximum(distance, 0)
+    variance = _variance_at(contrast, hypotheses, ahead)
+    if looks is None:
+        from scipy.special import stdtr
 
-    distance = SIDES * (np.array([bad, good]) - contrast.difference)
-    p = stdtr(contrast.df, -distance / np.sqrt(_variance_at(contrast, distance)))
-    return Evidence(*np.minimum(-np.log(p + 1e-300), _unseen(contrast, distance)))
-
-
-def _variance_at(contrast: Contrast, distance: Floats) -> Floats:
-    """The variance if the truth lay `distance` above (first row) or below (second) the estimate."""
-    jump = np.maximum(SIDES * contrast.jump, 0)
-    audits = np.maximum(contrast.audits[::-1], 1)
-    return np.asarray(contrast.variance + 0.75 * jump * np.maximum(distance, 0) / audits)
-
-
-def _unseen(contrast: Contrast, distance: Floats) -> Floats:
-    """The most evidence that any test may claim, as extreme scores may not have shown up yet.
-
-    The difference is `distance` higher than it looks if one arm sometimes gets the worst score, or
-    the other the best. This is minus the log chance that every audit so far missed those scores.
-    """
-    room_up, room_down = SPAN - contrast.means[::-1] + TINY, contrast.means + TINY
-    n_up, n_down = contrast.audits[::-1], contrast.audits
-    distance = np.maximum(distance, 0)
-    slack = room_up + room_down - distance
-    up = np.clip(room_up - slack * n_up / (n_up + n_down + TINY), 0, distance)
-    missed_up = np.maximum(1 - up / room_up, TINY)
-    missed_down = np.maximum(1 - (distance - up) / room_down, TINY)
-    return np.asarray(-n_up * np.log(missed_up) - n_down * np.log(missed_down))
-
-
-def interval(contrast: Contrast, width: Floats, alpha: float, *, looks: bool) -> Floats:
-    """Bounds [low or high, dim] on the difference, each wrong with chance `alpha` at most."""
-    df = np.maximum(contrast.df, 0.5)
-    if looks:
-        nats = df / 2 * np.expm1(-2 * np.log(alpha) / df)
-        reach = width / 2 + nats * contrast.variance / width
+        smooth = -np.log(stdtr(contrast.df, -distance / np.sqrt(variance)) + 1e-300)
     else:
+        width = hypotheses[BAD] - hypotheses[GOOD]
+        ratio = width * (distance - width / 2) / variance + looks.credit(width * width / variance)
+        # Estimating the variance fattens the tail from exp(-x) to (1 + 2x/df)^(-df/2).
+        half = contrast.df / 2
+        smooth = np.copysign(half * np.log1p(np.abs(ratio) / half), ratio)
+    return Evidence(smooth, *_unseen(contrast, ahead))
+
+
+def interval(contrast: Contrast, hypotheses: Floats, looks: Looks | None, alpha: float) -> Floats:
+    """[upper or lower, dim]: the nearest differences that the same tests rule out at `alpha`."""
+    df, width = np.maximum(contrast.df, 0.5), hypotheses[BAD] - hypotheses[GOOD]
+    if looks is None:
         from scipy.special import stdtrit
 
-        reach = stdtrit(df, 1 - alpha) * np.sqrt(contrast.variance)
-    room = np.array([SPAN - contrast.means[CHAMPION], SPAN - contrast.means[CANDIDATE]])
-    rare = room * -np.expm1(np.log(alpha) / np.maximum(contrast.audits, 1))
-    return np.clip(contrast.difference - SIDES * np.maximum(reach, rare), -SPAN, SPAN)
+        quantile = stdtrit(df, 1 - alpha)
+        plain = np.asarray(quantile * np.sqrt(contrast.variance), dtype=float)
+        reach = quantile * np.sqrt(_variance_at(contrast, hypotheses, plain))
+    else:
+        variance = _variance_at(contrast, hypotheses, width)
+        ratio = df / 2 * np.expm1(-2 * math.log(alpha) / df) - looks.credit(width**2 / variance)
+        reach = width / 2 + np.maximum(ratio, 0) * variance / width
+    missed = -np.expm1(math.log(alpha) / np.maximum(contrast.audits, 1))
+    rare = np.maximum(((SPAN - contrast.means) * missed)[::-1], contrast.means * missed)
+    bounds: Floats = contrast.difference + SIDES * np.maximum(reach, rare)
+    return bounds.clip(-SPAN, SPAN)
+
+
+def _variance_at(contrast: Contrast, hypotheses: Floats, distance: Floats) -> Floats:
+    """The variance on the way to a truth that is `distance` off. It is never below the sample's.
+
+    A sample with too few rare jumps understates both the mean and the variance. Under exponential
+    tilting by d, the squared variance is V² + 2 V skew d + tails d² to second order, which is exact
+    for Poisson jumps of one size. At a hypothesis of 0 the arms are symmetric, and heavy tails make
+    a t statistic only more cautious, so they are left out.
+
+    A likelihood ratio weighs the variance two thirds of the way along. Jumps all the way to the
+    worst score take it at the far end, as a score test does, because for those `_unseen` has
+    already spent the error rate on samples that show no jump. Tails count by the same measure.
+    """
+    slope = np.maximum(SIDES * contrast.skew, 0)
+    tails = np.maximum(contrast.tails * (hypotheses != 0) - slope * slope, 0)
+    per_room = (contrast.audits / (SPAN + TINY - contrast.means))[::-1]
+    jump = np.minimum(np.sqrt(tails + slope * slope) * per_room, 1)
+    skewed = contrast.variance + slope * distance * np.maximum(jump, 2 / 3)
+    return np.asarray(np.sqrt(skewed * skewed + tails * (distance * jump) ** 2))
+
+
+def _unseen(contrast: Contrast, distance: Floats) -> tuple[Floats, Floats]:
+    """Minus the log chance that every audit missed extreme scores which would close `distance`.
+
+    One arm may sometimes get the worst score and the other the best. The distance is split
+    between them in the way that is the hardest to see.
+    """
+    room_up, room_down = (SPAN + TINY - contrast.means)[::-1], contrast.means + TINY
+    n_up, n_down = contrast.audits[::-1], contrast.audits
+    split = room_up - (room_up + room_down - distance) * n_up / (n_up + n_down + TINY)
+    up = np.minimum(np.maximum(split, 0), distance)
+    chances = np.array([up / room_up, (distance - up) / room_down, distance / 2 / room_down])
+    rates = -np.log(np.maximum(1 - chances, TINY))
+    return n_up * rates[0] + n_down * rates[1], n_down * rates[2]

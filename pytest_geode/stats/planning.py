@@ -87,15 +87,16 @@ def expected_audits(
     """What an improvement gate spends on its target, by Wald's approximation.
 
     `point` is a ninth of the dim's range. However small the noise, the gate waits until rare
-    extreme scores are ruled out. Noisy guards add to this; pairing and history take from it.
+    extreme scores are ruled out, as if it sat at the floor. Noisy guards add to this; pairing
+    and history take from it.
     """
     runs = fixed_audits(sd, effect, alpha, power) / 2 / separation(alpha, power) ** 2
-    lower, upper = math.log((1 - power) / (1 - alpha)), math.log(power / alpha)
+    lower, upper = math.log(1 - power), -math.log(alpha)
     step = min(effect / point, SPAN / 2)
 
     def audits(drift: float, error: float) -> int:
-        # Half a run is lost, on average, by looking only when a run is complete.
-        noisy = (exit_time(lower, upper, drift) * runs + 0.5) * seeds
-        return round(2 * max(noisy, seeds * math.ceil(clean_audits(step, error) / seeds)))
+        noisy = max(exit_time(lower, upper, drift) * runs, 2)
+        rare = math.ceil(clean_audits(step, error) / seeds)  # these take only one arm
+        return round(seeds * (noisy + max(noisy, rare)))
 
     return Expected(audits(-0.5, 1 - power), audits(0.5, alpha))

@@ -1,46 +1,67 @@
-"""Single seeds that break outright, which a pool's mean would hide."""
+"""What single seeds show: those that break outright, and those that never vary."""
 
-from math import comb
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from pytest_geode.stats.contrast import Contrast
-from pytest_geode.stats.table import Flags, Floats
+from pytest_geode.stats.table import Counts, Flags, Floats
 
 BREAK = 4.0  # points by which a seed's mean must worsen to count as broken
+QUIET = 0.2  # each such factor in the chance of a seed's clean record spares it one more round
+MAX_STRIDE = 3
 
 
 class Suspect(NamedTuple):
-    """A seed and dim with a large gap. `chance` is corrected for all that might have had one."""
+    """A seed that looks far worse on a dim."""
 
     seed: int
     dim: int
-    gap: float
+    means: tuple[float, float]
     chance: float
+    """The p-value, times the number of seeds and dims that could have raised an alarm."""
     every_time: bool
+    """Whether every candidate audit is worse than every champion audit."""
 
 
-def suspects(points: Floats, contrast: Contrast, watched: Flags, margins: Floats) -> list[Suspect]:
+def suspects(points: Floats, gaps: Floats, watched: Flags, margins: Floats) -> list[Suspect]:
     """The seeds whose mean on a watched dim is worse by `BREAK` and by that dim's margin."""
-    large = (contrast.gaps >= np.maximum(margins, BREAK) - 1e-9) & watched
+    large = (gaps >= np.maximum(margins, BREAK) - 1e-9) & watched
     if not large.any():
         return []
-    # A seed and dim whose scores are all equal cannot raise a false alarm, so it is not counted.
+    # Where all scores are equal no permutation can raise an alarm, so no correction is due.
     varied = np.fmax.reduce(points, axis=(0, 1)) > np.fmin.reduce(points, axis=(0, 1))
     tests = int((varied & watched).sum())
     found = []
     for seed, dim in np.argwhere(large).tolist():
-        old, new = ([x for x in arm if x == x] for arm in points[:, :, seed, dim].tolist())
-        chance = tests * _fisher(old, new)
-        found.append(Suspect(seed, dim, contrast.gaps[seed, dim], chance, min(new) > max(old)))
+        old, new = (
+            [x for x in arm if not math.isnan(x)] for arm in points[..., seed, dim].tolist()
+        )
+        means = sum(old) / len(old), sum(new) / len(new)
+        chance = tests * fisher(old, new, sum(means) / 2)
+        found.append(Suspect(seed, dim, means, chance, min(new) > max(old)))
     return found
 
 
-def _fisher(old: list[float], new: list[float]) -> float:
-    """Fisher's exact one-sided p-value, with scores split halfway between the two means."""
-    cut = (sum(old) / len(old) + sum(new) / len(new)) / 2
+def fisher(old: list[float], new: list[float], cut: float) -> float:
+    """Fisher's exact one-sided p-value for `new` lying above `cut` more often than `old`."""
     seen = sum(score > cut for score in new)
     high = seen + sum(score > cut for score in old)
-    ways = sum(comb(len(new), i) * comb(len(old), high - i) for i in range(seen, high + 1))
-    return ways / comb(len(old) + len(new), high)
+    splits = range(seen, min(high, len(new)) + 1)
+    ways = sum(math.comb(len(new), i) * math.comb(len(old), high - i) for i in splits)
+    return ways / math.comb(len(old) + len(new), high)
+
+
+def strides(points: Floats) -> Counts:
+    """Per seed, every how many rounds it needs an audit, from scores [arm, replicate, seed, dim].
+
+    A seed that has only had the best score adds little noise, so Neyman allocation gives it fewer
+    audits. That pays only if the seed is truly unlike the rest. Where bad scores are rare
+    everywhere, a clean record is chance and spares nothing.
+    """
+    scored = (~np.isnan(points)).sum(axis=(0, 1))
+    clean = (points == 0).sum(axis=(0, 1))
+    usual = (clean.sum(axis=0) + 1) / (scored.sum(axis=0) + 1)
+    spared = np.where(clean == scored, clean * np.log(usual) / math.log(QUIET), 0)
+    least = spared.min(axis=1, where=scored > 0, initial=MAX_STRIDE - 1) * scored.any(axis=1)
+    return np.asarray(1 + least, dtype=np.int64)

@@ -1,0 +1,142 @@
+"""The gate's error rates on generated worlds, beside three simpler rules.
+
+The rivals get the K at which a fixed-K test has the gate's power when told the true noise:
+
+  fixed K    a one-sided t test on the seed-stratified difference
+  one sigma  accept a gain of more than its standard error
+  mean wins  accept any gain
+
+"Covers" is how often the gate's 90% interval holds the true difference, at the lowest of four
+truths: no change and the effect for an improvement gate, no change and the margin for the other.
+Exits 1 if a rate of the gate misses its promise by more than sampling error.
+"""
+
+import argparse
+import math
+import random
+import sys
+from bisect import bisect
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+from tabulate import tabulate
+
+from benchmarks.worlds_catalog import WORLDS
+from pytest_geode import Gate
+from pytest_geode.stats.planning import fixed_audits
+
+ALPHA, POWER, GUARD_POWER, CONFIDENCE = 0.05, 0.8, 0.95, 0.9
+
+
+class Result(NamedTuple):
+    accepted: float
+    covers: float
+    audits: float
+
+
+def play(gate, world, candidate, trials, rng):
+    """Run `gate` again and again between the world's champion and one of its candidates."""
+    scores = [{"score": score} for score in world.score(world.grid).tolist()]
+    arms = {"champion": world.champion, "candidate": candidate}
+    edges = {arm: chances.cumsum(axis=1)[:, :-1].tolist() for arm, chances in arms.items()}
+    truth = world.score(((candidate - world.champion) @ world.grid).mean()) - world.dim.best
+
+    def audit(seed, arm):
+        return scores[bisect(edges[arm][int(seed)], rng.random())]
+
+    seeds = [str(seed) for seed in range(len(candidate))]
+    rows = []
+    for _ in range(trials):
+        verdict = gate.run(audit, seeds, dims=[world.dim])
+        (dim,) = verdict.dims
+        # A bound at 0 or the margin says that exactly that value is ruled out.
+        rows.append((verdict.accepted, dim.low + 1e-7 < truth < dim.high - 1e-7, verdict.audits))
+    return Result(*np.mean(rows, axis=0))
+
+
+def rival_k(world):
+    sd = math.sqrt((world.variance(world.champion) + world.variance(world.better)) / 2)
+    return max(math.ceil(fixed_audits(sd, world.effect, ALPHA, POWER) / 2 / len(world.champion)), 2)
+
+
+def rivals(world, candidate, trials, rng):
+    """How often the fixed-K test, the one-sigma margin and the better mean accept."""
+    k, seeds = rival_k(world), len(candidate)
+    old, new = (
+        np.array([rng.choice(world.grid, (trials, k), p=chances) for chances in arm])
+        for arm in (world.champion, candidate)
+    )
+    gain = (old - new).mean(axis=(0, 2))
+    error = np.sqrt((old.var(axis=2, ddof=1) + new.var(axis=2, ddof=1)).mean(axis=0) / (k * seeds))
+    bars = stdtrit(2 * seeds * (k - 1), 1 - ALPHA) * error, error, 0
+    return [float((gain > bar + 1e-12).mean()) for bar in bars]
+
+
+def measure(world, trials, luck=0):
+    """The gate on no gain and on the effect; a no-regression gate on the margin and no change."""
+    rng = random.Random(f"{luck} {world.name}")
+    improve = Gate.improvement("score", effect=world.effect * world.dim.point)
+    cases = (
+        (improve, world.same),
+        (improve, world.better),
+        (Gate.no_regression(), world.worse),
+        (Gate.no_regression(), world.same),
+    )
+    return [play(gate, world, candidate, trials, rng) for gate, candidate in cases]
+
+
+def misses(results, trials):
+    """The promises that these results break, beyond three standard errors."""
+    null, gain, harm, unchanged = results
+    rates = {
+        "wrong acceptance": (1 - null.accepted, 1 - ALPHA),
+        "power": (gain.accepted, POWER),
+        "accepted regressions": (1 - harm.accepted, 1 - ALPHA),
+        "accepted no change": (unchanged.accepted, GUARD_POWER),
+        "coverage": (min(result.covers for result in results), CONFIDENCE),
+    }
+    return [
+        name
+        for name, (rate, bar) in rates.items()
+        if rate < bar - 3 * math.sqrt(bar * (1 - bar) / trials)
+    ]
+
+
+def row(world, results, trials):
+    null, gain, harm, unchanged = results
+    rng = np.random.default_rng(0)
+    others = (rivals(world, arm, max(trials, 2000), rng) for arm in (world.same, world.better))
+    pairs = [(null.accepted, gain.accepted), *zip(*others, strict=True)]
+    return [
+        world.name,
+        f"{world.sd:.1f}",
+        *(f"{100 * wrong:.1f} / {100 * right:.0f}" for wrong, right in pairs),
+        f"{null.audits:.0f} / {gain.audits:.0f}",
+        2 * len(world.champion) * rival_k(world),
+        f"{100 * harm.accepted:.1f} / {100 * unchanged.accepted:.0f}",
+        f"{100 * min(result.covers for result in results):.0f}",
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=2000)
+    parser.add_argument("--quick", action="store_const", const=60, dest="trials")
+    parser.add_argument("--only", default="", help="the worlds whose name holds this text")
+    arguments = parser.parse_args()
+    rows, missed = [], []
+    for world in (world for world in WORLDS if arguments.only in world.name):
+        results = measure(world, arguments.trials)
+        rows.append(row(world, results, arguments.trials))
+        missed += [f"{world.name}: {name}" for name in misses(results, arguments.trials)]
+    headers = ["world", "sd", "gate", "fixed K", "one sigma", "mean wins", "gate's audits"]
+    headers += ["fixed K's", "no-regression", "covers"]
+    print("Percent accepted of what should not be / of what should be; audits at no gain / a gain.")
+    print(tabulate(rows, headers, "github", disable_numparse=True))
+    print("missed: " + "; ".join(missed) if missed else "every promise holds")
+    return bool(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
