@@ -56,7 +56,7 @@ class Comparison:
         budget = gate.budget(len(self.seeds), dims, k)
         self.budget = budget if k is None else k * len(self.seeds) * len(arms)
         self._limit = gate.replicates(len(self.seeds), dims, k)
-        self._schedule = Schedule(len(self.seeds), arms)
+        self._schedule = Schedule(len(self.seeds), arms, k)
         self._least = self._least_audits(scored)
         self._earlier = [] if k else list(history)
         self._referee = self._appoint()
@@ -66,7 +66,7 @@ class Comparison:
         self._trail: list[Look] = []
         self._unscored_run = [0, 0]
         self._focus = even(len(self.seeds))
-        self._begin(self._schedule.next(self._focus, grow=False))
+        self._begin(self._schedule.next(self._focus))
         if self._referee.history:
             self._focus = even(len(self.seeds), CHAMPION)
 
@@ -78,7 +78,7 @@ class Comparison:
         """The untold audits most likely to be wanted after those, to the end of the budget."""
         schedule, spent = self._schedule.copy(), len(self.used) + len(self._round)
         while self.verdict is None:
-            orders = schedule.next(self._focus, grow=self.k is None)
+            orders = schedule.next(self._focus)
             if not self._affords(spent, orders):
                 return
             spent += len(orders)
@@ -166,11 +166,13 @@ class Comparison:
         self._trail.append(Look(len(self.used), float(progress.min()) if len(progress) else 0.0))
         if self._down(reading):
             reading.finding = "unscored"
+            self._conclude(reading)
         elif self.k is None and reading.finding == "open":
-            return self._go_on(reading)
+            self._go_on(reading)
         elif self.k and self._schedule.rounds < self.k and reading.finding != "unmeasured":
-            return self._begin(self._schedule.next(self._focus, grow=False))
-        return self._conclude(reading)
+            self._begin(self._schedule.next(self._focus))
+        else:
+            self._conclude(reading)
 
     def _down(self, reading: Reading) -> bool:
         """Whether the audits have stopped yielding scores, so that more would be wasted."""
@@ -184,19 +186,18 @@ class Comparison:
             self._unscored_run[arm] = self._unscored_run[arm] + len(orders) if lost else 0
         if self.k or reading.finding != "open":
             return False
-        factor = self.budget / len(self.used)
-        return max(self._unscored_run) >= OUTAGE or outlook.lost_cause(
-            self._referee, reading, factor
-        )
+        lost_cause = outlook.lost_cause(self._referee, reading, self.budget / len(self.used))
+        return lost_cause or max(self._unscored_run) >= OUTAGE
 
     def _go_on(self, reading: Reading) -> None:
         self._focus = focus(self._referee, reading, self._schedule.rounds)
+        orders = self._schedule.next(self._focus)
         if not self._table.paired and outlook.baseline_spent(self._referee, reading):
-            return self._conclude(reading, BASELINE_SPENT)
-        orders = self._schedule.next(self._focus, grow=True)
-        if self._affords(len(self.used), orders):
-            return self._begin(orders)
-        return self._conclude(reading)
+            self._conclude(reading, BASELINE_SPENT)
+        elif self._affords(len(self.used), orders):
+            self._begin(orders)
+        else:
+            self._conclude(reading)
 
     def _conclude(self, reading: Reading, advice: str = "") -> None:
         verdict = self._explain(reading)
@@ -211,9 +212,10 @@ class Comparison:
         verdict, trail = explain(self._referee, reading), self._trail.copy()
         if self.k:  # only the last of these looks decides anything
             trail = trail[-1:] if len(self.used) == self.budget else []
+        rounds = int(self._table.counts[CANDIDATE].max())
         if trail and verdict.outcome == "rejected":
             trail[-1] = Look(len(self.used), -1.0)
-        return replace(verdict, trail=tuple(trail), rounds=len(self._trail), budget=self.budget)
+        return replace(verdict, trail=tuple(trail), rounds=rounds, budget=self.budget)
 
     def _more(self, reading: Reading) -> int:
         """About how many more audits would settle it, in whole rounds."""

@@ -127,7 +127,7 @@ def _unscored(table: Table, reading: Reading, verdict: Verdict) -> str:
     if 0 < len(reading.blind) < len(table.seeds):
         return f"{text} Nothing can be compared on {_seeds(table, reading.blind)}."
     if verdict.scored and verdict.candidate_scored < verdict.candidate_audits:
-        return f"{text} The candidate's may hide its worst scores."
+        return f"{text} The candidate's unscored ones may hide its worst scores."
     return text
 
 

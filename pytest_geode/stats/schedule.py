@@ -36,30 +36,31 @@ class Focus(NamedTuple):
 
 
 class Schedule:
-    """Turns a focus into rounds.
+    """Turns a focus into rounds. With `k`, a look falls on exactly that round.
 
     An audit of a seed that sat rounds out stands for those rounds too. Since that weight is fixed
     before the score is known, giving noisy seeds more audits does not bias the estimate.
     """
 
-    def __init__(self, seed_count: int, arms: Sequence[int]) -> None:
-        self.arms, self.rounds = arms, 0
+    def __init__(self, seed_count: int, arms: Sequence[int], k: int | None) -> None:
+        self.arms, self.k, self.rounds = arms, k, 0
         self._replicates = [[0] * seed_count, [0] * seed_count]
         self._owed = [[0] * seed_count, [0] * seed_count]
         self._put_off: list[Order] = []
 
     def copy(self) -> Self:
-        twin = type(self)(0, self.arms)
+        twin = type(self)(0, self.arms, self.k)
         twin.rounds, twin._put_off = self.rounds, self._put_off.copy()
         twin._replicates = [each.copy() for each in self._replicates]
         twin._owed = [each.copy() for each in self._owed]
         return twin
 
-    def next(self, focus: Focus, *, grow: bool) -> list[Order]:
+    def next(self, focus: Focus) -> list[Order]:
         """The audits of the next look: those that can be put off no longer, or else a round."""
         if orders := self._release(focus, []):
             return orders
-        until = self.rounds + 1 + grow * (self.rounds // GROWTH)
+        until = self.rounds + 1 + self.rounds // GROWTH
+        until = min(until, self.k or until)
         while self.rounds < until or not orders:
             orders += self._release(focus, self._round(focus))
         return orders

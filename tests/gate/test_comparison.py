@@ -129,6 +129,13 @@ def test_a_fixed_k_runs_the_whole_grid(gate, size, scores, k):
     assert comparison.verdict.history_audits == 0
 
 
+def test_a_long_run_takes_fewer_looks_and_still_ends_on_k():
+    verdict = finished(HOLD, pool(1), noisy(1), k=333).verdict
+    assert (verdict.rounds, verdict.audits) == (333, 666)
+    verdict = finished(Gate.improvement(TARGET, effect=0.05), pool(1), noisy(1)).verdict
+    assert len(verdict.trail) < verdict.rounds / 2
+
+
 @pytest.mark.parametrize(("shift", "outcome"), [(0, "accepted"), (1.5, "rejected")])
 @pytest.mark.parametrize("k", [None, 6])
 def test_a_baseline_stands_in_for_the_champion(shift, outcome, k):
