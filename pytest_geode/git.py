@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -41,7 +42,7 @@ def resolve(root: Path, ref: str) -> str:
 
 def default_branch(root: Path) -> str | None:
     """The branch that changes are most likely merged into. None outside git."""
-    if files(root) is None:
+    if not shutil.which("git") or _git(root, "rev-parse", "--show-toplevel").returncode:
         return None
     remote = _git(root, "symbolic-ref", "--short", "refs/remotes/origin/HEAD").stdout.strip()
     usual = _output(root, "branch", "--format=%(refname:short)", "--list", "main", "master").split()
