@@ -17,7 +17,6 @@ from pytest_geode.pools.purse import KEPT
 from pytest_geode.pools.workbench import Workbench
 from pytest_geode.records import Message, Record, Role, Usage, digest
 from pytest_geode.signals import handling
-from pytest_geode.store import Store
 
 VERSION = 1
 _CORRECTION = 2500
@@ -64,12 +63,7 @@ class Adviser:
 
     def answers(self, questions: Sequence[Question[_Value]]) -> list[_Value | Unanswered]:
         """A first Ctrl-C lets the calls in flight finish and be stored. A second quits."""
-        # Opening the store sets up the state folder, which keeps itself out of git.
-        with (
-            Store.open(self._state, create=True),
-            handling(self._interrupt),
-            ThreadPool(self._workers) as threads,
-        ):
+        with handling(self._interrupt), ThreadPool(self._workers) as threads:
             stored = [self._stored(question) for question in questions]
             answers = threads.starmap(self._unless_halted, zip(questions, stored, strict=True), 1)
         if self._interrupted:

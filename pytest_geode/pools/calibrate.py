@@ -78,8 +78,9 @@ def calibrate_seeds(
     bench = Workbench(project, purse, pilots, scaffold, salt, workers, pytest_args, progress)
     calibration = _Calibration(bench, Path(folder), dim, method)
     destination = Path(out) if out else project.root / "pools" / calibration.dim.name
-    check_destination(destination, Path(folder), project)
-    return calibration.run(destination, size, held_out)
+    with bench.turn(calibration.dim):
+        check_destination(destination, Path(folder), project)
+        return calibration.run(destination, size, held_out)
 
 
 class _Calibration:

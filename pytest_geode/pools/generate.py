@@ -90,7 +90,8 @@ def generate_seeds(
     writer = Adviser(bench, role, "seeds are to be written")
     commission = Commission(aim, project.dims, scripted, about, writer.model.model, salt)
     folder = Path(out) if out else project.root / "candidates" / aim.name
-    drafts = _Generation(bench, writer, commission, folder).run(count, generations)
+    with bench.turn(aim):
+        drafts = _Generation(bench, writer, commission, folder).run(count, generations)
     return Generated(out=folder, dim=dim, model=commission.model, drafts=drafts, bill=purse.bill)
 
 

@@ -3,6 +3,7 @@ import os
 import re
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
@@ -233,3 +234,14 @@ def test_what_cannot_work_is_refused_before_any_call(field, writer):
     with pytest.raises(GeodeError, match="--count must be from 1"):
         generate_seeds(DIM, count=0)
     assert not writer.requests
+
+
+def test_two_identical_commands_at_once_pay_once(field, writer):
+    def slowly(seen, write=writer.respond):
+        time.sleep(0.1)
+        return write(seen)
+
+    writer.respond = slowly
+    with ThreadPoolExecutor() as threads:
+        first, second = threads.map(lambda _: generate_seeds(DIM, count=2), range(2))
+    assert (first.drafts, len(writer.requests)) == (second.drafts, 4)
