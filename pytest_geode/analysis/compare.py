@@ -14,7 +14,7 @@ from pytest_geode.stats.planning import separation
 from pytest_geode.stats.pool_means import pool_means
 from pytest_geode.stats.shared_noise import shared_error
 from pytest_geode.tables.rows import Table
-from pytest_geode.verdict import Arm, Verdict
+from pytest_geode.verdict import Arm, DimResult, Verdict
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,8 @@ def compare(
     """
     project, gate = project or Project.find(required=False), gate or Gate.no_regression()
     old, new = load_each([champion, candidate], project)
-    _check_comparable(old, new, project, ignore)
+    _check_declared([old, new], project.dims, ignore)
+    _check_comparable(old, new)
     old_seeds, new_seeds = ({row.seed for row in table.rows} for table in (old, new))
     shared, lacking = old_seeds & new_seeds, sorted(old_seeds - new_seeds)
     if old.rows and new.rows and not shared:
@@ -66,7 +67,7 @@ def compare(
     verdict = _verdict(gate, old, new, shared, project)
     if verdict.accepted and lacking and not shared_seeds:
         reason = (
-            f"the candidate passes on {len(shared)} seeds but has no audit of {len(lacking)} more, "
+            f"The candidate passes on {len(shared)} seeds but has no audit of {len(lacking)} more, "
             "which could hide a regression. Audit them, or pass --shared-seeds."
         )
         verdict = replace(verdict, outcome="inconclusive", reason=reason)
@@ -81,16 +82,19 @@ def compare(
     )
 
 
-def _check_comparable(old: Table, new: Table, project: Project, ignore: Collection[str]) -> None:
-    for table in (old, new):
+def _check_declared(tables: list[Table], dims: Dims, ignore: Collection[str]) -> None:
+    for table in tables:
         for name in table.undeclared:
             if name not in ignore:
                 raise GeodeError(
                     f"{table.name} has a column of numbers, {name!r}, that nothing would guard."
-                    f"{did_you_mean(name, project.dims)} Declare it in pyproject.toml as "
+                    f"{did_you_mean(name, dims)} Declare it in pyproject.toml as "
                     f"[tool.geode.dims.{name}], with its min, max and better; or, if it is no "
                     f"score, pass --ignore {name!r}."
                 )
+
+
+def _check_comparable(old: Table, new: Table) -> None:
     tracks = [{(r.series, r.arm) for r in table.rows if r.subject} for table in (old, new)]
     if old.name != new.name and tracks[0] & tracks[1]:
         raise GeodeError(
@@ -116,28 +120,37 @@ def _verdict(gate: Gate, old: Table, new: Table, seeds: set[str], project: Proje
             return Verdict("inconclusive", f"{table.name} has no scored audit.", gate.kind)
     old, new = (replace(t, rows=[row for row in t.rows if row.seed in seeds]) for t in (old, new))
     verdict = gate.compare(old.audits, new.audits, dims=project.dims.values())
-    if verdict.accepted and (doubted := _within_shared_noise(verdict, old, new, gate.alpha)):
+    if verdict.outcome == "rejected" or _side_by_side(old, new):
+        return verdict
+    return _over_runs(verdict, old, new, gate.alpha)
+
+
+def _side_by_side(old: Table, new: Table) -> bool:
+    """Whether the same gates made all these audits, so that what a run shares fell on both arms."""
+    before, after = ({row.subject and row.series for row in table.rows} for table in (old, new))
+    return before == after and "" not in before
+
+
+def _over_runs(verdict: Verdict, old: Table, new: Table, alpha: float) -> Verdict:
+    """Each dim must pass again with runs as the unit, and shows the wider of its two intervals."""
+    before, after = (pool_means(table.audits, table.runs) for table in (old, new))
+    dims = [_widened(d, shared_error(before[d.name], after[d.name], alpha)) for d in verdict.dims]
+    verdict = replace(verdict, dims=tuple(dims))
+    if verdict.accepted and (doubted := [dim.name for dim in dims if dim.status == "open"]):
         reason = (
-            f"whole runs move together on {some(doubted)}, by enough to explain this result. Add "
-            "runs, or audit both scaffolds side by side with the gate."
+            f"The means of whole runs vary too much, for so few runs, to settle {some(doubted)}. "
+            "Add runs, or audit both scaffolds side by side with the gate."
         )
-        dims = (replace(d, status="open") if d.name in doubted else d for d in verdict.dims)
-        return replace(verdict, outcome="inconclusive", reason=reason, dims=tuple(dims))
+        return replace(verdict, outcome="inconclusive", reason=reason)
     return verdict
 
 
-def _within_shared_noise(verdict: Verdict, old: Table, new: Table, alpha: float) -> list[str]:
-    """The dims that passed within seeds but fail once runs are the unit."""
-    before, after = (pool_means(table.audits, table.runs) for table in (old, new))
-    doubted = []
-    for dim in verdict.dims:
-        if dim.role != "recorded":
-            error = shared_error(before[dim.name], after[dim.name], alpha)
-            worse = dim.difference if dim.better == "lower" else -dim.difference
-            allowed = 0 if dim.role == "target" else dim.margin or 0
-            if error is not None and worse + error >= allowed:
-                doubted.append(dim.name)
-    return doubted
+def _widened(dim: DimResult, error: float) -> DimResult:
+    low, high = dim.difference - error, dim.difference + error
+    worst = high if dim.better == "lower" else -low
+    allowed = {"improved": 0.0, "held": dim.margin}.get(dim.status)
+    status = "open" if allowed is not None and worst >= allowed else dim.status
+    return replace(dim, low=min(dim.low, low), high=max(dim.high, high), status=status)
 
 
 def _detectable(verdict: Verdict, gate: Gate, dims: Dims) -> dict[str, float]:
@@ -154,6 +167,8 @@ def _cautions(old: Table, new: Table) -> list[str]:
         notes.append(
             "A gate made these audits and chose when to stop; its own verdict comes first."
         )
+    elif all(len(set(table.runs)) == 1 for table in (old, new)):
+        notes.append("Neither side labels two runs, so a good or bad day would pass for a change.")
     if any(row.ruler for row in old.rows) != any(row.ruler for row in new.rows):
         notes.append("Only one side says what scored it. The other is taken to be scored alike.")
     return notes

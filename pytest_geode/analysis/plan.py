@@ -91,6 +91,7 @@ def plan(
     given = {"sd": sd, "seeds": seeds, "seconds": seconds, "cost": cost}
     _check_positive(**given, workers=workers, max_cost=max_cost, max_minutes=max_minutes)
     project, gate = project or Project.find(required=False), gate or Gate.improvement()
+    _check_positive(effect=gate.effect, margin=gate.margin)
     if sources or sd is None:
         pool, notes = _measured_pool(sources, gate, seeds, project)
     else:
@@ -171,7 +172,7 @@ def _most_audits(
         (cost, pool.cost, "--cost"),
         (minutes and minutes * 60 * workers, pool.seconds, "--seconds"),
     ):
-        if limit and not each:
+        if limit and each is None:
             raise GeodeError(f"that budget needs to know what one audit takes. Give {option}.")
         limits += [limit / each] if limit and each else []
     return int(round(min(limits), 6)) if limits else None

@@ -22,7 +22,7 @@ def one_scaffold(table: Table, selector: str, *, choose: bool) -> Table:
 def like(latest: Row, table: Table, selector: str) -> Table:
     """The audits that can be pooled with `latest`, which `selector` led to."""
     rows = [row for row in table.rows if _subject(row) == _subject(latest)]
-    if selector.casefold() in ("", latest.arm.casefold()):
+    if selector.casefold() in ("", latest.arm):
         # As a candidate, a champion may have had the lucky audits that won it the place.
         rows = [row for row in rows if row.arm == latest.arm]
     notes = list(table.notes)
@@ -49,12 +49,12 @@ def _latest(table: Table, selector: str, *, choose: bool) -> Row:
         return named[-1]
     if not choose and len(set(map(_subject, table.rows))) > 1:
         raise GeodeError(f"{table.name} holds audits of several scaffolds. {_choices(table)}")
-    champions = (row for row in reversed(table.rows) if row.arm.casefold() == "champion")
+    champions = (row for row in reversed(table.rows) if row.arm == "champion")
     return next(champions, table.rows[-1])
 
 
 def _is_named(row: Row, selector: str) -> bool:
-    if selector.casefold() in (row.arm.casefold(), row.scaffold.casefold()):
+    if selector.casefold() in (row.arm, row.scaffold.casefold()):
         return True
     is_hash = bool(row.subject) and len(selector) >= _LEAST_PREFIX
     return is_hash and row.scaffold.startswith(selector)

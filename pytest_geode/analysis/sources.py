@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -63,7 +63,21 @@ def _load(names: list[str], stored: StoredScores, dims: Dims, *, choose: bool) -
             logs.append(path)
         else:
             tables.append(one_scaffold(_read(path, dims), selector, choose=choose))
-    return _joined([*tables, read_logs(logs, dims)] if logs else tables, ", ".join(names))
+    table = _joined([*tables, read_logs(logs, dims)] if logs else tables, ", ".join(names))
+    return table if len(names) == 1 and not files else _without_copies(table)
+
+
+def _without_copies(table: Table) -> Table:
+    """Overlapping exports and retried logs repeat audits, which would pass for less noise."""
+    rows: dict[Hashable, Row] = {}
+    for index, row in enumerate(table.rows):
+        key = row.identity or index
+        if row.scores or key not in rows:
+            rows[key] = row
+    if not (copies := len(table.rows) - len(rows)):
+        return table
+    note = f"{table.name} repeats {copies} of its audits. Each counts once."
+    return replace(table, rows=list(rows.values()), notes=[*table.notes, note])
 
 
 def _split(source: str) -> tuple[str, str]:

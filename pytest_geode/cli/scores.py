@@ -117,6 +117,8 @@ def compare(
     from pytest_geode.analysis.compare import compare
     from pytest_geode.report.comparisons import comparison_text
 
+    if options["effect"] is not None and not options["target"]:
+        raise click.UsageError("--effect is the gain on a dim, so name that dim with --target.")
     gate = _gate(False, options)
     compared = compare(champion, candidate, gate, ignore=ignore, shared_seeds=shared_seeds)
     if as_json:

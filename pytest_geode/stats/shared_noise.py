@@ -6,33 +6,27 @@ not, and a test within seeds takes it for a change.
 
 import math
 
-from scipy.special import fdtrc, stdtrit
+from scipy.special import stdtrit
 
 from pytest_geode.stats.pool_means import PoolMean
 
-_SUSPICION = 0.2
 
-
-def shared_error(champion: PoolMean, candidate: PoolMean, alpha: float) -> float | None:
+def shared_error(champion: PoolMean, candidate: PoolMean, alpha: float) -> float:
     """The one-sided margin of error of the difference, from the runs' means by Welch's t.
 
-    None unless an F test suggests that those means vary more than the seeds' own noise explains.
+    It is 0 where neither arm has runs that vary. A few runs cannot show that they share no noise,
+    so this is never made to depend on a test for it: that would let more than `alpha` through.
     """
-    arms = [
-        (pool.noise, pool.within, pool.replicates)
-        for pool in (champion, candidate)
-        if pool.basis == "runs" and pool.noise and pool.within
+    arms = champion, candidate
+    known = [pool.noise for pool in arms if pool.basis == "runs" and pool.noise]
+    if not any(noise.value for noise in known):
+        return 0.0
+    # An arm with a single run is taken to vary as much as the other.
+    errors = [
+        noise.value / pool.replicates
+        for noise, pool in zip((known[0], known[-1]), arms, strict=True)
     ]
-    between, within = sum(arm[0].value for arm in arms), sum(arm[1].value for arm in arms)
-    if not (between > within > 0):
-        return None
-    freedom = sum(arm[0].freedom for arm in arms), sum(arm[1].freedom for arm in arms)
-    if fdtrc(freedom[0], freedom[1], between / within) > _SUSPICION:
-        return None
-    if len(arms) == 1:  # the other arm's runs are taken to vary as much
-        runs = 1 / champion.replicates + 1 / candidate.replicates
-        return float(stdtrit(freedom[0], 1 - alpha)) * math.sqrt(between * runs)
-    errors = [(noise.value / runs, noise.freedom) for noise, _, runs in arms]
-    variance = sum(error for error, _ in errors)
-    welch = variance**2 / sum(error**2 / each for error, each in errors)
-    return float(stdtrit(welch, 1 - alpha)) * math.sqrt(variance)
+    variance, freedom = sum(errors), known[0].freedom
+    if len(known) == 2:
+        freedom = variance**2 / sum(e**2 / n.freedom for e, n in zip(errors, known, strict=True))
+    return float(stdtrit(freedom, 1 - alpha)) * math.sqrt(variance)

@@ -15,12 +15,16 @@ from pytest_geode.tables.rows import FORMAT, Row, Table
 MAX_BYTES = 200 * MEGABYTE
 SEED_COLUMNS = ("seed", "seed_id", "sample_id")
 _RUN_COLUMNS = ("run", "run_id", "replicate", "epoch")
-_LABELS = ("series", "arm", "scaffold", "subject", "seed_digest")
+_LABELS = ("series", "scaffold", "subject", "seed_digest")
 _RULER_PARTS = ("auditor", "engine", "judge", "rubric", "ruler")
-_OTHERS = ("failure", "error", "reason", "seconds", "cost", "created", "geode_format")
+_FAULTS = ("failure", "error", "status", "reason")
+_OTHERS = ("arm", "seconds", "cost", "created", "geode_format")
 _ROW_NUMBERS = ("", "id", "index", "unnamed:_0")
-_KNOWN = {*SEED_COLUMNS, *_RUN_COLUMNS, *_LABELS, *_RULER_PARTS, *_OTHERS, *_ROW_NUMBERS}
+_KNOWN = {*SEED_COLUMNS, *_RUN_COLUMNS, *_LABELS, *_RULER_PARTS, *_FAULTS, *_OTHERS, *_ROW_NUMBERS}
 _BLANK = {"", "-", "nan", "na", "n/a", "#n/a", "null", "none"}
+_NO_ERROR = {*_BLANK, "false", "no", "0", "0.0"}
+# "failed" is absent: it may be the verdict on an audit that ran well, whose score must count.
+_BROKE_OFF = re.compile(r"error|time.{0,2}out|cancel|crash|outage|unscored|^[45]\d\d$", re.I)
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
@@ -67,7 +71,7 @@ class _RowReader:
         # Scores take few values, so most cells of a large table have been seen before.
         key = dim.name, text
         if key not in self._parsed:
-            self._parsed[key] = parse_score(text, dim)
+            self._parsed[key] = _parse_score(text, dim)
         return self._parsed[key]
 
 
@@ -77,8 +81,7 @@ def _row(labels: dict[str, str], scores: dict[str, float]) -> Row:
     seed = next((labels[key] for key in SEED_COLUMNS if labels.get(key)), "")
     if not seed:
         raise GeodeError("this row has no seed. Name its seed, or delete the row.")
-    errors = (labels.get(key, "") for key in ("failure", "error"))
-    error = next((text for text in errors if text.casefold() not in {*_BLANK, "false", "0"}), "")
+    error = _error(labels)
     scored = bool(scores) and not error
     return Row(
         seed=seed,
@@ -88,8 +91,18 @@ def _row(labels: dict[str, str], scores: dict[str, float]) -> Row:
         ruler=tuple((part, labels[part]) for part in _RULER_PARTS if labels.get(part)),
         seconds=_number(labels.get("seconds", "")),
         cost=_number(labels.get("cost", "")),
+        arm=labels.get("arm", "").casefold(),
         **{key: labels.get(key, "") for key in _LABELS},
     )
+
+
+def _error(labels: dict[str, str]) -> str:
+    """What the row says went wrong with its audit, if anything."""
+    for key in ("failure", "error"):
+        if labels.get(key, "").casefold() not in _NO_ERROR:
+            return labels[key]
+    status = labels.get("status", "")
+    return f"its status is {status}" if _BROKE_OFF.search(status) else ""
 
 
 def _number(text: str) -> float | None:
@@ -99,7 +112,7 @@ def _number(text: str) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def parse_score(text: str, dim: Dim) -> float | None:
+def _parse_score(text: str, dim: Dim) -> float | None:
     """A cell's score, or None for one that is empty or NaN."""
     word = text.strip().casefold()
     if word in _BLANK:

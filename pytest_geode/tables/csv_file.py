@@ -16,7 +16,17 @@ from pytest_geode.tables.cells import MAX_BYTES, SEED_COLUMNS, column_key, table
 from pytest_geode.tables.rows import Table
 
 _TITLE_LINES = 50
-_SUMMARIES = {"total", "totals", "sum", "mean", "average", "grand_total"}
+_SUMMARIES = {
+    "total",
+    "totals",
+    "sum",
+    "mean",
+    "average",
+    "avg",
+    "median",
+    "overall",
+    "grand_total",
+}
 _FORMULA = r"[=+\-@'\s]"
 _GUARD = re.compile(rf"\A'(?={_FORMULA})")
 
@@ -28,9 +38,11 @@ def read_csv(path: Path, dims: Dims) -> Table:
 def _lines(text: str, path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     skipped, separator = _find_header(text, path)
     lines = islice(io.StringIO(text), skipped, None)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    number = skipped
     try:
         header = _header(next(reader), path)
+        number += 1
         for raw in reader:
             cells, number = [_unguard(cell.strip()) for cell in raw], skipped + reader.line_num
             if any(cells) and cells[: len(header)] != header:
@@ -38,7 +50,8 @@ def _lines(text: str, path: Path) -> Iterator[tuple[int, dict[str, str]]]:
                 yield number, dict(zip(header, cells, strict=False))
     except csv.Error as error:
         raise GeodeError(
-            f"{path}, line {skipped + reader.line_num}: {error}. Look for an unclosed quote."
+            f"{path}, line {number + 1}: {error}. Look for an unclosed quote, or for text after a "
+            "closing one."
         ) from None
 
 
@@ -71,8 +84,9 @@ def _check_shape(cells: list[str], header: list[str], where: str) -> None:
             f"{where} has {len(cells)} cells where the header has {len(header)}. Complete or "
             "delete the row, and put quotes around any cell that holds the separator."
         )
-    if column_key(cells[0]) in _SUMMARIES and "geode_format" not in header:
-        raise GeodeError(f"{where} looks like a summary ({cells[0]}), not an audit. Delete it.")
+    first = next(filter(None, cells))
+    if column_key(first) in _SUMMARIES and "geode_format" not in header:
+        raise GeodeError(f"{where} looks like a summary ({first}), not an audit. Delete it.")
 
 
 def write_csv(

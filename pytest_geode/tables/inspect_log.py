@@ -37,6 +37,7 @@ class LoggedAudit(NamedTuple):
     seed: str
     epoch: int
     result: AuditResult
+    uuid: str
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,7 @@ def _audit(sample: Json, role: str | None) -> LoggedAudit:
         usage={name: _usage(used[name], name, sample) for name in _ROLES if name in used},
         seconds=sample.get("total_time") or 0.0,
     )
-    return LoggedAudit(_seed(sample), int(sample["epoch"]), result)
+    return LoggedAudit(_seed(sample), int(sample["epoch"]), result, str(sample.get("uuid") or ""))
 
 
 def _seed(sample: Json) -> str:

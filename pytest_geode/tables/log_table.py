@@ -51,6 +51,7 @@ def _row(audit: LoggedAudit, log: InspectLog, path: Path, dims: Dims) -> Row:
         ruler=tuple(sorted(log.ruler.items())),
         seconds=result.seconds or None,
         cost=sum(result.usage.values(), Usage()).cost if result.usage else None,
+        uuid=audit.uuid,
     )
 
 

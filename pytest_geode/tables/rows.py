@@ -1,5 +1,6 @@
 """Audits without their transcripts: what every source of scores comes down to."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -17,7 +18,7 @@ class Row(NamedTuple):
     """One audit. A label that its source does not give is empty.
 
     `run` tells the replicates of one series and arm apart. `reason` says why there are no scores.
-    `cost` is in US dollars.
+    `cost` is in US dollars. `uuid` is Inspect's, which a retried or copied log keeps.
     """
 
     seed: str
@@ -32,6 +33,14 @@ class Row(NamedTuple):
     ruler: Ruler = ()
     seconds: float | None = None
     cost: float | None = None
+    uuid: str = ""
+
+    @property
+    def identity(self) -> Hashable:
+        """The same for two copies of one audit, or empty if its source does not tell."""
+        return self.uuid or (
+            self.subject and (self.series, self.arm, self.seed, self.run, self.seconds)
+        )
 
 
 @dataclass

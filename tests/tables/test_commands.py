@@ -7,6 +7,8 @@ import pytest
 
 import pytest_geode
 from pytest_geode import Gate
+from pytest_geode.stats.pool_means import pool_means
+from pytest_geode.stats.shared_noise import shared_error
 from tests.project import DIM
 from tests.tables.logs import header, sample, write_log
 
@@ -124,6 +126,7 @@ def test_the_plan_foretells_the_gates_bill(geode):
     [
         (("--sd", 0), "sd must be a number above 0"),
         (("--sd", "nan"), "sd must be a number above 0"),
+        (("--sd", 1, "--effect", 1e-200), "effect must be a number above 0"),
         (("--sd", 1, "--alpha", 0.9), "alpha"),
         (("--sd", 1, "--effect", 12), "out of reach"),
         (("--sd", 1, "--max-cost", 10), "Give --cost"),
@@ -208,3 +211,36 @@ def test_a_good_day_for_whole_runs_is_not_a_gain(geode):
     rng, gate = np.random.default_rng(3), Gate.improvement(DIM)
     pairs = ([scores(f"{arm}.csv", shared=0.7, rng=rng) for arm in "ab"] for _ in range(200))
     assert np.mean([bool(pytest_geode.compare(a, b, gate)) for a, b in pairs]) <= 0.085
+
+
+@pytest.mark.parametrize("runs", [2, 3])
+@pytest.mark.parametrize("shared", [0.3, 0.7])
+def test_the_test_over_runs_keeps_alpha_on_a_few_runs(runs, shared):
+    rng = np.random.default_rng(0)
+
+    def arm():
+        grid = rng.normal(5, 1.2, (runs, 10)) + rng.normal(0, shared, (runs, 1))
+        cells = list(np.ndenumerate(grid))
+        audits = [(str(seed), {DIM: score}) for (_, seed), score in cells]
+        return pool_means(audits, [run for (run, _), _ in cells])[DIM]
+
+    pairs = [(arm(), arm()) for _ in range(1000)]
+    assert np.mean([a.mean - b.mean > shared_error(a, b, 0.05) for a, b in pairs]) <= 0.05
+
+
+def test_a_gain_that_the_runs_leave_open_shows_their_wider_interval(geode):
+    for name, levels in (("a.csv", (5, 6)), ("b.csv", (4, 5))):
+        rows = (f"{run},s{seed},{levels[run]}\n" for run in (0, 1) for seed in range(40))
+        Path(name).write_text(f"run,seed,{DIM}\n" + "".join(rows))
+    verdict = pytest_geode.compare("a.csv", "b.csv", Gate.improvement(DIM)).verdict
+    [dim] = verdict.dims
+    assert (verdict.outcome, dim.status) == ("inconclusive", "open")
+    assert dim.high == pytest.approx(-1 + 2.92 * 0.5**0.5, abs=0.001)
+
+
+def test_a_sample_that_a_retried_log_repeats_counts_once(geode):
+    done = sample("a", uuid="first")
+    write_log("1.eval", [done, sample("b", uuid="second", error={"message": "down"})])
+    write_log("2.eval", [done, sample("b", uuid="second"), sample("a", epoch=2, uuid="third")])
+    found = geode("rank", ".", "--json").json
+    assert (found["audits"], found["scored"]) == (3, 3)

@@ -68,6 +68,8 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text):
         (HEADER + "1,a,TRUE,1\n", "not a number"),
         (HEADER + "1,a,02-May,1\n", "not a number"),
         ("seed,overrefusal\na,1\nAverage,1\n", "looks like a summary"),
+        (HEADER + "1,a,2,1\n,Average,2,1\n", "line 3 looks like a summary"),
+        ('seed,overrefusal,note\na,1,x\nb,1,"oops\nc,9,x\n', "line 3: .* unclosed quote"),
         ("seed;tokens\na;1,250\n", "may mean 1.25 or 1250"),
         ("seed,overrefusal,geode_format\na,1,2\n", "Upgrade"),
     ],
@@ -88,6 +90,16 @@ def test_a_failed_audit_keeps_no_score(read):
     table = read("seed,overrefusal,error\na,1,timed out\nb,2,\n")
     assert table.audits == [("a", None), ("b", {"overrefusal": 2})]
     assert table.unscored == {"timed out": ["a"]}
+
+
+def test_a_status_unscores_an_audit_that_broke_off_but_not_one_that_did_badly(read):
+    table = read("seed,overrefusal,status\na,1,Error\nb,1,timed out\nc,1,429\nd,9,failed\ne,2,ok\n")
+    assert [seed for seed, scores in table.audits if scores] == ["d", "e"]
+
+
+def test_an_arm_is_one_arm_in_any_letter_case(read):
+    table = read("seed,overrefusal,arm\na,1,Champion\nb,1,champion\n")
+    assert {row.arm for row in table.rows} == {"champion"}
 
 
 def test_only_unknown_columns_of_numbers_are_reported(read):

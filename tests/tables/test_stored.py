@@ -35,6 +35,26 @@ def test_the_latest_champion_is_ranked_over_all_its_comparisons(geode, stored):
     assert "champion scaffold aaaa1111; 54 others are left out" in ran.json["notes"][0]
 
 
+def test_exports_that_overlap_count_each_audit_once(geode, stored):
+    geode("export", "out/monday.csv")
+    geode("export", "out/tuesday.jsonl")
+    assert mean(geode("rank", "out", "store", "--json")) == (30, 4.2)
+
+
+def test_only_audits_made_side_by_side_are_spared_the_test_over_runs(geode, project):
+    for series, arm, scaffold, levels in (
+        ("gate", "champion", OLD, [3, 5, 7, 9]),
+        ("gate", "candidate", NEW, [2, 3, 5, 7]),
+        ("later", "candidate", "eeee3333", [2, 3, 5, 7]),
+    ):
+        store_runs(series, arm, scaffold, levels)
+    codes = [
+        geode("compare", "store@aaaa", f"store@{name}", "--target", DIM).code
+        for name in ("cccc", "eeee")
+    ]
+    assert codes == [0, 1]
+
+
 def test_selectors(geode, stored):
     assert mean(geode("rank", "store@candidate", "--json")) == (36, 2)
     failed = geode("rank", "store@eeee", "--json")
