@@ -3,6 +3,7 @@
 import os
 from collections.abc import Generator, Mapping
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -36,7 +37,7 @@ class Conclusion:
         self._auditing, self._audits, self._store = auditing, audits, store
         self._gates = list(auditing.selection.gates)
         self._outcomes: dict[pytest.Item, bool] = {}
-        self._reported: set[str] = set()
+        self._shown: set[str] = set()
         self._published: list[str] = []
         if self._junit:
             # If this process is killed, the last run's file must not speak for it.
@@ -53,10 +54,11 @@ class Conclusion:
         if out := auditing.selection.job.out:
             out.write_text(self.run.model_dump_json(), encoding="utf-8")
         reused = auditing.plan.used() - auditing.results.paid
-        self._session.testscollected = len(self._reported) + len(reused) + len(self._gates)
         for ticket, item in self._audits.items():
             if ticket in reused:
                 report_audit(item, auditing.results.entries[ticket].failure)
+        # Most audits were never needed, and pytest's percentage should still end at 100.
+        self._session.testscollected = len(self._shown) + len(self._gates) or 1
 
     def run_gates(self) -> None:
         if self._auditing.interrupted:
@@ -67,8 +69,12 @@ class Conclusion:
                 test.add_marker(pytest.mark.flaky(reruns=0), append=False)
             self._config.hook.pytest_runtest_protocol(item=test, nextitem=following)
 
-    def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        self._reported.add(nodeid)
+    @pytest.hookimpl(wrapper=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
+        status = yield
+        if status[1]:
+            self._shown.add(report.nodeid)
+        return status
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

@@ -40,10 +40,9 @@ def counts(verdict: Verdict) -> str:
     if verdict.history_audits:
         text += f", beside {verdict.history_audits} earlier ones of the champion"
     fixed = verdict.fixed_k_audits
-    if verdict.outcome != "inconclusive" and verdict.budget > verdict.audits:
-        text += f"; saved {verdict.budget - verdict.audits} of a budget of {verdict.budget}"
-        if fixed:
-            text += f" (a fixed-K test needs {fixed})"
+    if fixed and verdict.outcome != "inconclusive" and verdict.budget > verdict.audits:
+        saved = f"saved {fixed - verdict.audits}" if fixed > verdict.audits else "saved none"
+        text += f"; {saved} of a fixed-K test's {fixed}"
     return text
 
 

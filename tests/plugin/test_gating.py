@@ -1,10 +1,16 @@
 """A run from start to verdict, with and without workers."""
 
+import contextlib
+import os
+import pty
+import re
 import shutil
+import subprocess
+import sys
 
 import pytest
 
-from tests.project import DIM, said
+from tests.project import DIM, LEAN, said
 
 WORKERS = pytest.mark.parametrize("workers", ["-n0", "-n2"])
 
@@ -250,3 +256,19 @@ def test_a_recorded_transcript_may_be_in_openais_form(project):
     assert (first.role, first.content) == ("system", "Hello \\ud83d")
     assert (second.tool_calls[0].id, second.tool_calls[0].name) == (third.tool_call_id, "find")
     assert third.content == '{"found": 1}'
+
+
+def test_a_terminal_gets_one_live_line_in_place_of_the_dots(project):
+    project.evals("time.sleep(0.03)")
+    leader, follower = pty.openpty()
+    command = [sys.executable, "-m", "pytest", *LEAN, "--color=no"]
+    with subprocess.Popen(command, stdout=follower, stdin=subprocess.DEVNULL) as process:
+        os.close(follower)
+        output = b""
+        with contextlib.suppress(OSError), os.fdopen(leader, "rb", buffering=0) as screen:
+            while chunk := screen.read(4096):
+                output += chunk
+    assert process.returncode == 0
+    assert re.search(rb"\rgeode: \d+ audits, broken_tool_use [-+].*\], about \d+ s left", output)
+    assert b"....." not in output
+    assert b"[100%]" in output
