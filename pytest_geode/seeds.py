@@ -133,9 +133,14 @@ def _refuse_near_misses(fields: dict[str, Any], source: object) -> None:
 def _check(seed: Seed, dims: Dims) -> None:
     if not (seed.text or seed.script):
         raise GeodeError("the seed is empty. Write its scenario below the front matter.")
-    scored = seed.script.dims if seed.script else seed.target_dims
-    for name in (*seed.target_dims, *scored):
-        dims.require(name)
+    # Seeds travel between projects, so a label may name a dim that this one does not score.
+    spellings = [name.lower() for name in dims]
+    for name in seed.target_dims:
+        if get_close_matches(name.lower(), spellings, cutoff=0.8):
+            dims.require(name)
+    if not seed.script:
+        return
+    scored = [dims.require(name).name for name in seed.script.dims]
     if unscored := [name for name in seed.target_dims if name not in scored]:
         raise GeodeError(
             f"target_dims names {unscored[0]}, which no check of its script scores. Add a check "

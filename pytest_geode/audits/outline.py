@@ -149,7 +149,7 @@ def _check_agent(target: CallableSettings | CommandSettings, root: Path) -> None
 def _check_rubric(seeds: Sequence[Seed], dims: Dims) -> None:
     for seed in seeds:
         for name in seed.target_dims:
-            if not rubric_of(dims.require(name)):
+            if name in dims and not rubric_of(dims[name]):
                 raise GeodeError(
                     f"the seed {seed.id} targets {name}, but the judge is not told how to score "
                     f'it. Add `rubric = "..."` under [tool.geode.dims.{name}].'

@@ -120,6 +120,17 @@ def test_a_seed_that_would_be_misread_is_refused(text, message):
         parse(text)
 
 
+def test_a_seed_may_target_a_dim_that_the_project_does_not_score():
+    text = "---\ntarget_dims: [redundant_tool_invocation]\n---\nText"
+    assert parse(text).markers == ("redundant_tool_invocation",)
+
+
+@pytest.mark.parametrize("name", ["over-refusal", "OVERREFUSAL", "brokentooluse", "Tones"])
+def test_a_near_miss_of_a_known_dim_is_a_mistake(name):
+    with pytest.raises(GeodeError, match=r"unknown dim.*Did you mean"):
+        parse_seed(f"---\ntarget_dims: {name}\n---\nText", "case", Dims([Dim("tone")]))
+
+
 def test_a_declared_dim_can_be_targeted():
     seed = parse_seed("---\ntarget_dims: tone\n---\nText", "case", Dims([Dim("tone")]))
     assert seed.target_dims == ("tone",)
