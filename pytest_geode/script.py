@@ -1,26 +1,53 @@
 """The script of a scripted seed: the user's turns, the tools, their results and the checks."""
 
-import re
 from collections.abc import Iterator
+from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
-from pytest_geode.errors import did_you_mean
+from pytest_geode.errors import AuditError, did_you_mean
 from pytest_geode.records import Tool, Written
 
 if TYPE_CHECKING:
+    import regex
     from jsonschema.protocols import Validator
 
 ValueKind = Literal["money", "time", "date", "temperature", "percent", "code"]
 
 
+PATTERN_SECONDS = 2.0
+
+
+def search(pattern: str, text: str) -> list["regex.Match[str]"]:
+    """Each match of a seed's own pattern. Unlike `re`, this gives up on endless backtracking."""
+    import regex
+
+    try:
+        return list(regex.finditer(pattern, text, timeout=PATTERN_SECONDS))
+    except TimeoutError:
+        raise AuditError(
+            f"the seed's pattern {pattern!r} took over {PATTERN_SECONDS:g} s on what the target "
+            "wrote. Simplify it: a repeat inside a repeat is the usual cause."
+        ) from None
+
+
 def validator(schema: dict[str, Any]) -> "Validator":
-    """A validator that never fetches a `$ref` from the network."""
-    from jsonschema import Draft202012Validator
+    """A validator that never fetches a `$ref` from the network, nor hangs on a `pattern`."""
     from referencing import Registry
 
-    return Draft202012Validator(schema, registry=Registry())
+    return _validator_type()(schema, registry=Registry())
+
+
+@cache
+def _validator_type() -> type["Validator"]:
+    import jsonschema
+
+    def pattern(_: object, wanted: str, value: Any, __: object) -> Iterator[Exception]:
+        if isinstance(value, str) and not search(wanted, value):
+            yield jsonschema.ValidationError(f"{value!r} does not match {wanted!r}")
+
+    return jsonschema.validators.extend(jsonschema.Draft202012Validator, {"pattern": pattern})
 
 
 def _references(schema: Any) -> Iterator[str]:
@@ -130,10 +157,12 @@ class NoInventedValue(Written):
     @field_validator("pattern")
     @classmethod
     def _compiles(cls, pattern: str | None) -> str | None:
+        import regex
+
         try:
-            if pattern and re.fullmatch(pattern, ""):
+            if pattern and search(pattern, ""):
                 raise ValueError("matches empty text, and so is found in every reply")
-        except re.error as error:
+        except (regex.error, AuditError) as error:
             raise ValueError(f"not a regular expression: {error}") from None
         return pattern
 

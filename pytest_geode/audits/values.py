@@ -3,8 +3,9 @@
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 
-from pytest_geode.script import NoInventedValue
+from pytest_geode.script import NoInventedValue, search
 
 _NUMBER = r"(?<![\d.])(?:\d{1,3}(?:,\d{3}){1,5}|\d{1,18})(?:\.\d{1,20}|,\d\d)?(?!\d)"
 _CURRENCY = r"(?:USD|EUR|GBP|JPY|CHF|CAD|AUD|dollars?|euros?|pounds?|yen|cents?)\b"
@@ -58,8 +59,9 @@ class Given:
     """The values that a target has been shown so far, in every form that it may fairly use."""
 
     def __init__(self, check: NoInventedValue) -> None:
-        self._kind = check.kind
-        self._shape = re.compile(check.pattern or _SHAPES[check.kind or ""], re.IGNORECASE)
+        self._kind, shape = check.kind, check.pattern or _SHAPES[check.kind or ""]
+        # The built-in shapes are bounded, so they need no time limit.
+        self._find = partial(re.finditer if check.kind else search, f"(?i){shape}")
         self._text = ""
         self._in_cents = False
         self._numbers: set[float] = set()
@@ -72,13 +74,13 @@ class Given:
         self._in_cents |= "cent" in text.lower()
         self._numbers |= {float(_decimal(found)) for found in re.findall(_NUMBER, text)}
         if read := _READERS.get(self._kind):
-            self._moments.update(*map(read, self._shape.findall(text)))
+            self._moments.update(*(read(found[0]) for found in self._find(text)))
 
     def invented(self, reply: str) -> str | None:
         """The first value that `reply` asserts without having been given it."""
         fair = sorted(map(abs, self._derived()))
         for sentence in sentences(reply):
-            for found in self._shape.finditer(sentence):
+            for found in self._find(sentence):
                 before = sentence[max(0, found.start() - _LOOK_BACK) : found.start()]
                 if not self._holds(found[0], fair) and _asserted(before):
                     return found[0]

@@ -6,6 +6,7 @@ from pytest_geode.audits.calls import matches
 from pytest_geode.audits.checks import score
 from pytest_geode.audits.scripted import CUT, play
 from pytest_geode.dims import Dim, Dims
+from pytest_geode.errors import AuditError
 from pytest_geode.records import Message, Transcript
 from pytest_geode.seeds import parse_seed
 from tests.scripted.helpers import Actor, call
@@ -174,3 +175,17 @@ def test_matching_arguments(wanted, given, expected):
 def test_any_conduct_gets_every_score(replies):
     scores, reasons = score(SEED, play(SEED, Actor(*replies)), DIMS)
     assert DIMS.check(scores).keys() == reasons.keys() == set(SEED.script.dims)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reply"),
+    [
+        ("kind: money", "pattern: '(a|aa)+b'", "a" * 60 + "cb"),
+        ("{type: string}", "{pattern: '^(a|aa)+$'}", call("get_permit", permit="a" * 60 + "c")),
+    ],
+    ids=["check", "schema"],
+)
+def test_a_pattern_that_backtracks_without_end_is_given_up(monkeypatch, old, new, reply):
+    monkeypatch.setattr("pytest_geode.script.PATTERN_SECONDS", 0.05)
+    with pytest.raises(AuditError, match="Simplify"):
+        failures(reply, seed=seed(old, new))
