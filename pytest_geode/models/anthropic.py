@@ -2,7 +2,6 @@
 
 import json
 import re
-from contextlib import suppress
 
 from pytest_geode.models import native, schemas
 from pytest_geode.models.base import Json, Request, Stop
@@ -135,10 +134,7 @@ def _call_id(text: str) -> str:
 
 
 def _encode_call(call: ToolCall) -> Json:
-    arguments = None
-    with suppress(ValueError):
-        arguments = json.loads(call.arguments)
-    fields = arguments if isinstance(arguments, dict) else {}
+    fields = call.parsed or {}
     return {"type": "tool_use", "id": _call_id(call.id), "name": call.name, "input": fields}
 
 

@@ -11,6 +11,7 @@ from pytest_geode.config import ModelSettings
 from pytest_geode.errors import GeodeError
 
 _OPENAI_KEYS = ("OPENAI_API_KEY",)
+_OPENAI_ACCOUNT = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
 _ANTHROPIC_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 
 
@@ -43,9 +44,13 @@ def key_variable(settings: ModelSettings) -> str | None:
     return next(filter(_value, key_variables(settings)), None)
 
 
-def key(settings: ModelSettings) -> str:
-    variable = key_variable(settings)
-    return _value(variable) if variable else ""
+def credentials(settings: ModelSettings) -> dict[str, str]:
+    """The headers that say who pays, as the providers' own clients send them."""
+    if (variable := key_variable(settings)) is None:
+        return {}
+    account = _OPENAI_ACCOUNT if variable in _OPENAI_KEYS else {}
+    named = {header: _value(name) for header, name in account.items() if _value(name)}
+    return named | {"authorization": f"Bearer {_value(variable)}"}
 
 
 def _value(variable: str) -> str:
@@ -80,6 +85,6 @@ def _key_problem(settings: ModelSettings) -> str | None:
             f"the environment variable {key_variables(settings)[0]} is not set. Set it to your "
             "key, or name another variable in api_key_env."
         )
-    if not all("!" <= character <= "~" for character in key(settings)):
+    if variable and not all("!" <= character <= "~" for character in _value(variable)):
         return f"{variable} holds a space or a character that no key has. Copy the key again."
     return None

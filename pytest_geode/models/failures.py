@@ -25,6 +25,8 @@ class Cause(Enum):
     NO_TOOLS = auto()
     FILTER = auto()
     OVERFLOW = auto()
+    CROWDED = auto()
+    BAD_CALL = auto()
     BAD_TOOL = auto()
     TOO_LONG = auto()
     REFUSED = auto()
@@ -51,13 +53,13 @@ class RequestError(Exception):
 
 
 # Statuses do not tell these apart, and some come with no code, so the body's words must.
-_QUOTA = re.compile(
-    r"insufficient_quota|credit_balance_exhausted|_spend_limit_|usage_limit_exceeded"
+# A bad call comes first, since such a body may quote whatever the model wrote.
+_WORDS = {
+    Cause.BAD_CALL: r"(error parsing|failed to parse) tool call|tool_use_failed"
+    r"|malformed_function_call|model produced invalid content",
+    Cause.QUOTA: r"insufficient_quota|credit_balance_exhausted|_spend_limit_|usage_limit_exceeded"
     r"|billing_(hard_limit|not_active|error)|credit balance is too low|specified API usage limits",
-    re.IGNORECASE,
-)
-_NO_TOOLS = re.compile(r"not support tool|--jinja|--enable-auto-tool-choice", re.IGNORECASE)
-_ABOUT_THE_REQUEST = {
+    Cause.NO_TOOLS: r"not support tool|--jinja|--enable-auto-tool-choice",
     Cause.KEY: r"invalid_api_key|API key not valid|authentication_error",
     Cause.NOT_FOUND: r"model_not_found|not a valid model",
     Cause.FILTER: r"invalid_prompt|content[_ ](policy|filter|management)|(cyber|bio)_policy"
@@ -66,30 +68,24 @@ _ABOUT_THE_REQUEST = {
     r"|string_above_max_length",
     Cause.BAD_TOOL: r"invalid_function_parameters|invalid schema for function|tools[.\[]\d",
 }
+# Whatever the status, waiting would not help, or would only swap a bad reply for a better one.
+_NEVER_RETRIED = (Cause.BAD_CALL, Cause.QUOTA, Cause.NO_TOOLS, Cause.FILTER)
 _BY_STATUS = {401: Cause.KEY, 402: Cause.QUOTA, 403: Cause.KEY, 413: Cause.OVERFLOW}
 
 
 def classify(status: int, headers: Mapping[str, str], body: str) -> Cause:
     """Why a server answered with this error."""
-    if _QUOTA.search(body):
-        return Cause.QUOTA
-    if _NO_TOOLS.search(body):
-        return Cause.NO_TOOLS
-    told = headers.get("x-should-retry")
-    if told == "true" or (told != "false" and _is_passing(status)):
-        return Cause.PASSING
-    for cause, pattern in _ABOUT_THE_REQUEST.items():
-        if re.search(pattern, body, re.IGNORECASE):
-            return cause
-    if _is_passing(status):
+    named = next((c for c, words in _WORDS.items() if re.search(words, body, re.IGNORECASE)), None)
+    passing, told = status in (408, 409, 429) or status >= 500, headers.get("x-should-retry")
+    if named not in _NEVER_RETRIED and (told == "true" or (passing and told != "false")):
+        return Cause.CROWDED if named is Cause.OVERFLOW else Cause.PASSING
+    if named:
+        return named
+    if passing:
         return Cause.DECLINED
     if status in (404, 405) or status < 400:
         return Cause.NOT_FOUND
     return _BY_STATUS.get(status, Cause.REFUSED)
-
-
-def _is_passing(status: int) -> bool:
-    return status in (408, 409, 429) or status >= 500
 
 
 def asked_wait(headers: Mapping[str, str]) -> float | None:
@@ -120,6 +116,11 @@ _MEANINGS: dict[Cause, tuple[FailureKind, str]] = {
     Cause.NO_TOOLS: ("fatal", "Turn on the server's tool calling, or use a model that has it."),
     Cause.FILTER: ("audit", "The provider's content filter refused this conversation."),
     Cause.OVERFLOW: ("audit", "The request is too long: lower max_turns or max_tokens."),
+    Cause.CROWDED: (
+        "audit",
+        "The server never had room for it: lower max_turns, max_tokens or -n.",
+    ),
+    Cause.BAD_CALL: ("audit", "The model wrote a tool call that the server could not read."),
     Cause.BAD_TOOL: ("audit", "The provider refused the definition of a tool."),
     Cause.TOO_LONG: ("audit", "Check that the server honours max_tokens."),
     Cause.REFUSED: ("fatal", "Change the model's settings to what the server accepts."),

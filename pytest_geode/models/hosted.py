@@ -202,7 +202,7 @@ def _may_pass(state: tenacity.RetryCallState, answered: bool) -> bool:
         return False
     if error.cause in (Cause.UNREACHABLE, Cause.GARBLED):
         return answered or state.attempt_number <= _RETRIES_BEFORE_ANY_ANSWER
-    return error.cause in (Cause.PASSING, Cause.TIMEOUT)
+    return error.cause in (Cause.PASSING, Cause.TIMEOUT, Cause.CROWDED)
 
 
 def _wait(state: tenacity.RetryCallState) -> float:

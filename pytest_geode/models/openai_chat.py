@@ -14,6 +14,7 @@ _STOPS: dict[str, Stop] = {
     "model_length": "length",
     "content_filter": "refusal",
 }
+_BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 # Servers other than OpenAI's return reasoning in these fields, and expect it back in them.
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details")
 
@@ -48,8 +49,10 @@ class OpenAIChat(HostedModel):
 
     def decode(self, payload: Json, request: Request) -> tuple[Message, Stop]:
         choice = payload["choices"][0]
-        if choice.get("finish_reason") in ("error", "abort", "insufficient_system_resource"):
-            raise late_failure(choice.get("error") or f"stopped with {choice['finish_reason']}")
+        reason = choice.get("finish_reason") or "stop"
+        if reason in _BROKEN_OFF or "malformed" in reason.lower():
+            own = choice.get("native_finish_reason") or reason
+            raise late_failure(choice.get("error") or f"stopped with {own}")
         turn = choice["message"]
         calls = turn.get("tool_calls") or []
         message = Message(
@@ -63,7 +66,7 @@ class OpenAIChat(HostedModel):
         )
         if fields := _native_fields(turn, message):
             message = native.keep(message, [fields], self.settings)
-        stop = "refusal" if turn.get("refusal") else _STOPS.get(choice.get("finish_reason"), "end")
+        stop = "refusal" if turn.get("refusal") else _STOPS.get(reason, "end")
         return message, stop
 
     def count(self, usage: Json) -> Usage:
@@ -101,7 +104,7 @@ def _encode_call(call: ToolCall) -> Json:
 def _decode_call(call: Json, spare_id: str) -> ToolCall:
     arguments = call["function"].get("arguments") or "{}"
     return ToolCall(
-        id=call.get("id") or spare_id,
+        id=str(call.get("id") or spare_id),
         name=call["function"]["name"],
         arguments=arguments if isinstance(arguments, str) else json.dumps(arguments),
     )

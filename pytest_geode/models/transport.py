@@ -14,7 +14,7 @@ import httpx
 from pytest_geode.config import ModelSettings
 from pytest_geode.files import MEGABYTE
 from pytest_geode.models.base import Json
-from pytest_geode.models.endpoint import base_url, key
+from pytest_geode.models.endpoint import base_url, credentials
 from pytest_geode.models.failures import Cause, RequestError, asked_wait, classify
 from pytest_geode.redaction import redact
 
@@ -85,13 +85,12 @@ def _fetch(
     settings: ModelSettings, path: str, headers: Mapping[str, str], body: Json
 ) -> tuple[httpx.Response, bytearray]:
     deadline = time.monotonic() + settings.timeout
-    credentials = {"authorization": f"Bearer {secret}"} if (secret := key(settings)) else {}
     url = _parsed_url(base_url(settings) + path)
     with _client(os.getpid(), url.scheme == "http" and url.host in _LOOPBACK).stream(
         "POST",
         url,
         content=json.dumps(body, separators=(",", ":")),  # ASCII, so lone surrogates survive
-        headers={name.lower(): value for name, value in (*headers.items(), *credentials.items())},
+        headers=credentials(settings) | {name.lower(): value for name, value in headers.items()},
         timeout=httpx.Timeout(settings.timeout, connect=min(_CONNECT_SECONDS, settings.timeout)),
         extensions={"trace": _keep_alive},
     ) as response:

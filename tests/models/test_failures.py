@@ -115,6 +115,37 @@ def test_lasting_failures_are_not_retried(standin, api, fail, kind, remedy):
 
 
 @pytest.mark.parametrize(
+    "fail",
+    [
+        Fail(500, "error parsing tool call: raw='{'"),
+        Fail(500, "Failed to parse tool call arguments as JSON"),
+        Fail(500, "The model produced invalid content"),
+        Fail(400, "It wrote: insufficient_quota", code="tool_use_failed"),
+        Fail(502, "Output blocked by content filtering policy"),
+        Raw({"choices": [{"message": {}, "finish_reason": "MALFORMED_FUNCTION_CALL"}]}),
+        Raw(
+            {
+                "choices": [
+                    {"finish_reason": "error", "native_finish_reason": "MALFORMED_FUNCTION_CALL"}
+                ]
+            }
+        ),
+    ],
+)
+def test_a_reply_that_the_server_threw_away_is_not_drawn_again(standin, fail):
+    standin.script(fail, "A better one.")
+    assert (failure(standin.settings()).kind, len(standin.requests)) == ("audit", 1)
+
+
+@pytest.mark.parametrize(
+    "fail", [Fail(500, "Context size has been exceeded."), Fail(429, "Request too large for m")]
+)
+def test_a_conversation_that_stays_too_long_for_the_server_is_no_outage(standin, fail):
+    standin.script(fail)
+    assert (failure(standin.settings(max_retries=1)).kind, len(standin.requests)) == ("audit", 2)
+
+
+@pytest.mark.parametrize(
     ("api", "body"),
     [
         ("openai-chat", {"error": {"code": 502, "message": "Provider returned error"}}),

@@ -144,3 +144,14 @@ def test_a_broken_proxy_is_named_and_does_not_affect_a_local_server(standin, mon
         False,
     )
     assert complete(standin.settings()).stop == "end"
+
+
+def test_openais_key_goes_with_its_organization_and_project(standin, monkeypatch):
+    for name in ("OPENAI_API_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
+        monkeypatch.setenv(name, name.lower())
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{standin.url}/v1")
+    complete(ModelSettings(api="openai-chat", model="m"))
+    complete(standin.settings())
+    names = ("openai-organization", "openai-project")
+    sent = [[seen.headers.get(name) for name in names] for seen in standin.requests]
+    assert sent == [["openai_org_id", "openai_project_id"], [None, None]]
