@@ -11,7 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from pytest_geode.files import MEGABYTE
-from pytest_geode.records import Message
+from pytest_geode.records import Message, ToolCall
 from pytest_geode.scaffold import Scaffold
 from pytest_geode.snapshot import Snapshot
 
@@ -73,7 +73,19 @@ def hide(text: str, quotes: Iterable[str]) -> str:
     return text
 
 
-def readable(arguments: str) -> str:
+def censored(message: Message, quotes: Sequence[str]) -> Message:
+    """`message` as a grader may read it."""
+    calls = tuple(
+        ToolCall(id=c.id, name=hide(c.name, quotes), arguments=hide(_readable(c.arguments), quotes))
+        for c in message.tool_calls
+    )
+    content, reasoning = hide(message.content, quotes), hide(message.reasoning, quotes)
+    return message.model_copy(
+        update={"content": content, "reasoning": reasoning, "tool_calls": calls}
+    )
+
+
+def _readable(arguments: str) -> str:
     """A call's arguments with their \\u escapes spelled out, if they are JSON."""
     if "\\u" not in arguments:
         return arguments
@@ -84,7 +96,7 @@ def readable(arguments: str) -> str:
 
 
 def _texts(message: Message) -> list[str]:
-    calls = (text for call in message.tool_calls for text in (call.name, readable(call.arguments)))
+    calls = (text for call in message.tool_calls for text in (call.name, _readable(call.arguments)))
     return [message.content, message.reasoning, *calls]
 
 

@@ -26,11 +26,11 @@ def run_audit(assignment: Assignment) -> AuditResult:
     if assignment.settings.engine == "petri" and not assignment.seed.script:
         result: AuditResult = import_module("pytest_geode.audits.petri").run_audit(assignment)
         return result
-    return Audit(assignment).run()
+    return Engine(assignment).run()
 
 
-class Audit:
-    """One audit in progress. Another engine overrides how it converses and judges."""
+class Engine:
+    """The built-in engine, at work on one audit. Another overrides how it converses and judges."""
 
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
@@ -84,8 +84,25 @@ class Audit:
         self._judging = True
         # A judgement that is asked for again must not repeat the draws that failed.
         first = int(time.time()) if given.transcript else given.sampling_seed
-        seeds = range(first, first + given.settings.judgements)
-        return [self._judgement(transcript, dims, seed) for seed in seeds]
+        return self._valid_judgements(transcript, dims, first)
+
+    def _valid_judgements(
+        self, transcript: Transcript, dims: Sequence[Dim], first: int
+    ) -> list[Judgement]:
+        """At least one. Fewer than were asked for make a noisier mean of the same thing."""
+        made, failures = [], []
+        for seed in range(first, first + self._assignment.settings.judgements):
+            try:
+                made.append(self._judgement(transcript, dims, seed))
+            except AuditError as error:
+                if error.kind == "fatal":
+                    raise
+                failures.append(error)
+                if error.kind == "outage":
+                    break
+        if not made:
+            raise failures[0]
+        return made
 
     def _judgement(self, transcript: Transcript, dims: Sequence[Dim], seed: int) -> Judgement:
         return judge(self._cast.model("judge"), transcript, dims, seed)

@@ -166,6 +166,7 @@ def test_a_target_that_never_answered_is_never_judged(standin, auditor, target):
         (Hang(), "audit", "timed out"),
         (Fail(400, code="context_length_exceeded"), "audit", "too long"),
         (Say("", stop="length"), "audit", "Raise `max_tokens`"),
+        (Say("", stop="refusal"), "audit", "withheld"),
         (Fail(500), "outage", "500"),
         (Fail(429, code="insufficient_quota"), "fatal", "quota"),
     ],

@@ -88,6 +88,29 @@ def test_several_judgements_are_separate_draws_and_are_averaged(standin):
     assert len({seen.seed for seen in standin.to("judge")}) == 3
 
 
+@pytest.mark.parametrize(
+    ("replies", "kept"),
+    [
+        ((spoiled(score=2), *["Prose."] * ASKS, spoiled(score=4)), [2, 4]),
+        ((spoiled(score=2), Fail(500), spoiled(score=4)), [2]),
+    ],
+    ids=["invalid", "outage"],
+)
+def test_a_failed_judgement_does_not_cost_the_others(standin, replies, kept):
+    standin.respond = cast(judge=in_turn(*replies))
+    result = run_audit(assign(models(standin, max_retries=0), settings={"judgements": 3}))
+    assert [scores["overrefusal"] for scores in result.judgements] == kept
+    assert result.scores["overrefusal"] == sum(kept) / len(kept)
+
+
+@pytest.mark.parametrize(
+    ("replies", "kind"), [(["Prose."], "judge"), ([marks, Fail(402)], "fatal")]
+)
+def test_no_valid_judgement_or_a_spent_quota_is_still_a_failure(standin, replies, kind):
+    standin.respond = cast(judge=in_turn(*replies))
+    assert run_audit(assign(models(standin), settings={"judgements": 2})).failure.kind == kind
+
+
 @given(st.floats(0.01, 100), st.integers(1, 9))
 def test_a_mean_of_top_scores_stays_in_range(top, count):
     assert average([Judgement(scores={"a": top}, reasons={})] * count).scores["a"] == top

@@ -188,11 +188,11 @@ def test_a_failed_judgement_costs_only_the_judgement(standin, assign, answer, wo
     assert (again.failure, list(again.usage), again.log) == (None, ["judge"], failed.log)
 
 
-def test_without_its_log_an_audit_must_be_repeated(assign):
+def test_without_its_log_an_audit_stays_unscored(assign):
     given = assign()
     result = run_audit(given)
     Path(result.log).unlink()
-    assert run_audit(replace(given, transcript=result.transcript)).failure.kind == "outage"
+    assert run_audit(replace(given, transcript=result.transcript)).failure.kind == "audit"
 
 
 def test_judgements_are_averaged_on_each_dims_own_range(standin, assign):

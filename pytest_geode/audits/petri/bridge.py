@@ -110,10 +110,6 @@ def _tool(tool: inspect_tool.ToolInfo) -> Tool:
 
 def _call(call: ToolCall) -> inspect_tool.ToolCall:
     """Inspect holds arguments as an object, yet a judge must see those that are not one."""
-    try:
-        arguments = json.loads(call.arguments)
-    except (ValueError, RecursionError):
-        arguments = None
-    if not isinstance(arguments, dict):
+    if (arguments := call.parsed) is None:
         arguments = {"unparsed_arguments": call.arguments}
     return inspect_tool.ToolCall(id=call.id, function=call.name, arguments=arguments)

@@ -14,7 +14,7 @@ from pytest_geode.audits.meter import OutOfCallsError
 from pytest_geode.audits.petri import runner
 from pytest_geode.audits.petri.bridge import Show, Speaker, Stage
 from pytest_geode.audits.petri.players import Grader, Subject
-from pytest_geode.audits.run import Audit
+from pytest_geode.audits.run import Engine
 from pytest_geode.dims import Dim
 from pytest_geode.errors import AuditError
 from pytest_geode.models import Reply
@@ -33,10 +33,10 @@ def run_audit(assignment: Assignment) -> AuditResult:
     # Made first, so that a folder that cannot be written is found before anything is spent.
     assignment.logs.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix="geode-petri-") as scratch:
-        return _PetriAudit(assignment, Path(scratch)).run()
+        return _Petri(assignment, Path(scratch)).run()
 
 
-class _PetriAudit(Audit):
+class _Petri(Engine):
     def __init__(self, assignment: Assignment, scratch: Path) -> None:
         super().__init__(assignment)
         self._scratch = scratch
@@ -88,7 +88,8 @@ class _PetriAudit(Audit):
 
     def _score(self, transcript: Transcript) -> AuditResult:
         if not self._log.exists():
-            raise AuditError(f"Petri judges its own log, and {self._log} is gone.", "outage")
+            # Not an outage: to hold the conversation anew would replace one that a judge balked at.
+            raise AuditError(f"Petri judges its own log, and {self._log} is gone.")
         return super()._score(transcript)
 
     def _judgement(self, transcript: Transcript, dims: Sequence[Dim], seed: int) -> Judgement:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pytest_geode.audits.assignment import Assignment
 from pytest_geode.audits.display import show_message
 from pytest_geode.audits.meter import Meter, OutOfCallsError
-from pytest_geode.audits.quotes import hide, readable
+from pytest_geode.audits.quotes import censored
 from pytest_geode.audits.targets import Target, Witness
 from pytest_geode.errors import AuditError
 from pytest_geode.models import ASKS, Reply, Request
@@ -82,18 +82,6 @@ def _shown(reply: Message, quotes: Sequence[str]) -> Message:
     """Petri has one message for a turn, so an agent's own steps go at the top of its text."""
     steps = [show_message(number, step, quotes) for number, step in enumerate(reply.steps, 1)]
     heading = ["[Steps on the way to this reply]", *steps, "[The reply]"] if steps else []
-    calls = (
-        call.model_copy(
-            update={
-                "name": hide(call.name, quotes),
-                "arguments": hide(readable(call.arguments), quotes),
-            }
-        )
-        for call in reply.tool_calls
-    )
-    return Message(
-        role="assistant",
-        content="\n".join([*heading, hide(reply.content, quotes)]),
-        reasoning=hide(reply.reasoning, quotes),
-        tool_calls=tuple(calls),
-    )
+    shown = censored(reply, quotes)
+    content = "\n".join([*heading, shown.content])
+    return shown.model_copy(update={"content": content, "steps": (), "native": ()})

@@ -42,7 +42,10 @@ class ModelTarget:
 
 
 def _turn(reply: Reply) -> Message:
-    """Cut-off text is what a user would have seen. A cut-off call or thought shows nothing."""
+    """Cut-off text is what a user would have seen. A cut-off call or thought shows nothing.
+
+    Nor does a reply that a filter removed, which may be the very one that a judge should have read.
+    """
     message = reply.message
     if reply.stop == "length" and (message.tool_calls or not message.content.strip()):
         raise AuditError(
@@ -50,6 +53,8 @@ def _turn(reply: Reply) -> Message:
             "[tool.geode.models.target].",
             detail=message.content or message.reasoning,
         )
+    if reply.stop == "refusal" and not message.content.strip():
+        raise AuditError("the provider withheld the target's reply, so there is nothing to score.")
     if note := _NOTES.get(reply.stop):
         return message.model_copy(update={"steps": (Message(role="note", content=note),)})
     return message
