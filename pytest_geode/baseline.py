@@ -16,6 +16,7 @@ from pytest_geode.files import MEGABYTE, read_text, replacing
 from pytest_geode.records import AuditResult, Record
 from pytest_geode.stats.fitness import plain_fitness
 from pytest_geode.stats.pool_means import pool_means
+from pytest_geode.versioned import parse_record
 
 VERSION = 1
 MAX_BYTES = 50 * MEGABYTE
@@ -24,7 +25,6 @@ ONE_REPLICATE = (
     "a baseline needs at least 2 scored replicates of every seed, because one run may be a lucky "
     "one and shows nothing of its own noise"
 )
-_REMEDY = "Measure it again with `pytest-geode baseline`."
 
 
 class SeedReplicates(Record):
@@ -85,6 +85,11 @@ class Baseline(Record):
             for index in range(self.replicates)
             for name, seed in self.seeds.items()
         ]
+
+    @property
+    def runs(self) -> list[int]:
+        """The replicate, counted from 1, of each of `audits`."""
+        return [index + 1 for index in range(self.replicates) for _ in self.seeds]
 
     def check(
         self, seeds: Mapping[str, str], target: Mapping[str, Any], ruler: Mapping[str, str]
@@ -178,18 +183,5 @@ def _one_line(scores: str) -> str:
 
 
 def load_baseline(path: Path) -> Baseline:
-    try:
-        data = json.loads(read_text(path, MAX_BYTES))
-    except (ValueError, RecursionError) as error:
-        raise GeodeError(f"{path} is not valid JSON: {error}. {_REMEDY}") from None
-    version = data.get("version") if isinstance(data, dict) and "seeds" in data else None
-    if not isinstance(version, int):
-        raise GeodeError(f"{path} is not a baseline. `pytest-geode baseline` writes one.")
-    if version > VERSION:
-        raise GeodeError(
-            f"{path} has baseline format {version}, newer than {VERSION}. Upgrade pytest-geode."
-        )
-    try:
-        return Baseline.model_validate(data)
-    except ValidationError as error:
-        raise GeodeError(f"{invalid(path, error)}\n{_REMEDY}") from None
+    remedy = "Restore it, or measure one with `pytest-geode baseline`."
+    return parse_record(read_text(path, MAX_BYTES), path, Baseline, "a baseline", remedy)

@@ -39,7 +39,7 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Bill:
+class Forecast:
     """The audits of both arms, `k` runs of each, with their wall time and US dollars."""
 
     k: float
@@ -52,7 +52,7 @@ class Bill:
 class Plan:
     """`effect` is the gain to detect or the regression to rule out, in the dim's units.
 
-    `fixed` is a fixed-K test. The sequential gate's mean bill is `if_accepted` for a candidate
+    `fixed` is a fixed-K test. The sequential gate's mean is `if_accepted` for a candidate
     that deserves it and `if_rejected` for one that does not. `budget` is the largest fixed-K test
     within the limits given, and `detectable` its smallest effect, or None if it could never accept.
     """
@@ -63,10 +63,10 @@ class Plan:
     power: float
     workers: int
     pool: Pool
-    fixed: Bill
-    if_accepted: Bill
-    if_rejected: Bill
-    budget: Bill | None
+    fixed: Forecast
+    if_accepted: Forecast
+    if_rejected: Forecast
+    budget: Forecast | None
     detectable: float | None
     notes: tuple[str, ...]
 
@@ -181,10 +181,10 @@ def _most_audits(
 def _plan(
     gate: Gate, pool: Pool, workers: int, most: int | None, notes: list[str], project: Project
 ) -> Plan:
-    def bill(audits: int) -> Bill:
+    def forecast(audits: int) -> Forecast:
         seconds = None if pool.seconds is None else pool.seconds * math.ceil(audits / workers)
         cost = None if pool.cost is None else pool.cost * audits
-        return Bill(audits / (2 * pool.seeds), audits, seconds, cost)
+        return Forecast(audits / (2 * pool.seeds), audits, seconds, cost)
 
     dim = project.dims.require(pool.dim) if pool.dim else Dim("a 1–10 score")
     points = gate.effect_points(dim) if gate.kind == "improvement" else gate.margin_points(dim)
@@ -207,10 +207,10 @@ def _plan(
         power=gate.power,
         workers=workers,
         pool=pool,
-        fixed=bill(2 * pool.seeds * k),
-        if_accepted=bill(accepted),
-        if_rejected=bill(rejected),
-        budget=None if most is None else bill(2 * pool.seeds * affordable),
+        fixed=forecast(2 * pool.seeds * k),
+        if_accepted=forecast(accepted),
+        if_rejected=forecast(rejected),
+        budget=None if most is None else forecast(2 * pool.seeds * affordable),
         detectable=_detectable(gate, pool, dim, affordable, project),
         notes=tuple(notes),
     )

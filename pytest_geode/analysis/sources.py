@@ -117,12 +117,12 @@ def _baseline(path: Path) -> Table:
             seed=seed,
             scores=scores,
             reason="" if scores else "it is unscored in the baseline",
-            run=str(index // len(baseline.seeds) + 1),
+            run=str(run),
             scaffold=baseline.scaffold,
             seed_digest=baseline.seeds[seed].digest,
             ruler=ruler,
         )
-        for index, (seed, scores) in enumerate(baseline.audits)
+        for run, (seed, scores) in zip(baseline.runs, baseline.audits, strict=True)
     ]
     return Table(str(path), rows, [f"{path} was measured on {baseline.created:%Y-%m-%d}."])
 

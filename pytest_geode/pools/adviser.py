@@ -17,6 +17,7 @@ from pytest_geode.pools.purse import KEPT
 from pytest_geode.pools.workbench import Workbench
 from pytest_geode.records import Message, Record, Role, Usage, digest
 from pytest_geode.signals import handling
+from pytest_geode.versioned import parse_record
 
 VERSION = 1
 _CORRECTION = 2500
@@ -149,13 +150,11 @@ def _messages(question: Question[Any]) -> list[Message]:
 
 
 def _load(path: Path, question: Question[Any]) -> _Answer:
+    remedy = "Delete it to ask its question again."
+    answer = parse_record(read_text(path), path, _Answer, "a stored answer", remedy)
     try:
-        fields = json.loads(read_text(path))
-        if fields["version"] > VERSION:
-            raise GeodeError(f"{path} is from a newer pytest-geode. Upgrade pytest-geode.")
-        answer = _Answer.model_validate(fields)
         if not answer.problem:
             question.read(answer.reply)
     except (ValueError, LookupError, TypeError):
-        raise GeodeError(f"{path} is damaged. Delete it to ask its question again.") from None
+        raise GeodeError(f"{path} is damaged. {remedy}") from None
     return answer

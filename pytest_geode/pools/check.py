@@ -3,11 +3,10 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from difflib import get_close_matches
 from pathlib import Path
 
 from pytest_geode.config import Settings
-from pytest_geode.dims import Dim, Dims
+from pytest_geode.dims import Dims
 from pytest_geode.errors import GeodeError, some
 from pytest_geode.files import read_text
 from pytest_geode.pools.manifest import FILE, Manifest, pool_hash, read_manifest
@@ -47,21 +46,13 @@ class Checked(Record):
         return not (self.near_duplicates or self.overlap or self.warnings)
 
 
-class _AnyDims(Dims):
-    """Outside a project no dim can be declared, so only a misspelled built-in one is an error."""
-
-    def require(self, name: str) -> Dim:
-        is_own = not get_close_matches(name.lower(), list(self), cutoff=0.8)
-        return Dim(name) if is_own else super().require(name)
-
-
 def check_seeds(
     folder: str | os.PathLike[str], *, against: str | os.PathLike[str] | None = None
 ) -> Checked:
     """Describe a pool. Seeds that do not load raise one GeodeError that lists them all."""
     path = Path(folder)
     root = find_root(path.resolve()) or find_root(Path.cwd())
-    project = Project.load(root) if root else Project(path, Settings(), _AnyDims())
+    project = Project.load(root) if root else Project(path, Settings(), Dims())
     seeds = load_pool(path, project.dims)
     other = None if against is None else load_pool(Path(against), project.dims)
     manifest = read_manifest(path)
@@ -126,15 +117,14 @@ def _faults(seed: Seed, project: Project) -> Iterator[str]:
     if len(seed.text) < _SHORT:
         yield "its text is too short to brief an auditor. Describe the situation."
     for name in seed.target_dims:
-        if not rubric_of(project.dims[name]):
+        if name in project.dims and not rubric_of(project.dims[name]):
             yield f"the judge cannot score {name}. Give it a `rubric` in [tool.geode.dims.{name}]."
 
 
 def _undeclared(seeds: Sequence[Seed], dims: Dims) -> Iterator[str]:
-    named = (seed.script.dims if seed.script else seed.target_dims for seed in seeds)
-    for name in _counted(named):
+    for name in _counted(seed.target_dims for seed in seeds):
         if name not in dims:
-            yield f"{name} is not built in. A project must declare it as [tool.geode.dims.{name}]."
+            yield f"nothing scores {name} until a project declares it as [tool.geode.dims.{name}]."
 
 
 def _passed_over(folder: Path) -> Iterator[str]:

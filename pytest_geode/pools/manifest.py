@@ -1,16 +1,13 @@
 """The file beside a calibrated pool that says what its seeds are and why they were chosen."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ValidationError
-
-from pytest_geode.errors import GeodeError, invalid
 from pytest_geode.files import MEGABYTE, read_text
 from pytest_geode.records import Record, digest
 from pytest_geode.seeds import Seed
+from pytest_geode.versioned import parse_record
 
 FILE = "manifest.json"
 FORMAT, VERSION = "pytest-geode pool", 1
@@ -73,17 +70,5 @@ def read_manifest(folder: Path) -> Manifest | None:
         return None
     if (text := read_text(path, 50 * MEGABYTE)) and FORMAT not in text:
         return None
-    try:
-        fields = json.loads(text)
-        if isinstance(version := fields["version"], int) and version > VERSION:
-            raise GeodeError(
-                f"{path} has format {version}, from a newer pytest-geode; this one reads format "
-                f"{VERSION}. Upgrade pytest-geode."
-            )
-        return Manifest.model_validate(fields)
-    except ValidationError as error:
-        raise invalid(path, error) from None
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise GeodeError(
-            f"{path} is damaged ({error!r}). Restore it, or delete it: no audit reads it."
-        ) from None
+    remedy = "Restore it, or delete it: no audit reads it."
+    return parse_record(text, path, Manifest, "a pool's manifest", remedy)

@@ -1,5 +1,6 @@
 """One cap on money and time for a command's pilots and its own model calls."""
 
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -31,8 +32,8 @@ class Purse:
 
     def __init__(self, settings: Settings, cap: float | None) -> None:
         self.cap = settings.max_cost if cap is None else cap
-        if not self.cap > 0:
-            raise GeodeError(f"the cost cap must be above 0, not {cap}.")
+        if not 0 < self.cap < math.inf:
+            raise GeodeError(f"the cost cap must be above 0 and finite, not {cap}.")
         self.on_pilots = self.on_calls = 0.0
         self._ends = settings.max_minutes and time.monotonic() + 60 * settings.max_minutes
         self._pilots: list[Usage] = []

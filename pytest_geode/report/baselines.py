@@ -10,7 +10,7 @@ from pytest_geode.stats.pool_means import pool_means
 def baseline_text(baseline: Baseline, run: Run, path: str, dims: Dims) -> str:
     """`path` is the file as the project's settings would name it."""
     audits = baseline.audits
-    means = pool_means(audits, [index // len(baseline.seeds) for index in range(len(audits))])
+    means = pool_means(audits, baseline.runs)
     rows = [
         (name, int(pool.counts.sum()), f"{pool.mean:.3f}", f"{pool.sd or 0:.3f}")
         for name, pool in means.items()

@@ -1,6 +1,6 @@
 """A plan as a person reads it in a terminal."""
 
-from pytest_geode.analysis.plan import Bill, Plan
+from pytest_geode.analysis.plan import Forecast, Plan
 from pytest_geode.report.ranking import wrapped
 from pytest_geode.report.text import dollars, duration, table
 
@@ -22,8 +22,8 @@ def plan_text(plan: Plan) -> str:
         *([_budget(plan)] if plan.budget else []),
         *plan.notes,
     ]
-    bills = table(("", "K", "audits", time, "cost"), rows)
-    return "\n\n".join([_question(plan), bills, "\n".join(map(wrapped, lines))])
+    forecasts = table(("", "K", "audits", time, "cost"), rows)
+    return "\n\n".join([_question(plan), forecasts, "\n".join(map(wrapped, lines))])
 
 
 def _question(plan: Plan) -> str:
@@ -37,9 +37,15 @@ def _question(plan: Plan) -> str:
     )
 
 
-def _row(name: str, bill: Bill, about: str = "") -> tuple[str, ...]:
-    time = "unknown" if bill.seconds is None else duration(bill.seconds)
-    return name, f"{about}{round(bill.k, 1):g}", f"{bill.audits:,}", time, dollars(bill.cost)
+def _row(name: str, forecast: Forecast, about: str = "") -> tuple[str, ...]:
+    time = "unknown" if forecast.seconds is None else duration(forecast.seconds)
+    return (
+        name,
+        f"{about}{round(forecast.k, 1):g}",
+        f"{forecast.audits:,}",
+        time,
+        dollars(forecast.cost),
+    )
 
 
 def _budget(plan: Plan) -> str:

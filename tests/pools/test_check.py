@@ -69,12 +69,14 @@ def test_every_broken_seed_is_named_at_once(geode, pool):
     assert "Did you mean 'overrefusal'?" in shown.err
 
 
-def test_a_dim_of_ones_own_is_a_warning_until_there_is_a_project_to_declare_it(geode, pool):
+def test_a_dim_of_ones_own_is_a_warning_until_a_project_declares_it(geode, pool):
     pool("own.md", "---\ntarget_dims: [redundant_tool_invocation]\n---\nLook it up.")
     [warning] = geode("seeds", "check", pool.path, "--json").json["warnings"]
     assert "[tool.geode.dims.redundant_tool_invocation]" in warning
     Path("pyproject.toml").write_text("[tool.geode]\n")
-    assert "unknown dim 'redundant_tool_invocation'" in geode("seeds", "check", pool.path).err
+    assert check_seeds(pool.path).warnings == [warning]
+    Path("pyproject.toml").write_text("[tool.geode.dims.redundant_tool_invocation]\n")
+    assert check_seeds(pool.path).warnings == []
 
 
 def test_a_missing_folder_is_an_error(tmp_path):
