@@ -8,7 +8,8 @@ distributions, in three ways, for an improvement of 30% of its headroom:
   gate   the mean audits of Gate.improvement on that same mending, run to its verdict
 
 Figures are medians over the worlds of the ratio to the top five by a uniform pilot's mean.
-Exits 1 if the default's ratio for a shift, over all the simulated worlds, is above 0.8.
+The default is held to a ratio of 0.8 in each family by itself, and in each of the three ways.
+Exits 1 if it misses any.
 """
 
 import argparse
@@ -33,6 +34,7 @@ from pytest_geode.stats.planning import fixed_audits
 
 CANDIDATES, SIZE, GAIN, SATURATED, BAR = 50, 5, 0.3, 0.7, 0.8
 DEFAULT, PLAIN = "power (default)", "top five by mean"
+WAYS = "shift", "mend", "gate"
 POINTS = np.arange(10.0)
 
 
@@ -153,16 +155,16 @@ def measure(family, worlds, each, gates):
     for number in range(worlds):
         world = World(family, number)
         for name, pool in world.pools(each).items():
-            gated = name in (PLAIN, DEFAULT, "blend, uniform pilots", "power, truth known")
-            needs[name].append(world.needs(pool, gates * gated))
+            needs[name].append(world.needs(pool, gates if name in (PLAIN, DEFAULT) else 0))
     return {name: np.array(rows) for name, rows in needs.items()}
 
 
-def summary(ratios):
+def against_bar(ratios):
+    """The median with a bootstrap interval, and whether it meets the bar."""
     resampled = np.random.default_rng(0).choice(ratios, (1000, len(ratios)))
     low, high = np.quantile(np.median(resampled, axis=1), [0.025, 0.975])
     median = np.median(ratios)
-    return f"{median:.3f} ({low:.3f} to {high:.3f}), {'met' if median <= BAR else 'MISSED'}"
+    return f"{median:.3f} ({low:.2f} to {high:.2f}) {'met' if median <= BAR else 'MISSED'}"
 
 
 def main():
@@ -175,20 +177,18 @@ def main():
     )
     args = parser.parse_args()
     families = FAMILIES | ({"panels": from_panels(args.panel)} if args.panel else {})
-    shifts = {}
+    ways, defaults = WAYS[:2] if args.quick else WAYS, {}
     for name, family in families.items():
-        needs = measure(family, args.worlds, args.pilots, gates=0 if args.quick else 10)
-        ratios = {m: np.median(audits / needs[PLAIN], axis=0) for m, audits in needs.items()}
-        rows = [[m, np.median(needs[m][:, 0]), *ratios[m]] for m in needs]
-        headers = [name, "audits", "shift", "mend", "gate"]
-        print(tabulate(rows, headers, floatfmt=["", ".0f", *[".2f"] * 3]).replace("nan", "   "))
+        needs = measure(family, args.worlds, args.pilots, gates=0 if args.quick else 4)
+        ratios = {m: (audits / needs[PLAIN])[:, : len(ways)] for m, audits in needs.items()}
+        rows = [[m, np.median(needs[m][:, 0]), *np.median(ratios[m], axis=0)] for m in needs]
+        formats = ["", ".0f", *[".2f"] * len(ways)]
+        print(tabulate(rows, [name, "audits", *ways], floatfmt=formats).replace("nan", "   "))
         print()
-        shifts[name] = needs[DEFAULT][:, 0] / needs[PLAIN][:, 0]
-    shifts["all simulated"] = np.concatenate([shifts[name] for name in FAMILIES])
-    print(f"The default's ratio for a shift, with a 95% interval. The bar is {BAR}.")
-    for name, ratios in shifts.items():
-        print(f"  {name}: {summary(ratios)}")
-    return bool(np.median(shifts["all simulated"]) > BAR)
+        defaults[name] = ratios[DEFAULT]
+    print(f"The default's ratio, with a 95% interval, against the bar of {BAR}:")
+    print(tabulate([[name, *map(against_bar, r.T)] for name, r in defaults.items()], ["", *ways]))
+    return any(np.median(ratios, axis=0).max() > BAR for ratios in defaults.values())
 
 
 if __name__ == "__main__":
