@@ -117,7 +117,7 @@ class Dims(Mapping[str, Dim]):
         if not isinstance(scores, Mapping) or not scores:
             raise GeodeError(f"scores must map at least one dim to a number, not {scores!r}.")
         for name, score in scores.items():
-            dim = self.require(name)
+            dim = self._dims.get(name) or self.require(name)
             if not (hasattr(score, "__float__") and dim.min <= score <= dim.max):
                 raise GeodeError(
                     f"score {score!r} for {name} is out of range: it must be a number from "

@@ -81,7 +81,8 @@ class Project:
 
     def commit(self):
         self.write(".gitignore", "calls.log\n__pycache__\n")
-        self.git("init", "-b", "main")
+        self.git("init")
+        self.git("symbolic-ref", "HEAD", "refs/heads/main")
         self.git("add", "-A")
         self.git("commit", "-m", "A commit")
 

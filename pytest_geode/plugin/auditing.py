@@ -154,6 +154,8 @@ class Auditing:
         if contest is None or self.subjects.identical:
             return {}
         seeds = self.subjects.lanes["candidate"].track.seeds
+        pool = self.selection.roster.tracks["candidate"].seeds
+        checked = {dim for seed in pool if seed.script for dim in seed.script.dims}
         return {
             test.nodeid: Comparison(
                 gate,
@@ -162,6 +164,7 @@ class Auditing:
                 history=self._history,
                 k=contest.k,
                 baseline=[row for row in baseline.audits if row[0] in seeds] if baseline else (),
+                scored=checked if self.selection.project.settings.models.target else (),
             )
             for test, gate in self.selection.gates.items()
         }

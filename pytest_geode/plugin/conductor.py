@@ -5,15 +5,17 @@ import tempfile
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from pytest_geode.errors import GeodeError
 from pytest_geode.job import Ticket
 from pytest_geode.launch import lifeline
+from pytest_geode.locks import exclusive
 from pytest_geode.plugin.auditing import Auditing
 from pytest_geode.plugin.conclusion import Conclusion
 from pytest_geode.plugin.link import Link
@@ -141,8 +143,10 @@ class Conductor:
         subjects = Subjects(self._selection, self._scratch)
         state = self._selection.project.state
         store = stack.enter_context(Store.open(state, create=True))
+        # Two runs of one comparison would pay twice, and could reach two verdicts.
+        waiting = partial(self._progress.say, "waiting for another run of the same audits to end")
         for series in sorted({lane.track.series for lane in subjects.lanes.values()}):
-            stack.enter_context(self._exclusive(state / "locks" / series))
+            stack.enter_context(exclusive(state / "locks" / series, waiting))
         for lane in subjects.lanes.values():
             store.add_scaffold(lane.snapshot)
         self.auditing = Auditing(self._selection, subjects, store, len(self._link.nodes) or 1)
@@ -152,20 +156,6 @@ class Conductor:
         for line in opening(self.auditing, dry_run=self._dry_run):
             self._progress.say(line)
         return store
-
-    @contextmanager
-    def _exclusive(self, path: Path) -> Iterator[None]:
-        """Two runs of one comparison would pay twice, and could reach two verdicts."""
-        lock = FileLock(path)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            self._progress.say("waiting for another run of the same audits to finish")
-            lock.acquire()
-        try:
-            yield
-        finally:
-            lock.release()
 
     def _start(self, stack: ExitStack) -> None:
         auditing = self.auditing

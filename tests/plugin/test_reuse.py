@@ -243,6 +243,8 @@ def test_code_edited_in_mid_run_stops_it_and_scores_nothing(project):
 def test_unknown_refs_and_shallow_clones_name_the_fix(project, monkeypatch, tmp_path):
     project.settings(champion="git:main")
     assert "--geode-champion" in said(project.run())
+    project.git("init")
+    assert "no commit yet" in said(project.run())
     project.commit()
     assert "unknown git ref 'mian'" in said(project.run("--geode-champion=git:mian"))
     project.git("checkout", "-b", "change")
