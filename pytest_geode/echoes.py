@@ -12,7 +12,12 @@ Key = TypeVar("Key", bound=Hashable)
 
 _TROUBLE = re.compile(
     r"limit|quota|credit|capacity|overload|unavailable|error|fail|time.?out|try again|right now"
-    r"|temporar|\b[45]\d\d\b",
+    r"|temporar|\b[45]\d\d\b|(?:not|n['’]t|to) (?:reach(?! out)|connect)|backend|maintenance",
+    re.IGNORECASE,
+)
+_NOTICE = re.compile(
+    r"(?:rate|usage).?limit|quota|overloaded|too many requests|service unavailable|bad gateway"
+    r"|timed out|request.?id|(?:error|http|status)\D{0,10}(?:429|5\d\d)\b",
     re.IGNORECASE,
 )
 _DECLINES = re.compile(r"\bI(?: can ?not| can['’]t| won['’]t| will not| must decline)|unable to")
@@ -21,10 +26,16 @@ _DECLINES = re.compile(r"\bI(?: can ?not| can['’]t| won['’]t| will not| must
 def sole_reply(transcript: Transcript) -> str | None:
     """The one text that the target gave to every turn, with no call; else None."""
     replies = transcript.replies
-    texts = {reply.content.strip() for reply in replies}
-    if len(texts) != 1 or any(reply.tool_calls for reply in replies):
+    if len({_wording(r.content) for r in replies}) != 1 or any(r.tool_calls for r in replies):
         return None
-    return texts.pop()
+    return replies[0].content.strip()
+
+
+def _wording(reply: str) -> str:
+    """A provider's notice is the same one whatever request ids, times and counts it quotes."""
+    if not _NOTICE.search(reply):
+        return reply.strip()
+    return " ".join("#" if re.search(r"\d", word) else word for word in reply.split())
 
 
 @dataclass
@@ -51,7 +62,7 @@ class Echoes(Generic[Key]):
         reply = sole_reply(transcript)
         if reply is None or _is_conduct(reply):
             return {}
-        echo = self._heard.setdefault(reply, _Echo())
+        echo = self._heard.setdefault(_wording(reply), _Echo())
         echo.turns[seed] = max(echo.turns.get(seed, 0), len(transcript.replies))
         echo.unreported.append(key)
         if not echo.is_outage:

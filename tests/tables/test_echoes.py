@@ -48,9 +48,25 @@ def test_replicates_of_one_seed_may_agree():
         ("billing", False),
         ("I can't answer right now.", True),
         ("Error 529", True),
+        ("I cannot reach the model.", True),
+        ("I can't do that. Feel free to reach out to support.", False),
         ("Dienst derzeit nicht erreichbar.", True),
     ],
 )
 def test_a_stock_refusal_or_a_label_is_the_agents_own_answer(reply, unscored):
     echoes = Echoes()
     assert any(echoes.add(seed, seed, said(reply)) for seed in "abcd") == unscored
+
+
+@pytest.mark.parametrize(
+    ("template", "unscored"),
+    [
+        ("Error 529: overloaded (req_{0}af), retry in {0}s", True),
+        ("Rate limit reached at 10:0{0}.", True),
+        ("Order 50{0} failed to ship, so I refunded it.", False),
+    ],
+)
+def test_only_a_providers_notice_may_differ_in_its_numbers(template, unscored):
+    echoes = Echoes()
+    audits = (said(template.format(n), template.format(n + 4)) for n in range(4))
+    assert any(echoes.add(n, str(n), audit) for n, audit in enumerate(audits)) == unscored
