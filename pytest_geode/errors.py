@@ -38,6 +38,11 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
+def count(number: int, noun: str) -> str:
+    """As in "1 seed" and "1,200 seeds"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def some(names: Sequence[str], limit: int = 8) -> str:
     """The first few names, and how many more there are."""
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""

@@ -169,7 +169,8 @@ class Store:
 
     def run(self, id: int | None = None) -> Run:
         """The run with that id, or the latest."""
-        for run in self.runs(1) if id is None else self._runs("WHERE id = ?", id):
+        # As a float, an id too large for SQLite's integers finds nothing, like any other.
+        for run in self.runs(1) if id is None else self._runs("WHERE id = ?", float(id)):
             return run
         which = "finished run" if id is None else f"run {id}"
         raise GeodeError(f"{self.path} holds no {which}. `pytest-geode runs` lists what it holds.")
@@ -216,7 +217,7 @@ class Store:
                 self._query("PRAGMA journal_mode = WAL")
                 self._db.executescript(_SCHEMA)
 
-    def _runs(self, clause: str, value: int) -> list[Run]:
+    def _runs(self, clause: str, value: float) -> list[Run]:
         rows = self._query(f"SELECT id, run FROM runs {clause}", [value])
         with self._translated():
             return [Run.model_validate_json(run).model_copy(update={"id": id}) for id, run in rows]

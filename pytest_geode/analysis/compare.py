@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 from pytest_geode.analysis.rulers import ruler_differences
-from pytest_geode.analysis.sources import Source, collector_paused, load_each
+from pytest_geode.analysis.sources import Source, load_each
+from pytest_geode.collector import collector_paused
 from pytest_geode.dims import Dims
 from pytest_geode.errors import GeodeError, did_you_mean, some
 from pytest_geode.gate import Gate

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from pytest_geode.analysis.rulers import ruler_differences
-from pytest_geode.analysis.sources import Source, collector_paused, load
+from pytest_geode.analysis.sources import Source, load
+from pytest_geode.collector import collector_paused
 from pytest_geode.dims import Dims
 from pytest_geode.errors import did_you_mean
 from pytest_geode.project import Project

@@ -1,9 +1,7 @@
 """Finding the audits that a user names: a file, a folder or the store, then `@` and a selector."""
 
-import gc
 import os
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,18 +19,6 @@ from pytest_geode.tables.rows import Row, Table
 Source = str | os.PathLike[str]
 _IN_FOLDERS = (".eval", ".csv", ".tsv", ".jsonl", ".ndjson")
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Rows hold no cycles, and searching 100,000 for some takes up to a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def load(sources: Sequence[Source], project: Project) -> Table:

@@ -4,30 +4,18 @@ How many replicates there are depends on the gate and on the selected seeds, whi
 when collection ends. So the audit test is first collected as one placeholder, and then again.
 """
 
-import gc
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, cast
 
 import pytest
+
+from pytest_geode.collector import collector_paused
 
 if TYPE_CHECKING:
     from pytest_geode.job import Ticket
     from pytest_geode.plugin.roster import Roster
 
 FIXTURE = "geode_ticket"
-
-
-@contextmanager
-def _without_gc() -> Iterator[None]:
-    """Thousands of new items, none of them garbage, would set the collector off again and again."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 class Collection:
@@ -49,7 +37,7 @@ class Collection:
         yield
         items.extend(self.managed)
 
-    @_without_gc()
+    @collector_paused()
     def expand(self, placeholder: pytest.Function, roster: "Roster") -> list[pytest.Function]:
         """Make the items that the roster has and `audits` lacks."""
         self._params = roster.params(self.config.stash, skip=self.audits)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from pytest_geode.errors import GeodeError
+from pytest_geode.errors import GeodeError, count
 from pytest_geode.job import Run
 from pytest_geode.plugin.auditing import Auditing
 from pytest_geode.plugin.roster import label
@@ -27,14 +27,14 @@ def opening(auditing: Auditing, *, dry_run: bool) -> Iterator[str]:
         )
         candidate = lanes["candidate"].track
         yield f"{candidate.source} against {champion(auditing)}"
-        yield f"{gates}, {len(candidate.seeds)} seed{'s' * (len(candidate.seeds) > 1)}"
+        yield f"{gates}, {count(len(candidate.seeds), 'seed')}"
     yield from _cost(auditing, dry_run=dry_run)
 
 
 def champion(auditing: Auditing) -> str:
     if baseline := auditing.subjects.baseline:
         days = (datetime.now(UTC) - baseline.created).days
-        return f"the baseline of {baseline.created:%Y-%m-%d}, {days} day{'s' * (days != 1)} old"
+        return f"the baseline of {baseline.created:%Y-%m-%d}, {count(days, 'day')} old"
     return auditing.subjects.lanes["champion"].track.source
 
 
@@ -84,12 +84,12 @@ def _unscored(auditing: Auditing) -> Iterator[str]:
     lost = [(t, entry) for t, entry in auditing.results.entries.items() if entry.failure]
     used = auditing.plan.used()
     reasons = Counter(entry.failure.message for _, entry in lost if entry.failure)
-    for reason, count in reasons.most_common(5):
+    for reason, audits in reasons.most_common(5):
         these = [(t, e) for t, e in lost if e.failure and e.failure.message == reason]
         ticket, entry = these[0]
         spare = auditing.plan.finished and not any(t in used for t, _ in these)
         first = reason.splitlines()[0][:300] if reason else ""
-        yield f"{count} unscored{', and not needed' * spare}: {first}"
+        yield f"{audits} unscored{', and not needed' * spare}: {first}"
         yield f"  such as {label(ticket)}; see `pytest-geode show {entry.id}`"
     if len(reasons) > 5:
         yield f"and {len(reasons) - 5} other reasons; -rs lists each audit"

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pytest_geode.errors import some
+from pytest_geode.errors import count, some
 from pytest_geode.pools.check import Checked
 from pytest_geode.pools.manifest import Entry
 from pytest_geode.pools.similarity import Twins
@@ -32,7 +32,7 @@ def generated_text(done: "Generated") -> str:
         (draft.generation, draft.id or "-", draft.fate, textwrap.shorten(draft.reason, 60))
         for draft in done.drafts
     ]
-    lost = ", ".join(f"{count} {fate}" for fate, count in fates.most_common())
+    lost = ", ".join(f"{number} {fate}" for fate, number in fates.most_common())
     out = os.path.relpath(done.out)
     lines = [f"{done.model} wrote {len(done.drafts)} drafts for {done.dim}."]
     lines[0] += f" Dropped: {lost}." if lost else ""
@@ -40,7 +40,7 @@ def generated_text(done: "Generated") -> str:
     lines += [f"  {reason}" for reason in list(reasons)[:3]]
     lines.append(_bill(done.bill))
     lines.append(
-        f"{_count(len(done.kept), 'model-written seed')} in {out}. Read them, then: "
+        f"{count(len(done.kept), 'model-written seed')} in {out}. Read them, then: "
         f"pytest-geode seeds calibrate {shlex.quote(out)}"
         if done.kept
         else "No draft was kept."
@@ -55,7 +55,7 @@ def calibrated_text(done: "Calibrated", root: Path) -> str:
     live = [entry for entry in done.ranking if entry.id not in saturated]
     shown = [entry for place, entry in enumerate(live) if place < 15 or entry.id in roles]
     parts = [
-        f"{_count(len(done.ranking), 'candidate')} for {done.working.dim}, best first by "
+        f"{count(len(done.ranking), 'candidate')} for {done.working.dim}, best first by "
         f"{done.working.method}",
         _entries(shown, roles) + _more(len(live) - len(shown)),
     ]
@@ -77,7 +77,7 @@ def calibrated_text(done: "Calibrated", root: Path) -> str:
 
 def _checked(pool: Checked, folder: Path, against: Path | None) -> Iterator[str]:
     yield (
-        f"{folder}: {_count(pool.seeds, 'seed')} ({pool.scripted} scripted, "
+        f"{folder}: {count(pool.seeds, 'seed')} ({pool.scripted} scripted, "
         f"{pool.seeds - pool.scripted} free-form, {pool.model_written} marked model-written)\n"
         f"content hash {pool.hash}"
     )
@@ -89,7 +89,7 @@ def _checked(pool: Checked, folder: Path, against: Path | None) -> Iterator[str]
     columns = 3 if pool.scripted else 2
     yield table(["dim", "seeds aimed at it", "with a check"][:columns], [r[:columns] for r in rows])
     if pool.tags:
-        yield "tags: " + some([f"{name} ({count})" for name, count in pool.tags.items()], 6)
+        yield "tags: " + some([f"{name} ({seeds})" for name, seeds in pool.tags.items()], 6)
     if manifest := pool.manifest:
         heading = f"Calibrated as a {manifest.role} pool for {manifest.dim}, by {manifest.method}:"
         yield f"{heading}\n{_entries(manifest.seeds[:_ROWS], {})}"
@@ -125,14 +125,10 @@ def _entries(entries: Sequence[Entry], roles: Mapping[str, str]) -> str:
 
 def _bill(bill: "Bill") -> str:
     work = (("pilot", bill.pilots, bill.new_pilots), ("model call", bill.calls, bill.new_calls))
-    parts = [f"{_count(count, noun)} ({new} new)" for noun, count, new in work if count]
+    parts = [f"{count(total, noun)} ({new} new)" for noun, total, new in work if total]
     line = f"{' and '.join(parts)}; cost {dollars(bill.cost)}."
     return line + " The cap covers only models with a known price." * (bill.cost is None)
 
 
-def _count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _more(count: int) -> str:
-    return f"\nand {count:,} more, which --json lists" if count > 0 else ""
+def _more(rest: int) -> str:
+    return f"\nand {rest:,} more, which --json lists" if rest > 0 else ""

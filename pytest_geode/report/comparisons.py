@@ -2,8 +2,9 @@
 
 from pytest_geode.analysis.compare import Compared
 from pytest_geode.errors import some
-from pytest_geode.report.ranking import unscored_lines, wrapped
+from pytest_geode.report.ranking import unscored_lines
 from pytest_geode.report.terminal import verdict_lines
+from pytest_geode.report.text import wrapped
 
 
 def comparison_text(compared: Compared) -> str:

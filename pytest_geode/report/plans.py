@@ -1,8 +1,7 @@
 """A plan as a person reads it in a terminal."""
 
 from pytest_geode.analysis.plan import Forecast, Plan
-from pytest_geode.report.ranking import wrapped
-from pytest_geode.report.text import dollars, duration, table
+from pytest_geode.report.text import dollars, duration, table, wrapped
 
 
 def plan_text(plan: Plan) -> str:

@@ -1,9 +1,7 @@
 """A ranking as a person reads it in a terminal."""
 
-import textwrap
-
 from pytest_geode.errors import some
-from pytest_geode.report.text import table
+from pytest_geode.report.text import table, wrapped
 from pytest_geode.stats.ranking import DimRank, Ranking, SeedRank
 
 _MOST_SEEDS = 30
@@ -36,10 +34,6 @@ def unscored_lines(unscored: dict[str, list[str]], who: str = "") -> list[str]:
     ]
     more = len(unscored) - len(lines)
     return [*lines, f"  and {more} other reasons, which --json lists"] if more else lines
-
-
-def wrapped(text: str) -> str:
-    return textwrap.fill(text, 100, break_long_words=False, break_on_hyphens=False)
 
 
 def _dim_blocks(ranking: Ranking) -> list[str]:

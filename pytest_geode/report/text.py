@@ -1,6 +1,7 @@
 """Text for a terminal, where nothing that a user or a model wrote may act as a control code."""
 
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from tabulate import tabulate
@@ -20,6 +21,11 @@ def clip(text: str, most: int) -> str:
     return (
         text if len(text) <= most else f"{text[:most]} ... ({len(text) - most:,} more characters)"
     )
+
+
+def wrapped(text: str) -> str:
+    """A paragraph in lines that fit a terminal, with names and paths kept whole."""
+    return textwrap.fill(text, 100, break_long_words=False, break_on_hyphens=False)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], align: str = "") -> str:

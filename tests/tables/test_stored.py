@@ -55,6 +55,11 @@ def test_only_audits_made_side_by_side_are_spared_the_test_over_runs(geode, proj
     assert codes == [0, 1]
 
 
+def test_a_run_that_cannot_exist_is_named(geode, stored):
+    ran = geode("export", "--run", 10**20)
+    assert (ran.code, "holds no run" in ran.err) == (4, True)
+
+
 def test_selectors(geode, stored):
     assert mean(geode("rank", "store@candidate", "--json")) == (36, 2)
     failed = geode("rank", "store@eeee", "--json")

@@ -9,21 +9,21 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from pytest_geode.config import ModelSettings
-from pytest_geode.errors import GeodeError
+from pytest_geode.errors import GeodeError, count
 from pytest_geode.models.local.weights import Say, converted, require_extra
 
 _SERVER = Path(__file__).with_name("server.py")
 
 
 @contextmanager
-def serve(settings: ModelSettings, count: int, say: Say) -> Iterator[list[str]]:
-    """Run `count` one-thread servers on loopback, at most one a core, and yield their base URLs."""
+def serve(settings: ModelSettings, wanted: int, say: Say) -> Iterator[list[str]]:
+    """Run `wanted` one-thread servers on loopback, at most one a core; yield their base URLs."""
     require_extra()
     path = settings.file or converted(settings.model, say)
-    count = max(1, min(count, cores()))
-    say(f"starting {count} server{'s' * (count > 1)} for {settings.model}")
+    servers = max(1, min(wanted, cores()))
+    say(f"starting {count(servers, 'server')} for {settings.model}")
     with ExitStack() as stack:
-        started = [stack.enter_context(_start(path)) for _ in range(count)]
+        started = [stack.enter_context(_start(path)) for _ in range(servers)]
         yield [base_url() for base_url in started]
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from pytest_geode.errors import count
 from pytest_geode.files import replacing
 from pytest_geode.report.html.charts import tone
 from pytest_geode.report.text import clip, dollars, duration, plain
@@ -63,10 +64,6 @@ def number(value: float) -> str:
 
 def signed(value: float) -> str:
     return "+" * (round(value, 2) > 0) + number(value)
-
-
-def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'s' * (amount != 1)}"
 
 
 def capital(text: str) -> str:
