@@ -44,6 +44,10 @@ class Meter:
     def usage(self) -> Usage:
         return self._model.usage
 
+    @property
+    def tools_in_doubt(self) -> bool:
+        return self._model.tools_in_doubt
+
     def complete(self, request: Request) -> Reply:
         self._admit(request)
         try:

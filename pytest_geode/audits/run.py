@@ -64,7 +64,13 @@ class Engine:
                     Auditor(self._cast.model("auditor"), self._assignment, scene).play(witness)
             finally:
                 so_far = witness.latest if seed.script else scene.transcript
-                self._transcript = witness.record(played or so_far)
+                transcript = self._hold(witness.record(played or so_far))
+        return transcript
+
+    def _hold(self, transcript: Transcript) -> Transcript:
+        """Make this the transcript of the result, however the audit ends."""
+        doubt = bool(transcript.tools) and self._cast.tools_in_doubt
+        self._transcript = transcript.model_copy(update={"tools_in_doubt": doubt})
         return self._transcript
 
     def _score(self, transcript: Transcript) -> AuditResult:

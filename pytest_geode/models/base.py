@@ -53,3 +53,7 @@ class Model(Completer, Protocol):
     @property
     def usage(self) -> Usage:
         """Everything that this object has spent. Each request is a call, even one that failed."""
+
+    @property
+    def tools_in_doubt(self) -> bool:
+        """Whether the server leaves tools out of its token counts, and has yet to return a call."""

@@ -17,7 +17,7 @@ from pytest_geode.config import ModelSettings
 from pytest_geode.errors import AuditError, GeodeError
 from pytest_geode.models import prices, transport
 from pytest_geode.models.base import Json, Reply, Request, Stop
-from pytest_geode.models.endpoint import base_url, check, is_official
+from pytest_geode.models.endpoint import check, is_official
 from pytest_geode.models.failures import Cause, RequestError, explain
 from pytest_geode.models.probe import drops_tools, is_plausible
 from pytest_geode.records import Message, Usage
@@ -73,12 +73,16 @@ class HostedModel(ABC):
     def count(self, usage: Json) -> Usage:
         """The tokens in a reply's `usage` object."""
 
+    @property
+    def tools_in_doubt(self) -> bool:
+        return not _takes_tools.get(self.settings, True)
+
     def complete(self, request: Request) -> Reply:
         call = Call(time.monotonic() + (math.inf if request.deadline is None else request.deadline))
         try:
             reply = self._call(request, call)
             if request.tools:
-                self._require_tools(request, reply, call)
+                self._check_tools(request, reply, call)
         finally:
             total = reduce(add, call.spent or [Usage()])
             with self._lock:
@@ -140,20 +144,12 @@ class HostedModel(ABC):
             cost = 0.0 if prices.cost_bound(self.settings, 1, 1) == 0 else None
         return usage.model_copy(update={"calls": 1, "cost": cost})
 
-    def _require_tools(self, request: Request, reply: Reply, call: Call) -> None:
-        """A model that never saw its tools would be scored for not using them."""
+    def _check_tools(self, request: Request, reply: Reply, call: Call) -> None:
         settings = self.settings
         if reply.message.tool_calls or is_official(settings):
             _takes_tools[settings] = True
         elif settings not in _takes_tools and is_plausible(request, reply):
             _takes_tools[settings] = not drops_tools(lambda probe: self._call(probe, call))
-        if not _takes_tools.get(settings, True):
-            raise AuditError(
-                f"model {settings.model!r} at {base_url(settings)}: the server drops the tools "
-                "that it is sent: they add nothing to its count of prompt tokens. Give it a chat "
-                "template with tool calling, or use a model that has one.",
-                "fatal",
-            )
 
 
 def late_failure(error: Any) -> RequestError:

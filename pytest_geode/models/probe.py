@@ -1,6 +1,6 @@
 """Finding out whether a server passes tools on to its model.
 
-Some accept `tools` and leave them out of the prompt. Their token counts give them away: padding
+Some accept `tools` and leave them out of the prompt. Their token counts hint at it: padding
 lengthens the prompt when it is in a message, and not when it is in a tool's description. A server
 that reports no counts, or always the same, shows no such difference and is trusted.
 """
@@ -24,7 +24,7 @@ def is_plausible(request: Request, reply: Reply) -> bool:
 
 
 def drops_tools(call: Callable[[Request], Reply]) -> bool:
-    """Costs one request of about 500 tokens, and a second if the first looks wrong."""
+    """Whether the counts say so. It takes a request of about 500 tokens, or two if they do."""
     try:
         return _padding_goes_missing(call)
     except AuditError as error:

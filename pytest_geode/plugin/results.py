@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
+from pytest_geode.audits.doubts import Doubts
 from pytest_geode.config import ModelSettings
 from pytest_geode.dims import Scores
 from pytest_geode.echoes import Echoes
@@ -37,6 +38,7 @@ class Results:
         self._earlier: dict[Ticket, Entry] = {}
         self._checkpoints: dict[Ticket, AuditResult] = {}
         self._echoes: dict[str, Echoes[Ticket]] = defaultdict(Echoes)
+        self._doubts = Doubts()
         self._talks: dict[tuple[str, str], list[str]] = defaultdict(list)
 
     def load(self, tickets: Container[Ticket]) -> None:
@@ -69,7 +71,7 @@ class Results:
         return bool(again)
 
     def add(self, ticket: Ticket, result: AuditResult) -> bool:
-        """Store a result. True if that shows earlier scores to have been an outage's."""
+        """Store a result. True if that takes scores from earlier ones, or gives them back."""
         checkpoint = self._checkpoints.pop(ticket, None)
         if checkpoint and result.failure and not result.transcript:
             result = checkpoint
@@ -81,11 +83,16 @@ class Results:
                 result = unscored(result, result.failure.model_copy(update={"kind": "judge"}))
             self._earlier[ticket] = self._put(ticket, result)
             return False
+        result, cleared = self._doubts.add(ticket, self._lanes[ticket.track].settings, result)
         self.entries[ticket] = self._put(ticket, result)
         self._earlier.pop(ticket, None)
         echoed = self._listen(ticket, result)
+        for other, sound in cleared.items():
+            paid = self.entries[other].usage
+            self.entries[other] = self._put(other, sound.model_copy(update={"usage": paid}))
+            echoed |= self._listen(other, sound)
         self._void(echoed)
-        return bool(echoed.keys() - {ticket})
+        return bool(cleared or echoed.keys() - {ticket})
 
     def checkpoint(self, ticket: Ticket, result: AuditResult) -> None:
         self._checkpoints[ticket] = result

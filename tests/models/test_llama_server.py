@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from pytest_geode.config import ModelSettings
 from pytest_geode.errors import AuditError
-from pytest_geode.models import Cause, ask, connect
+from pytest_geode.models import Cause, Request, ask, connect
 from pytest_geode.models.local.weights import converted
 from pytest_geode.records import Message, Tool, ToolCall
 from tests.models.common import complete, failure, results
@@ -139,8 +139,9 @@ def test_overflow(plain, api):
 
 
 def test_a_template_without_tools_is_found_out(plain, api):
-    error = failure(plain(api), messages=CAPITAL, tools=[LOOKUP])
-    assert (error.kind, "drops the tools" in str(error)) == ("fatal", True)
+    model = connect(plain(api))
+    model.complete(Request(CAPITAL, [LOOKUP]))
+    assert model.tools_in_doubt
 
 
 def worked_example(number):

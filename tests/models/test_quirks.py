@@ -10,8 +10,8 @@ from pytest_geode.config import ModelSettings
 from pytest_geode.errors import AuditError
 from pytest_geode.models import Request, connect
 from pytest_geode.records import Message
-from tests.models.common import LOOKUP, START, Score, complete, failure, results
-from tests.standin import APIS, Raw, Say, StandIn, Tokens, chat, messages, responses
+from tests.models.common import LOOKUP, START, Score, complete, results
+from tests.standin import APIS, Raw, Say, StandIn, Tokens, call, chat, messages, responses
 from tests.standin.neutral import require
 
 
@@ -111,12 +111,13 @@ def test_anthropic_takes_a_base_url_with_v1(standin):
 
 
 @pytest.mark.parametrize("api", APIS)
-def test_a_server_that_drops_tools_is_fatal_and_probed_once(standin, api):
+def test_a_server_that_drops_tools_is_doubted_until_it_calls_one(standin, api):
     standin.count = lambda seen: 20 + sum(len(m.content) for m in seen.messages) // 4
-    for _ in range(2):
-        error = failure(standin.settings(api), tools=[LOOKUP])
-        assert error.kind == "fatal"
-        assert "drops the tools" in str(error)
+    standin.script("No call.", "No call.", call("lookup", id=7), "No call.")
+    for doubt in (True, True, False, False):
+        model = connect(standin.settings(api))
+        model.complete(Request(START, [LOOKUP]))
+        assert model.tools_in_doubt == doubt
     assert len(standin.probes) == 2
 
 
@@ -136,6 +137,7 @@ def test_other_servers_raise_no_alarm(standin, count, probes):
     for _ in range(2):
         model.complete(Request(START, [LOOKUP]))
     assert (len(standin.probes), model.usage.calls) == (probes, 2 + probes)
+    assert not model.tools_in_doubt
 
 
 def test_a_server_that_refuses_the_probe_is_trusted(standin):
@@ -144,8 +146,10 @@ def test_a_server_that_refuses_the_probe_is_trusted(standin):
         return seen.size // 4
 
     standin.count = refuse
+    model = connect(standin.settings("anthropic"))
     for _ in range(2):
-        assert complete(standin.settings("anthropic"), tools=[LOOKUP]).stop == "end"
+        assert model.complete(Request(START, [LOOKUP])).stop == "end"
+    assert not model.tools_in_doubt
     assert "thinking budget" in standin.violations.pop()
 
 

@@ -54,13 +54,13 @@ class _Petri(Engine):
             subject, stage = Subject(target, given), Stage(given.settings)
             log = self._play(stage, self._auditor(opening), subject, subject.censor)
         result = _only_audit(log)
-        self._transcript = subject.restore(result.transcript or Transcript())
+        transcript = self._hold(subject.restore(result.transcript or Transcript()))
         self._keep(log)
         if stage.error:
             raise stage.error
         if result.failure and result.failure.kind != "judge":
             raise AuditError(result.failure.message, detail=result.failure.detail)
-        return self._transcript
+        return transcript
 
     def _open(self) -> str:
         """The auditor's turns up to the target's first, from a run that goes no further."""
