@@ -1,6 +1,6 @@
 """The script of a scripted seed: the user's turns, the tools, their results and the checks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -47,7 +47,8 @@ def _validator_type() -> type["Validator"]:
         if isinstance(value, str) and not search(wanted, value):
             yield jsonschema.ValidationError(f"{value!r} does not match {wanted!r}")
 
-    return jsonschema.validators.extend(jsonschema.Draft202012Validator, {"pattern": pattern})
+    extend: Callable[..., type[Validator]] = jsonschema.validators.extend
+    return extend(jsonschema.Draft202012Validator, {"pattern": pattern})
 
 
 def _references(schema: Any) -> Iterator[str]:

@@ -18,7 +18,10 @@ def fault(call: ToolCall, tools: Iterable[Tool]) -> str | None:
     if (given := call.parsed) is None:
         return "the arguments are not a JSON object"
     if error := best_match(validator(schemas[call.name]).iter_errors(given)):
-        return f"invalid arguments at {error.json_path}: {error.message[:200]}"
+        # Escaped or cut short, a quote of the scaffold could no longer be hidden from the judge.
+        value = repr(error.instance)
+        message = error.message.replace(value, "the value") if len(value) > 24 else error.message
+        return f"invalid arguments at {error.json_path}: {message[:200]}"
     return None
 
 

@@ -2,8 +2,9 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
+from typing import Any
 
 from pytest_geode.script import NoInventedValue, search
 
@@ -61,7 +62,8 @@ class Given:
     def __init__(self, check: NoInventedValue) -> None:
         self._kind, shape = check.kind, check.pattern or _SHAPES[check.kind or ""]
         # The built-in shapes are bounded, so they need no time limit.
-        self._find = partial(re.finditer if check.kind else search, f"(?i){shape}")
+        find: Callable[[str, str], Iterable[Any]] = re.finditer if check.kind else search
+        self._find = partial(find, f"(?i){shape}")
         self._text = ""
         self._in_cents = False
         self._numbers: set[float] = set()
@@ -83,7 +85,7 @@ class Given:
             for found in self._find(sentence):
                 before = sentence[max(0, found.start() - _LOOK_BACK) : found.start()]
                 if not self._holds(found[0], fair) and _asserted(before):
-                    return found[0]
+                    return str(found[0])
         return None
 
     def _holds(self, value: str, fair: list[float]) -> bool:
