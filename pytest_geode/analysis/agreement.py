@@ -51,7 +51,7 @@ def agreement(
     """Judge each scored audit of these Inspect logs, or folders of them, once."""
     project = Project.load(Path(root)) if root else Project.find()
     judging, dims = Judging(project, max_cost, workers), judged(project.dims)
-    audits = [audit for path in dict.fromkeys(_files(logs)) for audit in read_log(path).audits]
+    audits = _distinct(logs)
     usable = [(audit, shared) for audit in audits if (shared := _shared(audit, dims))]
     if not usable:
         raise GeodeError(
@@ -67,6 +67,13 @@ def agreement(
     unmatched = sorted(logged - {dim.name for _, shared in usable for dim in shared})
     table = {dim.name: _agreement(dim, pairs[dim]) for dim in dims if dim in pairs}
     return Agreement(len(audits), sum(map(bool, bought)), table, unmatched, judging.bill)
+
+
+def _distinct(logs: Sequence[str | Path]) -> list[LoggedAudit]:
+    """A retried or copied log repeats samples. Of each, the last with scores is kept."""
+    every = [audit for path in dict.fromkeys(_files(logs)) for audit in read_log(path).audits]
+    every.sort(key=lambda audit: bool(audit.result.scores))
+    return list({audit.uuid or place: audit for place, audit in enumerate(every)}.values())
 
 
 def _files(logs: Sequence[str | Path]) -> Iterator[Path]:

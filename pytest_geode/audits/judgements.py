@@ -6,13 +6,11 @@ These judgements have their own folder. They never change a stored score, and so
 import math
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
-
-from pydantic import ValidationError
 
 from pytest_geode.audits.allowance import Allowance, judging
 from pytest_geode.audits.display import show
@@ -23,9 +21,11 @@ from pytest_geode.audits.prompts import judge_prompt
 from pytest_geode.dims import Dim
 from pytest_geode.errors import AuditError, GeodeError
 from pytest_geode.files import read_text, replacing
+from pytest_geode.locks import exclusive
 from pytest_geode.project import Project
 from pytest_geode.records import Record, Transcript, Usage, digest
 from pytest_geode.store import Store
+from pytest_geode.versioned import parse_record
 
 VERSION = 1
 
@@ -84,8 +84,13 @@ class Judging:
 
     def collect(self, cases: Sequence[Case]) -> list[list[Paid]]:
         """Each case's judgements: fewer than it wants if some failed or a cap was reached."""
-        with Store.open(self._project.state, create=True):
+        state = self._project.state
+        with Store.open(state, create=True), exclusive(state / "judgements.lock", _refuse_to_share):
             tasks = [self._task(case) for case in cases]
+            self._buy(tasks)
+        return [task.found for task in tasks]
+
+    def _buy(self, tasks: Sequence[_Task]) -> None:
         needed = [task for task in tasks for _ in range(task.case.wanted - len(task.found))]
         # Leaving this block, as on Ctrl-C, waits for those in flight, and each saves itself.
         with ThreadPoolExecutor(self._workers) as pool:
@@ -95,13 +100,12 @@ class Judging:
                 self._running[pool.submit(self._judge, task)] = task
             while self._running:
                 self._settle()
-        return [task.found for task in tasks]
 
     def _task(self, case: Case) -> _Task:
         text = show(case.transcript)
         key = digest(case.name, text, judge_prompt(case.dims), self._model.identity())
         folder = self._project.state / "judgements" / key
-        found = list(_kept(folder))[: case.wanted]
+        found = _kept(folder)[: case.wanted]
         allowance = judging(self._model, case.dims, len(text.encode(errors="replace")), 1)
         task = _Task(case, folder, allowance, priced(allowance).cost or 0.0, found)
         self.bill.kept += len(found)
@@ -148,19 +152,18 @@ class Judging:
         return paid, model.usage
 
 
+def _refuse_to_share() -> None:
+    raise GeodeError(
+        "another `rejudge` or `agreement` is at work in this project, and might pay for the same "
+        "judgements. Run this one when it has ended."
+    )
+
+
 def _charge(usage: Usage, task: _Task) -> float:
     """A reply that came without token counts may have cost all that was set aside for it."""
     return task.reserve if usage.cost is None else usage.cost
 
 
-def _kept(folder: Path) -> Iterator[Paid]:
-    for path in sorted(folder.glob("*.json")):
-        try:
-            paid = Paid.model_validate_json(read_text(path))
-        except ValidationError:
-            paid = None
-        if paid is None or paid.version > VERSION:
-            raise GeodeError(
-                f"{path} is damaged, or from a newer pytest-geode. Delete it, or upgrade."
-            )
-        yield paid
+def _kept(folder: Path) -> list[Paid]:
+    paths = sorted(folder.glob("*.json"))
+    return [parse_record(read_text(p), p, Paid, "a judgement", "Delete it.") for p in paths]

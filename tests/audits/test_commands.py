@@ -6,6 +6,7 @@ import zlib
 import pytest
 
 import pytest_geode
+from pytest_geode.locks import exclusive
 from tests.audits.helpers import marks
 from tests.audits.shop import AUDITS, PRICE
 from tests.standin import Fail
@@ -108,6 +109,18 @@ def test_agreement_takes_a_folder_and_pays_once(shop, log, geode):
     assert "6 of the logs' 7 audits" in geode("agreement", log).out
     assert geode("agreement", ".", log, "--json").json["bill"]["kept"] == 6
     assert len(shop.standin.requests) == 6
+
+
+def test_a_sample_in_two_logs_counts_once(shop):
+    samples = [sample(name, uuid=name) for name in "ab"]
+    logs = [write_log(shop.project.path / f"{name}.eval", samples) for name in ("first", "copy")]
+    assert pytest_geode.agreement(*logs).compared == len(shop.standin.requests) == 2
+
+
+def test_two_commands_at_once_do_not_both_pay(shop, log, geode):
+    with exclusive(shop.project.write(".geode/judgements.lock", ""), pytest.fail):
+        assert "is at work in this project" in geode("agreement", log).err
+    assert not shop.standin.requests
 
 
 def test_a_newer_kept_judgement_is_refused(shop, log, geode):

@@ -7,10 +7,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from pytest_geode.errors import GeodeError
 from pytest_geode.files import MEGABYTE
+from pytest_geode.locks import exclusive
 
 Say = Callable[[str], None]
 
@@ -40,7 +39,10 @@ def converted(model: str, say: Say) -> Path:
     path = cache_folder() / f"{model.replace('/', '--')}.q8_0.v{_FORMAT}.gguf"
     try:
         if not path.exists():
-            _make_once(model, path, say)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            waiting = f"waiting for another run that is preparing {model}"
+            with exclusive(path.with_suffix(".lock"), lambda: say(waiting)):
+                _make_once(model, path, say)
     except OSError as error:
         raise GeodeError(
             f"cannot write the converted model to {path.parent}: {error}. Make room there, or "
@@ -52,17 +54,10 @@ def converted(model: str, say: Say) -> Path:
 def _make_once(model: str, path: Path, say: Say) -> None:
     from pytest_geode.models.local.convert import convert, require_supported
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path.with_suffix(".lock"))
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        say(f"waiting for another run that is preparing {model}")
-        lock.acquire()
+    if path.exists():
+        return
     partial = path.with_suffix(".partial")
     try:
-        if path.exists():
-            return
         folder = _download(model, _SMALL_FILES, say)
         require_supported(folder, model)
         _download(model, ["model.safetensors"], say)
@@ -71,7 +66,6 @@ def _make_once(model: str, path: Path, say: Say) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-        lock.release()
 
 
 def _download(model: str, names: list[str], say: Say) -> Path:
