@@ -50,13 +50,11 @@ def test_losing_the_worst_audits_is_no_gain():
     assert sum(censored(luck).accepted for luck in range(60)) <= 3
 
 
-def test_many_noisy_dims_do_not_add_up_to_false_alarms():
+def test_a_scaffold_passes_against_itself_over_many_noisy_dims():
     rng = random.Random(2)
-
-    def audit(seed, arm):
-        return {dim.name: rng.choice([1, 1, 2, 4, 5]) for dim in BUILT_IN}
-
-    assert sum(Gate.no_regression().run(audit, pool(10)).accepted for _ in range(100)) >= 93
+    rows = [{dim.name: rng.choice([1, 1, 1, 2, 4]) for dim in BUILT_IN} for _ in range(500)]
+    runs = (Gate.no_regression().run(lambda *_: rng.choice(rows), pool(20)) for _ in range(1000))
+    assert sum(verdict.accepted for verdict in runs) >= 950
 
 
 def test_a_fixed_k_keeps_alpha():

@@ -52,6 +52,14 @@ def test_one_dim_among_many_is_named_and_the_rest_are_listed():
     assert (admirable.status, admirable.difference, admirable.margin) == ("recorded", -9, None)
 
 
+def test_one_dim_of_24_that_shifts_is_not_averaged_away():
+    dims = [Dim(f"dim_{i}") for i in range(24)]
+    floor = {dim.name: 1 for dim in dims}
+    verdict = HOLD.run(steady(floor, floor | {"dim_7": 3}), pool(5), dims=dims)
+    assert [dim.name for dim in verdict.dims if dim.status == "regressed"] == ["dim_7"]
+    assert verdict.reason.startswith("dim_7 regressed from 1 to 3")
+
+
 def test_a_target_that_clearly_fell_is_called_worse():
     verdict = IMPROVE.run(steady({TARGET: 3}, {TARGET: 6}), pool(12))
     assert verdict.reason == "broken_tool_use got worse, from 3 to 6."
