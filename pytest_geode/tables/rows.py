@@ -38,9 +38,9 @@ class Row(NamedTuple):
     @property
     def identity(self) -> Hashable:
         """The same for two copies of one audit, or empty if its source does not tell."""
-        return self.uuid or (
-            self.subject and (self.series, self.arm, self.seed, self.run, self.seconds)
-        )
+        if self.subject and self.run:
+            return self.series, self.arm, self.seed, self.run, self.seconds
+        return self.uuid
 
 
 @dataclass
