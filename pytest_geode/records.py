@@ -125,7 +125,7 @@ class Usage(Record):
 
     def __add__(self, other: Self) -> Self:
         pairs = ((name, mine, getattr(other, name)) for name, mine in self)
-        return type(self)(**{name: None if None in (a, b) else a + b for name, a, b in pairs})
+        return self.model_copy(update={n: None if None in (a, b) else a + b for n, a, b in pairs})
 
 
 class Failure(Record):
