@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: evals test lint benchmarks
+.PHONY: evals campaign test lint benchmarks
 
 evals: $(VENV)/.local
 	$(BIN)/pytest evals/ -n 8 $(ARGS)
 
+campaign: $(VENV)/.local
+	$(BIN)/pytest-geode campaign --cycles 3 --scaffold evals/champion --proposals evals/proposals \
+		--target broken_tool_use --effect 3 --margin 4 --k 2 -n 2 --out .geode/campaign
+
 test: $(VENV)/.test
-	$(BIN)/pytest -n auto $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
 
 lint: $(VENV)/.lint $(VENV)/.test $(VENV)/.local
 	$(BIN)/ruff check .
