@@ -78,6 +78,8 @@ class Job(Record):
     dearest: float = 0.0
     setup: str | None = None
     own: tuple[str, ...] = ()
+    replicate_offset: int = 0
+    """Added to `audit.replicate`, so that an agent seeded by it does not replay an earlier job."""
     out: Path | None = None
 
 

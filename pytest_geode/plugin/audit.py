@@ -34,6 +34,7 @@ class Bench:
     code: Path
     root: Path
     record_refusal: str | None
+    replicate_offset: int
 
 
 class Audit:
@@ -43,7 +44,7 @@ class Audit:
         self.seed: Seed = bench.seeds[ticket.seed]
         self.scaffold: Scaffold = bench.scaffold
         self.arm: Arm = bench.lane.track.arm
-        self.replicate: int = ticket.replicate
+        self.replicate: int = ticket.replicate + bench.replicate_offset
         self._ticket, self._bench, self._ask = ticket, bench, ask
         self._result: AuditResult | None = None
 
@@ -53,7 +54,8 @@ class Audit:
     @property
     def sampling_seed(self) -> int:
         """A seed for random draws that both arms of this pair share, and no other audit."""
-        return int(digest(self._bench.lane.track.series, self.seed.id, self.replicate), 16) % 2**31
+        pair = self._bench.lane.track.series, self._ticket.seed, self._ticket.replicate
+        return int(digest(*pair), 16) % 2**31
 
     @property
     def transcript(self) -> Transcript | None:

@@ -31,6 +31,7 @@ class Briefing(Record):
     lanes: dict[str, Lane]
     dims: tuple[Dim, ...]
     record_refusal: str | None = None
+    replicate_offset: int = 0
 
 
 class Ask(Protocol):

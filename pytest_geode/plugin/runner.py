@@ -100,6 +100,7 @@ class Runner:
             code=self._code(lane, folder / "code"),
             root=self._root,
             record_refusal=self._briefing.record_refusal,
+            replicate_offset=self._briefing.replicate_offset,
         )
 
     def _code(self, lane: Lane, folder: Path) -> Path:

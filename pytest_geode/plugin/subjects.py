@@ -57,6 +57,7 @@ class Subjects:
             lanes=self.lanes,
             dims=tuple(self._project.dims.values()),
             record_refusal=self._record_refusal,
+            replicate_offset=self._selection.job.replicate_offset,
         )
 
     def check_ready(self) -> None:
