@@ -16,7 +16,9 @@ import numpy as np
 
 from pytest_geode.report.text import table
 from tests.campaign.world import GEN0, PUBLISHED, REFUSAL, TOOLS, draw, pool, proposals, simulate
+from tests.project import LEAN
 
+PYTEST_ARGS = (*LEAN, "-o", f"pythonpath={Path(__file__).parents[1]}")
 CYCLES = 10
 MOST_FALSE, LEAST_KEPT = 0.05, 0.75
 WORLDS = {
@@ -48,7 +50,7 @@ def by_loop(folder, dim, offered, luck):
 
 def by_command(folder, dim, offered, luck):
     write_project(folder, offered, EVALS)
-    flags = ["--target", dim, "--seed", str(luck), "--", "-o", f"pythonpath={Path.cwd()}"]
+    flags = ["--target", dim, "--seed", str(luck), "--", *PYTEST_ARGS]
     facts = command(folder, *flags)
     return facts["arms"]["gate"]["promoted"], facts["audits"]
 

@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.campaign_errors import command, texts, write_project
+from benchmarks.campaign_errors import PYTEST_ARGS, command, texts, write_project
 from pytest_geode.ledger import read_campaign
 from pytest_geode.store import Store
 from tests.campaign.world import TOOLS
@@ -64,14 +64,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="3 cycles, and no bar")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--scale", type=float, default=400, help="how many times shorter")
+    parser.add_argument("--scale", type=float, default=250, help="how many times shorter")
     args = parser.parse_args()
     offered, _ = texts(TOOLS, 0.5, args.seed)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_project(folder, offered, EVALS.format(durations=durations(args.scale), dim=TOOLS))
         flags = ["--cycles", "3" if args.quick else "10", "--seed", str(args.seed)]
-        flags += ["--target", TOOLS, "-n", str(WORKERS), "--", "-o", f"pythonpath={Path.cwd()}"]
+        flags += ["--target", TOOLS, "-n", str(WORKERS), "--", *PYTEST_ARGS]
         facts = command(folder, *flags)
         serial, parallel = times(folder)
     print(f"{facts['cycles']} cycles, {facts['audits']} audits, {args.scale:g} times shorter")

@@ -10,7 +10,7 @@ from pytest_geode.dims import Scores
 from pytest_geode.job import Ticket
 from pytest_geode.verdict import ARMS, Slot
 
-_NEAR = 0.75  # the evidence, of the 1 that decides, from which a verdict may be a look away
+_NEAR = 0.85  # the evidence, of the 1 that decides, from which a verdict may be a look away
 
 
 class Plan:
