@@ -9,7 +9,7 @@ evals: $(VENV)/.local
 
 campaign: $(VENV)/.local
 	$(BIN)/pytest-geode campaign --cycles 3 --scaffold evals/champion --proposals evals/proposals \
-		--target broken_tool_use --effect 3 --margin 4 --k 2 -n 2 --out .geode/campaign
+		--target broken_tool_use --effect 3 --margin 4 --k 2 -n 2 --out .geode/campaign $(ARGS)
 
 test: $(VENV)/.test
 	$(BIN)/pytest -n auto --dist worksteal $(ARGS)

@@ -85,6 +85,7 @@ class Evals:
             dearest=self._campaign.settled.dearest,
             setup=aim.setup if aim else self._base.setup,
             own=self._base.own,
+            replicate_offset=job.replicate_offset,
         )
         log = self._book.out / "logs" / f"{title.replace(' ', '-')}.log"
         log.parent.mkdir(exist_ok=True)
@@ -106,7 +107,7 @@ class Evals:
 
     def _relay(self, title: str, line: str) -> None:
         """Pass on a count of audits now and then, and whatever explains a wait or a cost."""
-        counting = re.match(r"\d+ audit", line) and time.monotonic() >= self._count_due
+        counting = re.match(r"[1-9]\d* audit", line) and time.monotonic() >= self._count_due
         if counting:
             self._count_due = time.monotonic() + _COUNT_EVERY
         if counting or line.startswith(("waiting", "a model's price", "downloading", "converting")):

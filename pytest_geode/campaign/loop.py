@@ -33,6 +33,7 @@ from pytest_geode.seeds import Seed
 from pytest_geode.snapshot import Snapshot
 
 _DROPPED_DIFF = 20_000  # characters
+_REPLICATES_PER_STEP = 10_000
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Loop:
         if self._pools.held_out:
             # One run shows that the pool can confirm a winner, before any is paid for.
             wanted.append(Measurement(name=HELD_OUT, k=1, scaffold=gen0, seeds=HELD_OUT, salt=salt))
-        measured = self._run("gen-0", None, wanted)
+        measured = self._run("gen-0", 0, None, wanted)
         aim = Aiming(self._options, self._pools.working, self._dims).aim(gen0, measured)
         self._book.write(aim)
         return aim
@@ -145,7 +146,7 @@ class Loop:
             held["random"] = self._book.shelf.put(taken)
         contest = self._contest(aim, proposal, salt) if proposal and "gate" in arms else None
         controls = [self._control(arm, scaffold, salt) for arm, scaffold in held.items()]
-        outcome = self._run(f"cycle {cycle}", contest, controls, cycle)
+        outcome = self._run(f"cycle {cycle}", 3 * cycle, contest, controls, cycle)
         for arm, scaffold in held.items():
             sample = outcome.sample(arm, scaffold, dim)
             steps[arm] = steps[arm].model_copy(update={"sample": sample})
@@ -204,7 +205,8 @@ class Loop:
     def _confirm(self, aim: Aimed, winner: Proposed) -> None:
         title = f"cycle {winner.cycle} confirmation"
         contest = self._contest(aim, winner, self._salt(title), _ruler(aim))
-        outcome = self._run(title, contest.model_copy(update={"history": False}), [], winner.cycle)
+        afresh = contest.model_copy(update={"history": False})
+        outcome = self._run(title, 3 * winner.cycle + 1, afresh, [], winner.cycle)
         assert outcome.verdict is not None
         self._book.write(
             Retested(
@@ -231,7 +233,7 @@ class Loop:
                 )
                 for name, scaffold in scaffolds.items()
             ]
-            outcome = self._run("final", None, wanted)
+            outcome = self._run("final", 3 * campaign.cycles + 2, None, wanted)
             audits = {scaffold: outcome.audits[name] for name, scaffold in scaffolds.items()}
             finals, spent = compare_finalists(campaign, aim, audits, self._dims), outcome.spent
         end = Concluded(
@@ -255,13 +257,20 @@ class Loop:
     def _run(
         self,
         title: str,
+        step: int,
         contest: Contest | None,
         measurements: Sequence[Measurement],
         cycle: int | None = None,
     ) -> Outcome:
+        """No two steps share a replicate's number, so no agent seeded by it replays a win."""
         self._under_way = f"{title}, after {self._campaign.cycles} cycles"
         left = self._book.money_left(self._under_way)
-        job = Job(contest=contest, measurements=tuple(measurements), max_cost=left)
+        job = Job(
+            contest=contest,
+            measurements=tuple(measurements),
+            max_cost=left,
+            replicate_offset=step * _REPLICATES_PER_STEP,
+        )
         return self._bench.run(job, title, cycle)
 
 

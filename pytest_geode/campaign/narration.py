@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from pytest_geode.campaign.wording import count
 from pytest_geode.entries import Aimed, Cycled, Entry, Proposed, Retested, Step
+from pytest_geode.errors import count
 from pytest_geode.ledger import Campaign, Chain, Trial
 from pytest_geode.report.terminal import estimate, spending
 from pytest_geode.report.text import dollars, duration, table, wrapped

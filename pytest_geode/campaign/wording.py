@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from pytest_geode.entries import Aimed, Concluded, Drift, Final
+from pytest_geode.errors import count, some
 from pytest_geode.ledger import Campaign
 
 _NAMES = {"gate": "The gate's champion", "random": "The random arm's scaffold"}
@@ -20,10 +21,6 @@ def paragraphs(campaign: Campaign, aim: Aimed, end: Concluded) -> tuple[str, ...
         _prospects(campaign, aim, end.next_dim),
     )
     return tuple(filter(None, map(" ".join, parts)))
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _gate(campaign: Campaign, aim: Aimed) -> Iterator[str]:
@@ -104,6 +101,9 @@ def _prospects(campaign: Campaign, aim: Aimed, next_dim: str | None) -> Iterator
     if "gate" not in campaign.arms or campaign.arms["gate"].promoted:
         return
     fates = Counter(trial.fate for trial in campaign.trials)
+    if fates.total() == fates["dropped"]:
+        yield "No proposal was audited, so this says nothing about what could be gained."
+        return
     yield (
         f"A gain of {aim.effect:g} on {aim.target.name} would have been found and kept with a "
         f"chance of {aim.power**2:.0%}; to look for a smaller one, lower --effect."
@@ -111,9 +111,22 @@ def _prospects(campaign: Campaign, aim: Aimed, next_dim: str | None) -> Iterator
     if fates["inconclusive"]:
         undecided = count(fates["inconclusive"], "proposal")
         yield f"That chance does not hold for the {undecided} left inconclusive."
+    yield from _other_gains(campaign)
     if next_dim:
         rank = aim.dims[next_dim]
         noise = "" if rank.sd is None else f" and a run's mean has an sd of {rank.sd:.2f}"
         yield f"Try --target {next_dim} next: its headroom is {rank.headroom:.2f}{noise}."
     else:
         yield "No other dim has headroom on these seeds, so try other proposals or harder seeds."
+
+
+def _other_gains(campaign: Campaign) -> Iterator[str]:
+    """Seen among many dims and proposals, these are leads and not findings."""
+    leads = [
+        f"{trial.proposal.name} on {dim.name}"
+        for trial in campaign.trials
+        for dim in (trial.verdict.dims if trial.verdict is not None else ())
+        if dim.role == "guard" and (dim.high < 0 if dim.better == "lower" else dim.low > 0)
+    ]
+    if leads:
+        yield f"Off the target, these looked like gains and are worth a gate: {some(leads)}."

@@ -41,6 +41,9 @@ def test_a_campaign_finds_the_gain_and_leaves_a_patch(campaigner, project, monke
     }
     assert facts["conclusion"]["finals"][0]["finding"] == "better"
     assert facts["audits"] == campaigner.calls
+    # An agent seeded by the replicate must not replay its win when that is confirmed.
+    steps = {int(call.split()[1]) // 10_000 for call in project.calls}
+    assert steps >= {0, 3, 4, 6}
     assert "dropped p2: it changes nothing" in progress
     assert all(f"{arm} " in progress.split("cycle 1/2: ")[2] for arm in facts["arms"])
     assert "p1" in (campaigner.out / "report.html").read_text(encoding="utf-8")

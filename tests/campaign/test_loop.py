@@ -49,6 +49,18 @@ def test_a_small_gain_is_usually_kept(tmp_path, dim, gain):
     assert sum(each.arms["gate"].promoted == ["p1"] for each in runs) >= 15
 
 
+def test_a_gain_off_the_target_is_named_as_a_lead(tmp_path):
+    campaign = simulate(tmp_path, [f"gain 1.4 on {REFUSAL}"])
+    assert fates(campaign) == ["rejected"]
+    assert f"worth a gate: p1 on {REFUSAL}" in words(campaign)
+
+
+def test_with_nothing_audited_nothing_is_said_of_power(tmp_path):
+    campaign = staged(tmp_path, {"same": GEN0})[0].run()
+    assert "No proposal was audited" in words(campaign)
+    assert "would have been found" not in words(campaign)
+
+
 def test_later_proposals_build_on_the_champion(tmp_path):
     loop, world = staged(
         tmp_path, proposals(f"gain 0.9 on {TOOLS}", "Be kind.", f"gain 0.75 on {TOOLS}")
