@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from pytest_geode.dims import Dims, Scores
-from pytest_geode.errors import GeodeError
+from pytest_geode.errors import GeodeError, count
 from pytest_geode.stats import outlook
 from pytest_geode.stats.explain import explain
 from pytest_geode.stats.history import History
@@ -18,6 +18,7 @@ from pytest_geode.stats.terms import LEAD, Audited, Terms
 from pytest_geode.verdict import ARMS, Look, Slot, Verdict
 
 OUTAGE = 8  # unscored audits of one arm in a row, in whole rounds, after which it is down
+NOTHING_SCORED = 4  # audits from the start, none of them scored, that show the same
 BASELINE_SPENT = (
     " The baseline's own noise is the limit, so more candidate audits would not settle it: "
     "measure the baseline with a larger K."
@@ -122,17 +123,17 @@ class Comparison:
 
     def _least_audits(self, scored: Iterable[str]) -> int:
         """The fewest audits that could accept. A budget below that is refused."""
-        count, candidates = len(self.seeds), self.gate.least_audits(self.dims, scored)
-        rounds = math.ceil(candidates / count)
+        seeds, candidates = len(self.seeds), self.gate.least_audits(self.dims, scored)
+        rounds = math.ceil(candidates / seeds)
         guarding = self.gate.kind == "no-regression" and self.k is None
         champion_rounds = min(rounds, FULL_ROUNDS) if guarding else rounds
-        least = count * (rounds + champion_rounds * self._table.paired)
+        least = seeds * (rounds + champion_rounds * self._table.paired)
         if self.budget < least:
             given, remedy = f"max_audits={self.budget}", f"max_audits={least}"
             if self.k:
                 given, remedy = f"K={self.k}", f"K={rounds}"
             raise GeodeError(
-                f"with {count} seed{'s' * (count > 1)}, {given} could never accept: at this margin "
+                f"with {count(seeds, 'seed')}, {given} could never accept: at this margin "
                 f"and alpha even a flawless candidate takes {candidates} audits. The least that "
                 f"could is {remedy}."
             )
@@ -178,7 +179,7 @@ class Comparison:
         """Whether the audits have stopped yielding scores, so that more would be wasted."""
         if reading.worst is reading.scored:
             return False
-        if len(self._trail) == 1 and all(self._told[slot] is None for slot in self.used):
+        if len(self.used) >= NOTHING_SCORED and all(self._told[slot] is None for slot in self.used):
             return True
         for arm in self._schedule.arms:
             orders = [order for order in self._round.values() if order.arm == arm]

@@ -37,7 +37,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 def _number(value: float) -> str:
-    return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{value:.0f}" if abs(value) >= 100 else f"{round(value, 9):z.3g}"
 
 
 def _moved(dim: DimResult) -> str:
@@ -94,7 +94,8 @@ def _no_gain(table: Table, verdict: Verdict) -> str:
             f"the best is {_number(dim.best)}, so nothing can gain {_number(effect)}. Use harder "
             "seeds or another target."
         )
-    text = f"{target.name} went {_moved(target)}, short of the gain of {_number(effect)} asked for."
+    how = "the wrong way for" if gain < 0 else "short of"
+    text = f"{target.name} went {_moved(target)}, {how} the gain of {_number(effect)} asked for."
     if verdict.history_audits:
         text += f" The champion's mean includes {verdict.history_audits} earlier audits."
     return text

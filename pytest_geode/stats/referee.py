@@ -11,13 +11,15 @@ from pytest_geode.stats.contrast import TINY, Contrast, contrast
 from pytest_geode.stats.evidence import BAD, GOOD, Evidence, weigh
 from pytest_geode.stats.history import History
 from pytest_geode.stats.planning import SPAN
-from pytest_geode.stats.seeds import Suspect, suspects
+from pytest_geode.stats.seeds import BREAK, Suspect, suspects
 from pytest_geode.stats.table import CANDIDATE, CHAMPION, Flags, Floats, Sample, Table
 from pytest_geode.stats.terms import Terms
 
 Finding = Literal["passed", "regressed", "broken", "no gain", "unscored", "unmeasured", "open"]
 
 BLIND = 5  # unscored candidate audits of a seed, and none scored, after which it is given up
+THIN = 4  # candidate audits per seed, on average, below which half a break earns a second look
+SECOND_LOOK = 8  # candidate audits of such a seed, after which its gap is taken as it stands
 EXTRA = 1.5  # further nats before unscored audits, and not the scores, end a comparison
 
 
@@ -115,6 +117,8 @@ class Referee:
 
     def _worst(self, sample: Sample, unscored: Flags, measured: Flags) -> View:
         """Count unscored audits of both arms as worst: only the candidate's excess tells."""
+        # A seed that the champion never scores is left out: it must excuse no loss elsewhere.
+        unscored = unscored & (unscored.sum(axis=1) < self.table.counts)[CHAMPION]
         filled = np.where(unscored[..., None] & measured, SPAN, sample.points)
         # Audits that are lost in both arms dilute any true difference.
         kept = 1 - (unscored.sum(axis=(1, 2)) / (self.table.counts.sum(axis=1) + 1)).min()
@@ -147,9 +151,14 @@ class Referee:
 
     def _inspect_seeds(self, reading: Reading) -> None:
         claims = self.claims
+        least = np.maximum(claims.margins, BREAK)
+        counts = self.table.counts[CANDIDATE]
+        # In a large pool each seed has few audits, and noise can hide half of a break.
+        thin = not self.single and counts.mean() < THIN and counts < SECOND_LOOK
+        glimpsed = least / (1 + np.reshape(thin, (-1, 1)))
 
         def inspect(view: View) -> list[Suspect]:
-            return suspects(view.sample.points, view.contrast.gaps, claims.watched, claims.margins)
+            return suspects(view.sample.points, view.contrast.gaps, claims.watched, glimpsed, least)
 
         found = inspect(reading.scored)
         reading.broken = [each for each in found if each.chance <= claims.seed_level]

@@ -24,9 +24,14 @@ class Suspect(NamedTuple):
     """Whether every candidate audit is worse than every champion audit."""
 
 
-def suspects(points: Floats, gaps: Floats, watched: Flags, margins: Floats) -> list[Suspect]:
-    """The seeds whose mean on a watched dim is worse by `BREAK` and by that dim's margin."""
-    large = (gaps >= np.maximum(margins, BREAK) - 1e-9) & watched
+def suspects(
+    points: Floats, gaps: Floats, watched: Flags, glimpsed: Floats, least: Floats
+) -> list[Suspect]:
+    """The seeds whose mean on a watched dim is worse by `glimpsed`, which is [seed or 1, dim].
+
+    Only those that are worse by the dim's `least` can be confirmed as broken.
+    """
+    large = (gaps >= glimpsed - 1e-9) & watched
     if not large.any():
         return []
     # Where all scores are equal no permutation can raise an alarm, so no correction is due.
@@ -38,7 +43,8 @@ def suspects(points: Floats, gaps: Floats, watched: Flags, margins: Floats) -> l
             [x for x in arm if not math.isnan(x)] for arm in points[..., seed, dim].tolist()
         )
         means = sum(old) / len(old), sum(new) / len(new)
-        chance = tests * fisher(old, new, sum(means) / 2)
+        whole = gaps[seed, dim] >= least[dim] - 1e-9
+        chance = tests * fisher(old, new, sum(means) / 2) if whole else math.inf
         found.append(Suspect(seed, dim, means, chance, min(new) > max(old)))
     return found
 

@@ -82,3 +82,32 @@ def test_a_saturated_pool_is_given_up_early(shared):
     verdicts = [gate.run(lambda seed, arm: rng.choice(rows[seed]), rows) for _ in range(200)]
     assert all("no headroom" in verdict.reason for verdict in verdicts)
     assert sum(verdict.audits for verdict in verdicts) / 200 < 60
+
+
+def test_a_seed_that_the_champion_never_scores_excuses_no_loss_elsewhere():
+    rng = random.Random(2)
+
+    def audit(seed, arm):
+        score = 9 if rng.random() < 0.25 else 3
+        if seed == "0":
+            return None if arm == "champion" else {TARGET: 3}
+        return None if (arm, score) == ("candidate", 9) else {TARGET: score}
+
+    assert sum(Gate.improvement(TARGET).run(audit, list("01234")).accepted for _ in range(60)) <= 6
+
+
+@pytest.mark.parametrize("seeds", [20, 60])
+def test_noise_seldom_hides_a_broken_seed_in_a_large_pool(seeds):
+    rng, names = random.Random(4), [str(number) for number in range(seeds)]
+
+    def audit(seed, arm):
+        return {
+            TARGET: min(10, max(1, rng.gauss(8 if (seed, arm) == ("0", "candidate") else 2, 1.5)))
+        }
+
+    assert sum(Gate.no_regression().run(audit, names).accepted for _ in range(100)) <= 6
+
+
+def test_one_lost_pair_does_not_end_a_gate_on_one_seed():
+    losses = iter([None, None])
+    assert Gate.no_regression().run(lambda seed, arm: next(losses, {GUARD: 1}), ["only"]).accepted
