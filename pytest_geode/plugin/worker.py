@@ -6,7 +6,7 @@ import signal
 import tempfile
 import threading
 from collections.abc import Generator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -47,7 +47,9 @@ class Worker(Collection):
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
         tests, gates = split(items)
         files = [item.nodeid for item in (*tests, *gates)]
-        self._channel.send(("collected", files + self._broken if files else []))
+        # The controller hangs up once the first worker has told it that there are no audits.
+        with suppress(OSError):
+            self._channel.send(("collected", files + self._broken if files else []))
         if files and (briefing := self._replies.get()):
             items += self._prepare(tests[0], briefing)
         yield

@@ -135,6 +135,8 @@ def test_a_run_without_audits_is_left_alone(project, workers):
         "tests/test_unit.py",
         "import pytest\n@pytest.fixture\ndef audit(): return 1\ndef test_it(audit): assert audit",
     )
+    slow = "import os, time\ntime.sleep(os.environ.get('PYTEST_XDIST_WORKER') == 'gw1')"
+    project.write("tests/test_slow_to_collect.py", slow)
     project.run(workers, "tests").assert_outcomes(passed=1)
     assert not (project.path / ".geode").exists()
 
