@@ -232,7 +232,9 @@ class Store:
             values.append(json.dumps(value, default=list) if many else value)
         query = f"SELECT {columns} FROM {table} WHERE {' AND '.join(tests)} ORDER BY id"
         with self._translated():
-            yield from self._db.execute(query, values)
+            # `yield from` would close the cursor of an abandoned reader, on a closed database.
+            for row in self._db.execute(query, values):  # noqa: UP028
+                yield row
 
     def _query(self, query: str, values: Sequence[object] = ()) -> list[Any]:
         with self._lock, self._translated():

@@ -43,6 +43,7 @@ def project(pytester, monkeypatch):
     """A small project that scores its own audits."""
     monkeypatch.delenv("GEODE_SIL_EXPECTED_DIM", raising=False)
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
     return Project(pytester)
 
 
