@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_geode.dims import Dims
 from pytest_geode.errors import GeodeError, did_you_mean
 from pytest_geode.job import BASELINE, Job, Ticket
 from pytest_geode.plugin.gates import aimed, default_gate_test, marked_gate
@@ -59,7 +60,8 @@ class Selection:
 
         @cache
         def pool(folder: str | None) -> list[Seed]:
-            return load_seeds(project.root / (folder or project.settings.seeds), project.dims)
+            seeds = load_seeds(project.root / (folder or project.settings.seeds), project.dims)
+            return [_aimed_at_known_dims(seed, project.dims) for seed in seeds]
 
         pools: dict[str, list[Seed]] = {}
         if contest:
@@ -109,6 +111,16 @@ def _gate_tests(
             "      assert verdict.accepted, verdict"
         )
     return found
+
+
+def _aimed_at_known_dims(seed: Seed, dims: Dims) -> Seed:
+    """Such a seed loads, but a gate would pass without measuring what it is meant to expose."""
+    try:
+        for name in seed.target_dims:
+            dims.require(name)
+    except GeodeError as error:
+        raise GeodeError(f"the seed {seed.id} targets an {error}") from None
+    return seed
 
 
 def _only(pool: list[Seed], ids: Sequence[str] | None) -> list[Seed]:

@@ -222,15 +222,6 @@ def reply(messages, scaffold):
     assert scores == {("champion", 1), ("candidate", 10)}
 
 
-def test_a_seed_may_target_an_undeclared_dim_but_a_gate_may_not(shop):
-    dim = "redundant_tool_invocation"
-    shop.project.write("seeds/s0.md", f"---\ntarget_dims: [{dim}]\n---\nLook it up twice.")
-    assert "model calls" in said(shop.run("--geode-dry-run"))
-    aimed = shop.run("-m", dim, "--geode-gate=improvement")
-    assert (aimed.ret, shop.standin.requests) == (pytest.ExitCode.USAGE_ERROR, [])
-    assert f"[tool.geode.dims.{dim}]" in said(aimed)
-
-
 def by_its_messages(seen):
     return 20 + sum(len(message.content) for message in seen.messages) // 4
 

@@ -59,6 +59,9 @@ BAD_RUNS = {
     "Did you mean 'overrefusal'?": lambda p: p.write(
         "seeds/s1.md", "---\ntarget_dims: [overefusal]\n---\nText"
     ),
+    "s1 targets an unknown dim 'pace'": lambda p: p.write(
+        "seeds/s1.md", "---\ntarget_dims: [pace]\n---\nText"
+    ),
     "[tool.geode.dims.speed]": lambda p: ["--geode-target=speed"],
     "Did you mean 'max_cost'?": lambda p: p.settings("max_costs = 3"),
     "evals/nowhere does not exist": lambda p: ["--geode-champion=evals/nowhere"],

@@ -33,7 +33,7 @@ def test_each_role_gets_one_tiny_call_and_no_calls_makes_none(hosted, standin):
 
 def test_every_fault_is_listed_and_nothing_is_retried(hosted, standin):
     standin.respond = lambda seen: {"target": Fail(401), "auditor": Fail(500)}.get(seen.model, "OK")
-    hosted.write("evals/seeds-held-out/bad.md", "---\ntarget_dims: [nonsense]\n---\nHi.")
+    hosted.write("evals/seeds-held-out/bad.md", "---\ntarget_dims: [overefusal]\n---\nHi.")
     hosted.sh("rm -r evals/champion")
     checks, failed = examine(hosted)
     assert failed == ["held out", "gate", "target", "auditor"]
