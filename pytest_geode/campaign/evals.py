@@ -107,7 +107,7 @@ class Evals:
 
     def _relay(self, title: str, line: str) -> None:
         """Pass on a count of audits now and then, and whatever explains a wait or a cost."""
-        counting = re.match(r"[1-9]\d* audit", line) and time.monotonic() >= self._count_due
+        counting = re.match(r"[1-9][\d,]* audit", line) and time.monotonic() >= self._count_due
         if counting:
             self._count_due = time.monotonic() + _COUNT_EVERY
         if counting or line.startswith(("waiting", "a model's price", "downloading", "converting")):

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from pytest_geode.errors import count
 from pytest_geode.launch import PROGRESS
 from pytest_geode.plugin.auditing import Auditing
 from pytest_geode.records import Usage
@@ -63,7 +64,7 @@ class Progress:
 def _status(auditing: Auditing, elapsed: float) -> str:
     results, verdicts = auditing.results, auditing.verdicts().values()
     done = [ticket.track for ticket in results.entries]
-    parts = [f"{len(done)} audits"]
+    parts = [count(len(done), "audit")]
     if lost := sum(entry.scores is None for entry in results.entries.values()):
         parts[0] += f" ({lost} unscored)"
     parts += [text for verdict in verdicts if (text := _estimate(verdict))][:1]
