@@ -6,13 +6,12 @@ workers, the time counts from each pytest run's first audit to its last.
 """
 
 import argparse
-import csv
-import os
 import sys
 import tempfile
 from pathlib import Path
 
 from benchmarks.campaign_errors import PYTEST_ARGS, command, texts, write_project
+from benchmarks.suites import panel_durations
 from pytest_geode.ledger import read_campaign
 from pytest_geode.store import Store
 from tests.campaign.world import TOOLS
@@ -37,14 +36,8 @@ def test_audit(audit):
 
 def durations(scale):
     """Five lists of seconds: the panel's ten seeds, two to a list."""
-    shared = Path(os.environ.get("GEODE_SHARED", Path(__file__).parents[2] / "shared"))
-    with (shared / "data" / "panel_mixed.csv").open() as file:
-        rows = list(csv.DictReader(file))
-    seeds = sorted({row["seed"] for row in rows})
-    return [
-        [float(row["seconds"]) / scale for row in rows if row["seed"] in seeds[n::5]]
-        for n in range(5)
-    ]
+    by_seed = panel_durations(scale)
+    return [by_seed[n] + by_seed[n + 5] for n in range(5)]
 
 
 def times(folder):
