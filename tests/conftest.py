@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+import tarfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,6 +46,14 @@ def project(pytester, monkeypatch):
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
     return Project(pytester)
+
+
+@pytest.fixture
+def released(pytester):
+    """A project as release 0.1.0 left it: a store, a baseline, two campaigns and two pools."""
+    with tarfile.open(Path(__file__).parent / "data/project-0.1.0.tar.xz") as archive:
+        archive.extractall(pytester.path, filter="data")
+    return pytester.path
 
 
 class Ran(NamedTuple):
