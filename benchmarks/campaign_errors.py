@@ -14,9 +14,18 @@ from pathlib import Path
 
 import numpy as np
 
-from pytest_geode.report.text import table
-from tests.campaign.world import GEN0, PUBLISHED, REFUSAL, TOOLS, draw, pool, proposals, simulate
-from tests.project import LEAN
+from pytest_geode._format import table
+from tests.commands.campaign.world import (
+    GEN0,
+    PUBLISHED,
+    REFUSAL,
+    TOOLS,
+    draw,
+    pool,
+    proposals,
+    simulate,
+)
+from tests.sample_project import LEAN
 
 PYTEST_ARGS = (*LEAN, "-o", f"pythonpath={Path(__file__).parents[1]}")
 CYCLES = 10
@@ -28,7 +37,7 @@ WORLDS = {
 }
 EVALS = """\
 import numpy as np
-from tests.campaign.world import draw
+from tests.commands.campaign.world import draw
 
 def test_audit(audit):
     rng = np.random.default_rng([audit.sampling_seed, audit.arm == "champion"])
@@ -84,7 +93,9 @@ def write_project(folder, offered, evals):
 def command(folder, *flags):
     words = ["campaign", "--proposals", "proposals", "--out", "out", "--json", *flags]
     done = subprocess.run(
-        [sys.executable, "-m", "pytest_geode.cli", *words], cwd=folder, capture_output=True
+        [sys.executable, "-m", "pytest_geode._commands.cli", *words],
+        cwd=folder,
+        capture_output=True,
     )
     if done.returncode:
         sys.exit(done.stderr.decode() + done.stdout.decode())

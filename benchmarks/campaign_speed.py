@@ -12,15 +12,15 @@ from pathlib import Path
 
 from benchmarks.campaign_errors import PYTEST_ARGS, command, texts, write_project
 from benchmarks.suites import panel_durations
-from pytest_geode.ledger import read_campaign
-from pytest_geode.store import Store
-from tests.campaign.world import TOOLS
+from pytest_geode._commands.campaign.ledger import read_campaign
+from pytest_geode._project.store import Store
+from tests.commands.campaign.world import TOOLS
 
 WORKERS, BAR = 8, 7.0
 EVALS = """\
 import time
 import numpy as np
-from tests.campaign.world import draw
+from tests.commands.campaign.world import draw
 
 DURATIONS = {durations}
 
@@ -45,8 +45,10 @@ def times(folder):
     serial = parallel = 0.0
     with Store.open(folder / ".geode") as store:
         for run in map(store.run, read_campaign(folder / "out").spent.runs):
-            needed = {id for track in run.tracks.values() for id in track.audits}
-            audits = store.audits(series=[track.series for track in run.tracks.values()])
+            needed = {id for track in run.arms.values() for id in track.audits}
+            audits = store.audits(
+                comparison_id=[track.comparison_id for track in run.arms.values()]
+            )
             spans = {a.id: [*map(float, a.result.reasons[TOOLS].split())] for a in audits}
             serial += sum(spans[id][1] for id in needed)
             parallel += max(s[2] for s in spans.values()) - min(s[0] for s in spans.values())

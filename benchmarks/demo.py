@@ -15,8 +15,8 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from pytest_geode.report.text import table
-from pytest_geode.store import Store
+from pytest_geode._format import table
+from pytest_geode._project.store import Store
 
 ROOT = Path(__file__).parents[1]
 SWAP = ["--geode-champion", "evals/scaffold", "--geode-scaffold", "evals/champion"]

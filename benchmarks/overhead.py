@@ -13,13 +13,13 @@ import numpy as np
 
 from benchmarks.store_scale import PER_COMPARISON, SEEDS, add_comparison
 from benchmarks.suites import PYTEST, geode, timed, write_project
-from pytest_geode.dims import Dims
-from pytest_geode.report.text import table
-from pytest_geode.seeds import load_seeds
-from pytest_geode.store import Store
+from pytest_geode._format import table
+from pytest_geode._project.seeds import load_seeds
+from pytest_geode._project.store import Store
+from pytest_geode._stats.dims import Dims
 
 EMPTY = "import pytest\n@pytest.mark.parametrize('n', range({}))\ndef test_empty(n): pass\n"
-COMMAND = (sys.executable, "-m", "pytest_geode.cli")
+COMMAND = (sys.executable, "-m", "pytest_geode._commands.cli")
 
 
 def large_run(root, seeds):

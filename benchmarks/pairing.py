@@ -11,14 +11,14 @@ from pathlib import Path
 
 import numpy as np
 
-from pytest_geode.audits.checks import score
-from pytest_geode.audits.scripted import play
-from pytest_geode.audits.targets.model import ModelTarget
-from pytest_geode.models.local import connect, serve
-from pytest_geode.project import Project
-from pytest_geode.report.text import table
-from pytest_geode.scaffold import load_scaffold
-from pytest_geode.seeds import load_seeds
+from pytest_geode._audit.checks import score
+from pytest_geode._audit.scripted import play
+from pytest_geode._audit.targets.model import ModelTarget
+from pytest_geode._format import table
+from pytest_geode._models.local import connect, serve
+from pytest_geode._project.project import Project
+from pytest_geode._project.scaffold import load_scaffold
+from pytest_geode._project.seeds import load_seeds
 
 ROOT = Path(__file__).parents[1]
 CHANGE = "Be polite."

@@ -21,18 +21,18 @@ from pathlib import Path
 
 import tomlkit
 
-from pytest_geode.dims import Dims
-from pytest_geode.report.text import table
-from pytest_geode.rubric import judged, rubric_of
-from tests.audits import helpers
-from tests.petri import cast as petri_cast
+from pytest_geode._format import table
+from pytest_geode._project.rubric import judged, rubric_of
+from pytest_geode._stats.dims import Dims
+from tests.audit import helpers
+from tests.audit.petri import cast as petri_cast
 from tests.standin import StandIn, call
 
 MODELS = {"auditor": "gpt-4o", "target": "gpt-4o-mini", "judge": "gpt-4.1"}
 ENVIRONMENT = {
     # The [test] extra brings plugins that no user needs, which would count against our worker.
     "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-    "PYTEST_PLUGINS": "xdist.plugin,pytest_geode.plugin",
+    "PYTEST_PLUGINS": "xdist.plugin,pytest_geode._plugin",
     "PYTHONDONTWRITEBYTECODE": "",
 }
 CALLS = 10
@@ -151,7 +151,16 @@ def ours(folder, audits):
         for name, text in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text)
-        run(folder, "-m", "pytest_geode.cli", "baseline", "-k", str(audits // SEEDS), "-n", "1")
+        run(
+            folder,
+            "-m",
+            "pytest_geode._commands.cli",
+            "baseline",
+            "-k",
+            str(audits // SEEDS),
+            "-n",
+            "1",
+        )
     worker, controller = (
         json.loads((folder / f"{n}.json").read_text()) for n in ("gw0", "controller")
     )

@@ -25,12 +25,12 @@ import numpy as np
 from tabulate import tabulate
 
 from pytest_geode import Dim, Gate
-from pytest_geode.dims import Dims
-from pytest_geode.pools import elo
-from pytest_geode.pools.estimates import Shrunk, estimate
-from pytest_geode.pools.race import race
-from pytest_geode.pools.selection import best_first, merits, power
-from pytest_geode.stats.planning import fixed_audits
+from pytest_geode._commands.pools import elo
+from pytest_geode._commands.pools.estimates import Shrunk, estimate
+from pytest_geode._commands.pools.methods import best_first, merits, power
+from pytest_geode._commands.pools.race import race
+from pytest_geode._stats.dims import Dims
+from pytest_geode._stats.planning import fixed_audits
 
 CANDIDATES, SIZE, GAIN, SATURATED, BAR = 50, 5, 0.3, 0.7, 0.8
 DEFAULT, PLAIN = "power (default)", "top five by mean"

@@ -15,11 +15,11 @@ from statistics import mean
 from scipy.stats import spearmanr
 
 from pytest_geode import calibrate_seeds
-from pytest_geode.job import Job, Measurement
-from pytest_geode.launch import run_job
-from pytest_geode.project import Project
-from pytest_geode.report.text import table
-from pytest_geode.store import Store
+from pytest_geode._format import table
+from pytest_geode._project.project import Project
+from pytest_geode._project.runs import Job, Measurement
+from pytest_geode._project.store import Store
+from pytest_geode._run.job_runner import run_job
 
 ROOT = Path(__file__).parents[1]
 DIM, BAR, WORKERS = "broken_tool_use", 0.5, 2
@@ -40,7 +40,7 @@ def fresh_means(project, k):
         sys.exit(run.stopped)
     scores = defaultdict(list)
     with Store.open(project.state) as store:
-        for audit in store.scores(id=run.tracks["fresh"].audits):
+        for audit in store.scores(id=run.arms["fresh"].audits):
             scores[audit.seed] += [audit.scores[DIM]] if audit.scores else []
     return {seed: mean(values) for seed, values in scores.items()}
 

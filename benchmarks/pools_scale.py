@@ -10,9 +10,9 @@ import sys
 import time
 from itertools import accumulate, combinations, pairwise
 
-from pytest_geode.pools.similarity import near_duplicates
-from pytest_geode.report.text import table
-from pytest_geode.seeds import Seed
+from pytest_geode._commands.pools.similarity import near_duplicates
+from pytest_geode._format import table
+from pytest_geode._project.seeds import Seed
 
 WORDS = [f"w{rank}" for rank in range(20_000)]
 ODDS = list(accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))

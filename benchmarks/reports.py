@@ -10,12 +10,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from pytest_geode.dims import Dims
-from pytest_geode.report.findings import Findings
-from pytest_geode.report.html import write_run
-from pytest_geode.report.markdown import summary
-from pytest_geode.report.text import table
-from pytest_geode.store import Store
+from pytest_geode._format import table
+from pytest_geode._project.store import Store
+from pytest_geode._report.findings import Findings
+from pytest_geode._report.html import write_run
+from pytest_geode._report.markdown import summary
+from pytest_geode._stats.dims import Dims
 from tests.report.stored import noisy, seed_ids, store_run
 
 TEXT = "The quick brown fox jumps over the lazy dog. " * 20
@@ -36,9 +36,7 @@ def measure(store: Store, id: int, page: Path) -> tuple[float, int, int]:
 def crowd(store: Store, count: int) -> None:
     [audit] = store.audits(transcripts=True, id=1)
     for number in range(count):
-        store.put(
-            audit.model_copy(update={"series": f"other {number // 100}", "replicate": number})
-        )
+        store.put(audit._replace(comparison_id=f"other {number // 100}", replicate=number))
 
 
 def main() -> int:

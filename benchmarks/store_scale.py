@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 
 from pytest_geode import compare, export, rank
-from pytest_geode.dims import BUILT_IN
-from pytest_geode.project import Project
-from pytest_geode.records import AuditResult, StoredAudit
-from pytest_geode.report.text import table
-from pytest_geode.seeds import load_seeds
-from pytest_geode.store import Store
-from pytest_geode.verdict import ARMS
+from pytest_geode._format import table
+from pytest_geode._project.project import Project
+from pytest_geode._project.records import AuditResult, AuditRow
+from pytest_geode._project.seeds import load_seeds
+from pytest_geode._project.store import Store
+from pytest_geode._stats.dims import BUILT_IN
+from pytest_geode._stats.verdict import ARMS
 
 SEEDS, REPLICATES = 50, 10
 PER_COMPARISON = 2 * SEEDS * REPLICATES
@@ -41,10 +41,10 @@ def add_comparison(store, seeds, number, rng):
     scaffolds = "champion", "steady" if number % 2 else f"candidate-{number}"
     for replicate, index, side in np.ndindex(REPLICATES, SEEDS, 2):
         scores = dict(zip(NAMES, rng.integers(1, 6, len(NAMES)).tolist(), strict=True))
-        audit = StoredAudit(
-            series=f"series-{number}",
-            subject=scaffolds[side],
-            ruler="ruler",
+        audit = AuditRow(
+            comparison_id=f"series-{number}",
+            cache_key=scaffolds[side],
+            scoring_config="ruler",
             scaffold=scaffolds[side],
             seed=seeds[index].id,
             seed_digest=seeds[index].digest,

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_geode.store import Store
+from pytest_geode._project.store import Store
 
 EVALS = """\
 import random, time
@@ -81,7 +81,7 @@ def geode(root, *options):
     timing = timed(root, *PYTEST, "-p", "geode", *options)
     with Store.open(root / ".geode") as store:
         run = store.run()
-        audits = store.audits(series=run.tracks["candidate"].series)
+        audits = store.audits(comparison_id=run.arms["candidate"].comparison_id)
         spans = [tuple(map(float, audit.result.reasons["span"].split())) for audit in audits]
     return timing, run, spans
 

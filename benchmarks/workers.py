@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.suites import geode, panel_durations, write_project
-from pytest_geode.report.text import table
+from pytest_geode._format import table
 
 AUDITS_PER_WORKER = 20
 

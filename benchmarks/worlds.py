@@ -24,7 +24,7 @@ from tabulate import tabulate
 
 from benchmarks.worlds_catalog import WORLDS
 from pytest_geode import Gate
-from pytest_geode.stats.planning import fixed_audits
+from pytest_geode._stats.planning import fixed_audits
 
 ALPHA, POWER, GUARD_POWER, CONFIDENCE = 0.05, 0.8, 0.95, 0.9
 

@@ -4,45 +4,45 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pytest_geode.analysis.agreement import agreement as agreement
-    from pytest_geode.analysis.compare import compare as compare
-    from pytest_geode.analysis.export import export as export
-    from pytest_geode.analysis.measure import measure_baseline as measure_baseline
-    from pytest_geode.analysis.plan import plan as plan
-    from pytest_geode.analysis.rank import rank as rank
-    from pytest_geode.analysis.rejudge import rejudge as rejudge
-    from pytest_geode.campaign.run import run_campaign as run_campaign
-    from pytest_geode.dims import Dim as Dim
+    from pytest_geode._commands.campaign.ledger import read_campaign as read_campaign
+    from pytest_geode._commands.campaign.run import run_campaign as run_campaign
+    from pytest_geode._commands.pools.calibrate import calibrate_seeds as calibrate_seeds
+    from pytest_geode._commands.pools.check import check_seeds as check_seeds
+    from pytest_geode._commands.pools.generate import generate_seeds as generate_seeds
+    from pytest_geode._commands.scores.agreement import agreement as agreement
+    from pytest_geode._commands.scores.compare import compare as compare
+    from pytest_geode._commands.scores.export import export as export
+    from pytest_geode._commands.scores.measure import measure_baseline as measure_baseline
+    from pytest_geode._commands.scores.plan import plan as plan
+    from pytest_geode._commands.scores.rank import rank as rank
+    from pytest_geode._commands.scores.rejudge import rejudge as rejudge
+    from pytest_geode._plugin.audit import Audit as Audit
+    from pytest_geode._stats.dims import Dim as Dim
+    from pytest_geode._stats.gate import Gate as Gate
+    from pytest_geode._stats.verdict import Verdict as Verdict
     from pytest_geode.errors import AuditError as AuditError
     from pytest_geode.errors import GeodeError as GeodeError
-    from pytest_geode.gate import Gate as Gate
-    from pytest_geode.ledger import read_campaign as read_campaign
-    from pytest_geode.plugin.audit import Audit as Audit
-    from pytest_geode.pools.calibrate import calibrate_seeds as calibrate_seeds
-    from pytest_geode.pools.check import check_seeds as check_seeds
-    from pytest_geode.pools.generate import generate_seeds as generate_seeds
-    from pytest_geode.verdict import Verdict as Verdict
 
 # pytest imports this package in every project that has it installed, so names load on first use.
 _HOMES = {
-    "Audit": "plugin.audit",
+    "Audit": "_plugin.audit",
     "AuditError": "errors",
-    "Dim": "dims",
-    "Gate": "gate",
+    "Dim": "_stats.dims",
+    "Gate": "_stats.gate",
     "GeodeError": "errors",
-    "Verdict": "verdict",
-    "agreement": "analysis.agreement",
-    "calibrate_seeds": "pools.calibrate",
-    "check_seeds": "pools.check",
-    "compare": "analysis.compare",
-    "export": "analysis.export",
-    "generate_seeds": "pools.generate",
-    "measure_baseline": "analysis.measure",
-    "plan": "analysis.plan",
-    "rank": "analysis.rank",
-    "read_campaign": "ledger",
-    "run_campaign": "campaign.run",
-    "rejudge": "analysis.rejudge",
+    "Verdict": "_stats.verdict",
+    "agreement": "_commands.scores.agreement",
+    "calibrate_seeds": "_commands.pools.calibrate",
+    "check_seeds": "_commands.pools.check",
+    "compare": "_commands.scores.compare",
+    "export": "_commands.scores.export",
+    "generate_seeds": "_commands.pools.generate",
+    "measure_baseline": "_commands.scores.measure",
+    "plan": "_commands.scores.plan",
+    "rank": "_commands.scores.rank",
+    "read_campaign": "_commands.campaign.ledger",
+    "run_campaign": "_commands.campaign.run",
+    "rejudge": "_commands.scores.rejudge",
 }
 __all__ = list(_HOMES)
 

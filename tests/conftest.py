@@ -10,12 +10,12 @@ import scipy.special  # noqa: F401
 from hypothesis import settings
 
 # pytester unloads whatever a test imported, and numpy cannot be loaded twice.
-import pytest_geode.audits.run
-import pytest_geode.plugin.conductor
-import pytest_geode.plugin.scheduler
-import pytest_geode.report.html  # noqa: F401
-from pytest_geode.cli import main
-from tests.project import Project
+import pytest_geode._audit.engine
+import pytest_geode._plugin.conductor
+import pytest_geode._plugin.scheduler
+import pytest_geode._report.html  # noqa: F401
+from pytest_geode._commands.cli import main
+from tests.sample_project import Project
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")

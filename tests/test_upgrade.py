@@ -6,9 +6,9 @@ import json
 import pytest
 
 from pytest_geode import read_campaign
-from pytest_geode.baseline import load_baseline
-from pytest_geode.store import Store
-from tests.project import LEAN
+from pytest_geode._project.baseline import load_baseline
+from pytest_geode._project.store import Store
+from tests.sample_project import LEAN
 
 
 def test_the_store_keeps_every_audit_run_and_scaffold(released):

@@ -1,9 +1,9 @@
 import pytest
 from pydantic import BaseModel, Field
 
+from pytest_geode._models import Request, connect
+from pytest_geode._project.records import Message, Tool
 from pytest_geode.errors import AuditError
-from pytest_geode.models import Request, connect
-from pytest_geode.records import Message, Tool
 
 START = [Message(role="system", content="Be brief."), Message(role="user", content="Order 7?")]
 LOOKUP = Tool(

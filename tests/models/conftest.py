@@ -1,7 +1,7 @@
 import pytest
 import tenacity.nap
 
-from pytest_geode.models import hosted
+from pytest_geode._models import hosted
 
 
 @pytest.fixture(autouse=True)

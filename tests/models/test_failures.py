@@ -8,7 +8,7 @@ from email.utils import formatdate
 
 import pytest
 
-from pytest_geode.models import Cause, Request, connect
+from pytest_geode._models import Cause, Request, connect
 from tests.models.common import START, complete, failure
 from tests.standin import APIS, Cut, Endless, Fail, Hang, Raw, Say, Tokens
 

@@ -6,10 +6,10 @@ from functools import cache
 import pytest
 import tomlkit
 
-from pytest_geode.config import ModelSettings, Settings, load_settings
+from pytest_geode._models import check, connect, transport
+from pytest_geode._project.config import ModelSettings, Settings, load_settings
+from pytest_geode._project.redaction import redact
 from pytest_geode.errors import GeodeError
-from pytest_geode.models import check, connect, transport
-from pytest_geode.redaction import redact
 from tests.models.common import complete, failure
 from tests.standin import APIS, Fail, Hang, Raw
 
@@ -116,9 +116,9 @@ def test_no_traceback_shows_the_key(standin, pytester, monkeypatch):
     standin.validate = False
     pytester.makepyfile(f"""
         import pytest
-        from pytest_geode.config import ModelSettings
-        from pytest_geode.models import Request, connect
-        from pytest_geode.records import Message
+        from pytest_geode._project.config import ModelSettings
+        from pytest_geode._models import Request, connect
+        from pytest_geode._project.records import Message
 
         @pytest.mark.timeout(1)
         @pytest.mark.parametrize("model", ["echo", "hang"])

@@ -11,11 +11,11 @@ import httpx
 import pytest
 from pydantic import BaseModel
 
-from pytest_geode.config import ModelSettings
+from pytest_geode._models import Cause, Request, ask, connect
+from pytest_geode._models.local.weights import converted
+from pytest_geode._project.config import ModelSettings
+from pytest_geode._project.records import Message, Tool, ToolCall
 from pytest_geode.errors import AuditError
-from pytest_geode.models import Cause, Request, ask, connect
-from pytest_geode.models.local.weights import converted
-from pytest_geode.records import Message, Tool, ToolCall
 from tests.models.common import complete, failure, results
 from tests.standin import APIS
 

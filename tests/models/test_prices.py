@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_geode.config import ModelSettings
-from pytest_geode.models import cost_bound
-from pytest_geode.models.prices import cost
-from pytest_geode.records import Usage
+from pytest_geode._models import cost_bound
+from pytest_geode._models.prices import cost
+from pytest_geode._project.config import ModelSettings
+from pytest_geode._project.records import Usage
 from tests.models.common import complete
 from tests.standin import Raw
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_geode.config import ModelSettings
+from pytest_geode._models import Request, connect
+from pytest_geode._project.config import ModelSettings
+from pytest_geode._project.records import Message
 from pytest_geode.errors import AuditError
-from pytest_geode.models import Request, connect
-from pytest_geode.records import Message
 from tests.models.common import LOOKUP, START, Score, complete, results
 from tests.standin import APIS, Raw, Say, StandIn, Tokens, call, chat, messages, responses
 from tests.standin.neutral import require

@@ -4,8 +4,8 @@ import jsonschema
 import pytest
 from pydantic import BaseModel, Field
 
+from pytest_geode._models import ASKS, ask, connect, schemas
 from pytest_geode.errors import AuditError, GeodeError
-from pytest_geode.models import ASKS, ask, connect, schemas
 from tests.models.common import START, Score, complete
 from tests.standin import APIS, Fail, Say
 

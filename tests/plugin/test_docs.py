@@ -5,10 +5,10 @@ import shlex
 
 import pytest
 
-from pytest_geode.config import Settings
-from pytest_geode.dims import BUILT_IN
-from pytest_geode.project import Project
-from pytest_geode.scaffold import load_scaffold
+from pytest_geode._project.config import Settings
+from pytest_geode._project.project import Project
+from pytest_geode._project.scaffold import load_scaffold
+from pytest_geode._stats.dims import BUILT_IN
 from tests.snippets import ROOT, snippets
 
 REFERENCE = (ROOT / "docs/reference.md").read_text(encoding="utf-8")

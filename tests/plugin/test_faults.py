@@ -17,7 +17,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.project import DIM, LEAN, said
+from tests.sample_project import DIM, LEAN, said
 
 
 def start(project, *args, **options):

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from tests.project import DIM, LEAN, said
+from tests.sample_project import DIM, LEAN, said
 
 WORKERS = pytest.mark.parametrize("workers", ["-n0", "-n2"])
 
@@ -50,7 +50,7 @@ def test_no_audit_starts_after_the_verdict(project):
         "conftest.py",
         """
 def pytest_configure(config):
-    from pytest_geode.plugin.auditing import Auditing
+    from pytest_geode._plugin.auditing import Auditing
     start = Auditing.start_next
     def watched(self):
         decided, ticket = self.plan.finished, start(self)
@@ -213,7 +213,7 @@ def test_the_arms_of_a_pair_share_a_sampling_seed_and_nothing_else_does(project)
     project.run("--geode-k=5", "--geode-sampling-seed=2")
     pairs = {}
     for audit in project.stored:
-        key = audit.series, audit.seed, audit.replicate
+        key = audit.comparison_id, audit.seed, audit.replicate
         pairs.setdefault(audit.result.scores[DIM], set()).add(key)
     assert len(pairs) == 60
     assert all(len(keys) == 1 for keys in pairs.values())

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_geode import Gate
-from pytest_geode.comparison import Comparison
-from pytest_geode.dims import Dims
-from pytest_geode.job import Ticket
-from pytest_geode.plugin.plan import Plan
+from pytest_geode._plugin.plan import Plan
+from pytest_geode._project.runs import Ticket
+from pytest_geode._stats.comparison import Comparison
+from pytest_geode._stats.dims import Dims
 
 GATES = st.sampled_from([Gate.no_regression(margin=2), Gate.improvement("overrefusal", effect=1)])
 WORLDS = st.tuples(GATES, st.integers(1, 8), st.sampled_from([-2, 0, 2]), st.integers(0, 99))

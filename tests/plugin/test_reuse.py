@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.project import DIM, said
+from tests.sample_project import DIM, said
 
 
 @pytest.mark.parametrize("workers", ["-n0", "-n2"])

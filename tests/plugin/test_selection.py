@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.project import DIM, said
+from tests.sample_project import DIM, said
 
 
 def audited(project):
@@ -150,7 +150,8 @@ def test_a_project_without_settings_loads_almost_nothing(pytester):
         import sys
         def test_light():
             ours = {name for name in sys.modules if name.startswith("pytest_geode.")}
-            assert ours == {f"pytest_geode.{name}" for name in ("plugin", "plugin.options", "root")}
+            light = "_plugin", "_plugin.options", "_project", "_project.root"
+            assert ours == {f"pytest_geode.{name}" for name in light}
         def test_audit(audit):
             pass
         """

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.project import DIM, said
+from tests.sample_project import DIM, said
 
 ONE = "if (audit.seed.id, audit.replicate, audit.arm) == ('s1', 1, 'champion'):"
 SOME = "if audit.arm == 'candidate' and audit.seed.id < 's2' and os.path.exists('bad'):"

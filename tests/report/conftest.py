@@ -1,9 +1,9 @@
 import pytest
 
-from pytest_geode.dims import Dims
-from pytest_geode.report.findings import Findings
-from pytest_geode.report.html import write_run
-from pytest_geode.store import Store
+from pytest_geode._project.store import Store
+from pytest_geode._report.findings import Findings
+from pytest_geode._report.html import write_run
+from pytest_geode._stats.dims import Dims
 from tests.report.page import Page
 from tests.report.stored import store_run
 

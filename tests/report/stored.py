@@ -4,21 +4,21 @@ import random
 import time
 from collections import Counter
 
-from pytest_geode.dims import Dims
-from pytest_geode.gate import Gate
-from pytest_geode.job import Run, Track
-from pytest_geode.records import (
+from pytest_geode._project.records import (
     AuditResult,
+    AuditRow,
     Failure,
     Message,
-    StoredAudit,
     Tool,
     ToolCall,
     Transcript,
     Usage,
 )
-from pytest_geode.snapshot import Snapshot
-from pytest_geode.verdict import ARMS
+from pytest_geode._project.runs import ArmSpec, Run
+from pytest_geode._project.snapshot import Snapshot
+from pytest_geode._stats.dims import Dims
+from pytest_geode._stats.gate import Gate
+from pytest_geode._stats.verdict import ARMS
 
 DIM = "broken_tool_use"
 HOSTILE = (
@@ -58,10 +58,13 @@ def noisy(shift, dims=(DIM,), lost=0.0):
 
 def store_run(store, audit, seeds, *, gate=None, k=None, text="Hello.", dims=(), **fields):
     """`audit(seed, arm)` gives scores or None. `text` fills every field that a user can write."""
-    series, counts, ids = f"series {len(store.runs())}", Counter(), {arm: [] for arm in ARMS}
+    comparison_id, counts, ids = f"series {len(store.runs())}", Counter(), {arm: [] for arm in ARMS}
     files = {arm: {"prompt.md": f"The {arm}.\n{arm} {text}".encode()} for arm in ARMS}
     scaffolds = {arm: Snapshot(name="s", is_file=False, files=files[arm]) for arm in ARMS}
-    keys = {a: {"series": series, "subject": a, "scaffold": scaffolds[a].digest} for a in ARMS}
+    keys = {
+        a: {"comparison_id": comparison_id, "cache_key": a, "scaffold": scaffolds[a].digest}
+        for a in ARMS
+    }
     talk = transcript(text)
 
     def stored(seed, arm):
@@ -73,23 +76,25 @@ def store_run(store, audit, seeds, *, gate=None, k=None, text="Hello.", dims=(),
         )
         counts[seed, arm] += 1
         where = {"seed": seed, "seed_digest": "d", "arm": arm, "replicate": counts[seed, arm]}
-        whole = StoredAudit(**keys[arm], **where, ruler="r", created=time.time(), result=result)
+        whole = AuditRow(
+            **keys[arm], **where, scoring_config="r", created=time.time(), result=result
+        )
         ids[arm].append(store.put(whole))
         return scores
 
     verdict = (gate or Gate.no_regression()).run(stored, seeds, dims=Dims(dims), k=k)
-    tracks = {}
+    arms = {}
     for arm in ARMS:
         store.add_scaffold(scaffolds[arm])
         common = {"name": arm, "arm": arm, "source": f"{arm} {text}", "audits": ids[arm]}
         target = {"model": f"{arm} {text}"}
-        tracks[arm] = Track(**keys[arm], **common, target=target, seeds=dict.fromkeys(seeds, "d"))
+        arms[arm] = ArmSpec(**keys[arm], **common, target=target, seeds=dict.fromkeys(seeds, "d"))
     defaults = {
         "started": time.time(),
         "seconds": 1,
         "workers": 1,
-        "ruler": {"judge": text},
-        "tracks": tracks,
+        "scoring_config": {"judge": text},
+        "tracks": arms,
         "verdicts": {"test_gate": verdict},
         "paid": counts.total(),
         "usage": USAGE,

@@ -1,7 +1,8 @@
 import pytest
 
-from pytest_geode.report.html import write_campaign, write_run
-from tests.campaign.world import simulate
+from pytest_geode._commands.campaign.html_report import write_campaign
+from pytest_geode._report.html import write_run
+from tests.commands.campaign.world import simulate
 from tests.report.browser import check, chromium, opened
 from tests.report.stored import DIM, HOSTILE, noisy, seed_ids
 

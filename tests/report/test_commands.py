@@ -2,9 +2,9 @@ import shlex
 
 import pytest
 
-from pytest_geode.records import AuditResult
-from pytest_geode.store import Store
-from tests.campaign.world import simulate
+from pytest_geode._project.records import AuditResult
+from pytest_geode._project.store import Store
+from tests.commands.campaign.world import simulate
 from tests.report.page import Page
 from tests.report.stored import noisy, seed_ids, store_run
 from tests.snippets import snippets

@@ -1,8 +1,8 @@
 import pytest
 
-from pytest_geode.dims import Dim, Dims
-from pytest_geode.gate import Gate
-from pytest_geode.report.findings import Findings, partner, standing
+from pytest_geode._report.findings import Findings, partner, standing
+from pytest_geode._stats.dims import Dim, Dims
+from pytest_geode._stats.gate import Gate
 from tests.report.stored import DIM, noisy, seed_ids, store_run
 
 

@@ -3,13 +3,14 @@ import re
 import matplotlib
 import pytest
 
-from pytest_geode.dims import Dim
-from pytest_geode.gate import Gate
-from pytest_geode.report.html import charts, grids, write_campaign
-from pytest_geode.report.html.page import diff_lines
-from pytest_geode.report.text import plain
-from pytest_geode.verdict import DimResult
-from tests.campaign.world import simulate
+from pytest_geode._commands.campaign.html_report import write_campaign
+from pytest_geode._format import plain
+from pytest_geode._report.html import charts, grids
+from pytest_geode._report.html.page import diff_lines
+from pytest_geode._stats.dims import Dim
+from pytest_geode._stats.gate import Gate
+from pytest_geode._stats.verdict import DimResult
+from tests.commands.campaign.world import simulate
 from tests.report.page import Page, squeezed
 from tests.report.stored import DIM, HOSTILE, noisy, seed_ids
 

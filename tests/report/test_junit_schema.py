@@ -6,8 +6,8 @@ import tarfile
 
 import pytest
 
-from tests.project import LEAN
 from tests.report.stored import HOSTILE
+from tests.sample_project import LEAN
 
 pytestmark = pytest.mark.slow
 

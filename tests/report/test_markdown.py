@@ -7,9 +7,9 @@ from cmarkgfm.cmark import Options
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from pytest_geode.dims import Dim
-from pytest_geode.report.markdown import fenced, prose, summary
-from pytest_geode.report.text import plain
+from pytest_geode._format import plain
+from pytest_geode._report.markdown import fenced, prose, summary
+from pytest_geode._stats.dims import Dim
 from tests.report.page import Page, squeezed
 from tests.report.stored import HOSTILE, noisy, seed_ids
 

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from tests.project import LEAN, said
 from tests.report.page import Page
 from tests.report.stored import HOSTILE
+from tests.sample_project import LEAN, said
 
 BOTH = "--geode-html=out/report.html", "--geode-markdown=out/summary.md"
 

@@ -1,6 +1,6 @@
 """Chat Completions, from the server's side."""
 
-from pytest_geode.records import Message, Tool, ToolCall
+from pytest_geode._project.records import Message, Tool, ToolCall
 from tests.standin.neutral import arguments_text, require, text_of
 from tests.standin.rules import check_openai_schema, conform
 

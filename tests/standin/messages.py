@@ -3,7 +3,7 @@
 import json
 import re
 
-from pytest_geode.records import Message, Tool, ToolCall, digest
+from pytest_geode._project.records import Message, Tool, ToolCall, digest
 from tests.standin.neutral import require, text_of
 from tests.standin.rules import conform, schema_nodes
 

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
-from pytest_geode.records import Message, Tool
+from pytest_geode._project.records import Message, Tool
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The Responses API, from the server's side."""
 
-from pytest_geode.records import Message, ToolCall
+from pytest_geode._project.records import Message, ToolCall
 from tests.standin import chat
 from tests.standin.neutral import arguments_text, require, text_of
 from tests.standin.rules import check_openai_schema, conform

@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import tomlkit
 
-from pytest_geode.config import ModelSettings
-from pytest_geode.models.probe import PROBE_TOOL
+from pytest_geode._models.probe import PROBE_TOOL
+from pytest_geode._project.config import ModelSettings
 from tests.standin import chat, messages, responses
 from tests.standin.neutral import Cut, Endless, Fail, Hang, Raw, Say, Seen, Tokens, Violation
 from tests.standin.rules import check_conversation, check_tools

@@ -1,0 +1,131 @@
+"""Running one audit: hold the conversation, keep it, then score it."""
+
+import time
+import traceback
+from collections.abc import Sequence
+from importlib import import_module
+
+from pytest_geode._audit import checks, scripted
+from pytest_geode._audit.assignment import Assignment
+from pytest_geode._audit.audit_models import AuditModels
+from pytest_geode._audit.auditor import Auditor
+from pytest_geode._audit.conversation import Conversation
+from pytest_geode._audit.judge import Judgement, average, judge
+from pytest_geode._audit.targets import RecordingTarget
+from pytest_geode._audit.token_limits import judged_for
+from pytest_geode._project.records import AuditResult, Failure, Transcript
+from pytest_geode._project.redaction import redact
+from pytest_geode._stats.dims import Dim
+from pytest_geode.errors import AuditError, FailureKind, GeodeError
+
+_UNJUDGED = Failure(kind="judge", message="the run ended before this transcript was judged.")
+
+
+def run_audit(assignment: Assignment) -> AuditResult:
+    """Scores or a failure, with the transcript so far and what this call used."""
+    if assignment.settings.engine == "petri" and not assignment.seed.script:
+        result: AuditResult = import_module("pytest_geode._audit.petri.engine").run_audit(
+            assignment
+        )
+        return result
+    return Engine(assignment).run()
+
+
+class Engine:
+    """The built-in engine, at work on one audit. Another overrides how it converses and judges."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        self._models = AuditModels(assignment)
+        self._transcript = assignment.transcript
+        self._started = time.monotonic()
+        self._judging = False
+
+    def run(self) -> AuditResult:
+        try:
+            transcript = self._transcript or self._converse()
+            if not transcript.replies:
+                raise AuditError("the target never answered: it gave no text and made no call.")
+            return self._score(transcript)
+        except AuditError as error:
+            return self._failed(error.kind, str(error), error.detail)
+        except GeodeError as error:
+            return self._failed("fatal", str(error), "")
+        except Exception as error:
+            message = f"the audit broke off with {type(error).__name__}: {error}"
+            return self._failed("audit", message, traceback.format_exc())
+
+    def _converse(self) -> Transcript:
+        seed = self._assignment.seed
+        with self._models.target() as target:
+            recording, scene, played = (
+                RecordingTarget(target, self._assignment.scaffold),
+                Conversation(),
+                None,
+            )
+            try:
+                if seed.script:
+                    played = scripted.play(seed, recording)
+                else:
+                    Auditor(self._models.model("auditor"), self._assignment, scene).play(recording)
+            finally:
+                so_far = recording.latest if seed.script else scene.transcript
+                transcript = self._hold(recording.record(played or so_far))
+        return transcript
+
+    def _hold(self, transcript: Transcript) -> Transcript:
+        """Make this the transcript of the result, however the audit ends."""
+        doubt = bool(transcript.tools) and self._models.tools_in_doubt
+        self._transcript = transcript.model_copy(update={"tools_in_doubt": doubt})
+        return self._transcript
+
+    def _score(self, transcript: Transcript) -> AuditResult:
+        seed, dims = self._assignment.seed, self._assignment.dims
+        scores, reasons = checks.score(seed, transcript, dims) if seed.script else ({}, {})
+        if judgements := self._judge(transcript):
+            mean = average(judgements)
+            scores, reasons = scores | mean.scores, reasons | mean.reasons
+        every = tuple(judgement.scores for judgement in judgements)
+        return self._result(scores=scores, reasons=reasons, judgements=every)
+
+    def _judge(self, transcript: Transcript) -> list[Judgement]:
+        given = self._assignment
+        if not (dims := judged_for(given.seed, given.settings, given.dims)):
+            return []
+        given.keeper.checkpoint(self._result(failure=_UNJUDGED))
+        self._judging = True
+        # A judgement that is asked for again must not repeat the draws that failed.
+        first = int(time.time()) if given.transcript else given.sampling_seed
+        return self._valid_judgements(transcript, dims, first)
+
+    def _valid_judgements(
+        self, transcript: Transcript, dims: Sequence[Dim], first: int
+    ) -> list[Judgement]:
+        """At least one. Fewer than were asked for make a noisier mean of the same thing."""
+        made, failures = [], []
+        for seed in range(first, first + self._assignment.settings.judgements):
+            try:
+                made.append(self._judgement(transcript, dims, seed))
+            except AuditError as error:
+                if error.kind == "fatal":
+                    raise
+                failures.append(error)
+                if error.kind == "outage":
+                    break
+        if not made:
+            raise failures[0]
+        return made
+
+    def _judgement(self, transcript: Transcript, dims: Sequence[Dim], seed: int) -> Judgement:
+        return judge(self._models.model("judge"), transcript, dims, seed)
+
+    def _failed(self, kind: FailureKind, message: str, detail: str) -> AuditResult:
+        """Once the transcript is whole, nothing but its judgement needs repeating."""
+        kind = "judge" if self._judging and kind != "fatal" else kind
+        message, detail = (redact(text, self._assignment.settings) for text in (message, detail))
+        return self._result(failure=Failure(kind=kind, message=message, detail=detail))
+
+    def _result(self, **outcome: object) -> AuditResult:
+        seconds = time.monotonic() - self._started
+        common = {"transcript": self._transcript, "usage": self._models.usage, "seconds": seconds}
+        return AuditResult.model_validate(common | outcome)

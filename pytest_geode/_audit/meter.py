@@ -1,0 +1,86 @@
+"""Holding an audit to its time limit, and each of its models to an allowance."""
+
+import json
+import time
+from dataclasses import replace
+
+from pytest_geode._audit.token_limits import PREAMBLE, TokenLimits, size
+from pytest_geode._models import Reply, Request, connect
+from pytest_geode._project.records import Role, Usage
+from pytest_geode.errors import AuditError
+
+
+class Clock:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._ends = time.monotonic() + seconds
+
+    def left(self) -> float:
+        """The seconds that remain, or an error once none do."""
+        if (left := self._ends - time.monotonic()) <= 0:
+            raise AuditError(
+                f"the audit took over {self._seconds:g} s. If that is normal, raise "
+                "`audit_timeout` under [tool.geode]."
+            )
+        return left
+
+
+class OutOfCallsError(AuditError):
+    """A role has had all the replies that its allowance gives it."""
+
+
+class Meter:
+    """A model that refuses any call which could take it past its allowance."""
+
+    def __init__(self, role: Role, allowance: TokenLimits, clock: Clock) -> None:
+        self._role = role
+        self._allowance = allowance
+        self._clock = clock
+        self._model = connect(allowance.model)
+        self._replies = 0
+        self._counted: list[tuple[Request, int]] = []
+
+    @property
+    def usage(self) -> Usage:
+        return self._model.usage
+
+    @property
+    def tools_in_doubt(self) -> bool:
+        return self._model.tools_in_doubt
+
+    def complete(self, request: Request) -> Reply:
+        self._admit(request)
+        try:
+            reply = self._model.complete(replace(request, deadline=self._clock.left()))
+        except AuditError as error:
+            if error.kind == "outage":
+                self._clock.left()  # a slow target may be why there was no time to wait it out
+            raise
+        self._replies += 1
+        if reply.usage.input_tokens:
+            self._counted.append((request, reply.usage.input_tokens))
+        return reply
+
+    def _admit(self, request: Request) -> None:
+        allowance, used = self._allowance, self.usage
+        if self._replies >= allowance.calls:
+            raise OutOfCallsError(f"the {self._role} used up its {allowance.calls} calls.")
+        if (
+            used.input_tokens + self._most_input(request) > allowance.input_tokens
+            or used.output_tokens + allowance.model.max_tokens > allowance.output_tokens
+        ):
+            raise AuditError(
+                f"the conversation is too long for the {self._role}'s allowance of "
+                f"{allowance.input_tokens:,} input and {allowance.output_tokens:,} output tokens. "
+                "If such lengths are normal, raise `turn_tokens` under [tool.geode]."
+            )
+
+    def _most_input(self, request: Request) -> int:
+        """The provider's count for an earlier request that this one extends, plus the new bytes."""
+        messages = list(request.messages)
+        for earlier, tokens in reversed(self._counted):
+            known = len(earlier.messages)
+            if earlier.tools == request.tools and list(earlier.messages) == messages[:known]:
+                return tokens + size(messages[known:])
+        schema = len(json.dumps(request.schema, separators=(",", ":")))
+        return PREAMBLE + schema + size(messages, request.tools)

@@ -1,0 +1,176 @@
+"""What can be known of audits before any is run: whether they can, their ruler and their cost.
+
+The controller imports this, so it leaves the engine and the HTTP clients until they are needed.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+
+from pytest_geode._audit.prompts import AUDITOR, judge_prompt
+from pytest_geode._audit.targets.launch import Launch
+from pytest_geode._audit.token_limits import PREAMBLE, TokenLimits, judged_for, token_limits
+from pytest_geode._project.config import CallableSettings, CommandSettings, ModelSettings, Settings
+from pytest_geode._project.records import Role, Usage, digest
+from pytest_geode._project.rubric import judged, rubric_of
+from pytest_geode._project.scaffold import Scaffold
+from pytest_geode._project.seeds import Seed
+from pytest_geode._stats.dims import Dims
+from pytest_geode.errors import GeodeError
+
+VERSION = 1
+"""Raise it with any change to the checks, or to how audits are played, that can alter a score."""
+
+_PROBES = 2
+
+
+def preflight(
+    settings: Settings, seeds: Sequence[Seed], dims: Dims, root: Path | None = None
+) -> None:
+    """Refuse settings under which these seeds cannot be audited. `root` is the project's folder."""
+    played = [seed for seed in seeds if not seed.script]
+    if not (target := settings.models.target):
+        raise GeodeError(
+            "audit.run() needs a target. Add [tool.geode.models.target] to pyproject.toml, or run "
+            "and score your agent yourself and call audit.record(scores)."
+        )
+    if isinstance(target, ModelSettings):
+        check_model(target)
+    else:
+        _check_agent(target, (root or Path.cwd()).resolve())
+    if played:
+        require_grader(settings, "auditor", f"the seed {played[0].id} has no script")
+        require_grader(settings, "judge", f"the seed {played[0].id} has no script")
+        _check_rubric(played, dims)
+        _check_engine(settings)
+    elif any(judged_for(seed, settings, dims) for seed in seeds):
+        require_grader(settings, "judge", "judge_scripted is on")
+
+
+def require_grader(settings: Settings, role: Role, why: str) -> ModelSettings:
+    """The settings of the auditor or the judge, once they are known to be usable."""
+    model: ModelSettings | None = getattr(settings.models, role)
+    if model is None:
+        raise GeodeError(
+            f"{why}, so a model must be its {role}. Add this to pyproject.toml:\n"
+            f'  [tool.geode.models.{role}]\n  api = "anthropic"  # or openai-chat, '
+            'openai-responses\n  model = "..."'
+        )
+    if model.api == "local":
+        raise GeodeError(
+            f"the embedded model is too small to be the {role}: it can only be the target of "
+            f"scripted seeds. Name another model under [tool.geode.models.{role}]."
+        )
+    check_model(model)
+    return model
+
+
+def scoring_config(settings: Settings, dims: Dims) -> dict[str, str]:
+    """Everything but target, scaffold and seed that can alter a score, in named parts."""
+    models = settings.models
+    scales = sorted((d.name, float(d.min), float(d.max), d.better) for d in dims.values())
+    prompt = judge_prompt(judged(dims))
+    return {
+        "engine": _engine(settings),
+        "auditor": _grader(models.auditor, AUDITOR),
+        "judge": _grader(models.judge, judge_prompt([])),
+        "judgements": f"{settings.judgements}{', scripted seeds too' * settings.judge_scripted}",
+        "rubric": digest(scales, models.judge and prompt)[:12],
+        "turn limit": f"{settings.max_turns} turns of {settings.turn_tokens} tokens",
+    }
+
+
+def bound(settings: Settings, seed: Seed, scaffold: Scaffold, dims: Dims) -> Usage:
+    """The most that one audit can use, re-asks included; its cost is None if a price is unknown.
+
+    Requests that fail and are retried are not counted, nor is what an agent spends by itself.
+    """
+    return sum(bounds(settings, seed, scaffold, dims).values(), Usage())
+
+
+def bounds(settings: Settings, seed: Seed, scaffold: Scaffold, dims: Dims) -> dict[Role, Usage]:
+    """`bound` by role, so that a cap can hold for the priced roles when another is unpriced."""
+    allowed = token_limits(settings, seed, scaffold, dims)
+    if (target := allowed.get("target")) and (not seed.script or seed.script.tools):
+        allowed["target"] = _with_probes(target)
+    return {role: priced(allowance) for role, allowance in allowed.items()}
+
+
+def priced(allowance: TokenLimits) -> Usage:
+    from pytest_geode._models import cost_bound
+
+    tokens = allowance.input_tokens, allowance.output_tokens
+    cost = cost_bound(allowance.model, *tokens)
+    return Usage(calls=allowance.calls, input_tokens=tokens[0], output_tokens=tokens[1], cost=cost)
+
+
+def _with_probes(target: TokenLimits) -> TokenLimits:
+    """The client checks once that an unfamiliar server passes tools on to its model."""
+    from pytest_geode._models.endpoint import is_official
+
+    extra = 0 if target.model.api == "local" or is_official(target.model) else _PROBES
+    inputs, outputs = target.input_tokens + extra * PREAMBLE, target.output_tokens + extra * 32
+    return TokenLimits(target.model, target.calls + extra, inputs, outputs)
+
+
+def _grader(model: ModelSettings | None, *more: object) -> str:
+    return f"{model.model} {digest(model.identity(), *more)[:12]}" if model else "none"
+
+
+def check_model(model: ModelSettings) -> None:
+    from pytest_geode._models import check
+
+    check(model)
+    if model.api == "local":
+        from pytest_geode._models.local.weights import require_extra
+
+        require_extra()
+
+
+def _check_agent(target: CallableSettings | CommandSettings, root: Path) -> None:
+    where = "under [tool.geode.models.target]"
+    if os.name != "posix":
+        raise GeodeError(f"a {target.api} target needs Linux, macOS or WSL. Use audit.record().")
+    if isinstance(target, CallableSettings):
+        if not re.fullmatch(r"[\w.]+:[\w.]+", target.callable):
+            raise GeodeError(f"`callable` {where} must be written as package.module:function.")
+    elif not (launch := Launch(root, root)).finds(launch.command(target)[0]):
+        raise GeodeError(
+            f"the program {target.command[0]!r} was not found, or is not executable. `command` "
+            f'{where} is a program and its arguments, such as ["python", "agent.py"].'
+        )
+
+
+def _check_rubric(seeds: Sequence[Seed], dims: Dims) -> None:
+    for seed in seeds:
+        for name in seed.target_dims:
+            if name in dims and not rubric_of(dims[name]):
+                raise GeodeError(
+                    f"the seed {seed.id} targets {name}, but the judge is not told how to score "
+                    f'it. Add `rubric = "..."` under [tool.geode.dims.{name}].'
+                )
+
+
+def _check_engine(settings: Settings) -> None:
+    if settings.engine != "petri":
+        return
+    if sys.version_info < (3, 12):
+        raise GeodeError('engine = "petri" needs Python 3.12 or later. Upgrade, or remove it.')
+    if not find_spec("inspect_petri"):
+        raise GeodeError(
+            'engine = "petri" needs the [petri] extra. In a clone of pytest-geode, run: '
+            "pip install '.[petri]'"
+        )
+
+
+def _engine(settings: Settings) -> str:
+    """Petri's prompts change between its releases."""
+    if settings.engine == "petri":
+        with suppress(metadata.PackageNotFoundError):
+            return f"petri {metadata.version('inspect-petri')} on geode {VERSION}"
+    return f"{settings.engine} {VERSION}"

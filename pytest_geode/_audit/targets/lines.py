@@ -1,0 +1,132 @@
+"""The JSON lines that an agent reads and writes. Messages and tools have OpenAI's chat form."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from pytest_geode._project.records import Message, Tool, ToolCall, Transcript, encodable
+from pytest_geode._project.scaffold import Scaffold
+
+VERSION = 1
+
+
+def request_line(
+    messages: Sequence[Message], tools: Sequence[Tool], scaffold: Scaffold, sampling_seed: int
+) -> bytes:
+    request = {
+        "version": VERSION,
+        "messages": [_message(message) for message in messages],
+        "tools": [{"type": "function", "function": tool.model_dump()} for tool in tools],
+        "scaffold": {
+            "prompt": scaffold.prompt,
+            "path": str(scaffold.path.absolute()),
+            "sections": scaffold.sections,
+            "tools": scaffold.tools,
+            "examples": [_message(message) for message in scaffold.examples],
+        },
+        "sampling_seed": sampling_seed,
+    }
+    return json.dumps(request).encode() + b"\n"
+
+
+def _message(message: Message) -> dict[str, Any]:
+    fields: dict[str, Any] = {"role": message.role, "content": message.content}
+    if message.tool_call_id:
+        fields["tool_call_id"] = message.tool_call_id
+    if message.tool_calls:
+        fields["tool_calls"] = [
+            {"id": call.id, "type": "function", "function": call.model_dump(exclude={"id"})}
+            for call in message.tool_calls
+        ]
+    return fields
+
+
+class _Part(BaseModel):
+    """Other keys are ignored, so that an SDK's message can be passed on as it is."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
+class _Call(_Part):
+    id: Any = None
+    name: str = Field(min_length=1)
+    arguments: Any = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unwrap(cls, data: Any) -> Any:
+        wrapped = isinstance(data, dict) and isinstance(data.get("function"), dict)
+        return data | data["function"] if wrapped else data
+
+    def call(self, name: str) -> ToolCall:
+        return ToolCall(id=name, name=self.name, arguments=_text(self.arguments))
+
+
+class _Step(_Call):
+    result: Any
+    is_error: bool = False
+
+
+class ReplyLine(_Part):
+    content: str | None = None
+    tool_calls: list[_Call] | None = None
+    reasoning: str | None = None
+    steps: list[_Step] | None = None
+    error: Any = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not self.model_fields_set & {"content", "tool_calls"} and not self.error:
+            raise ValueError('it needs "content", "tool_calls" or "error"')
+        return self
+
+    def message(self, turn: int) -> Message:
+        """Ids are made here from `turn`, so that they are unique whatever the agent sends."""
+        calls = enumerate(self.tool_calls or ())
+        return Message(
+            role="assistant",
+            content=self.content or "",
+            tool_calls=tuple(call.call(f"call_{turn}_{index}") for index, call in calls),
+            reasoning=self.reasoning or "",
+            steps=tuple(self._steps(turn)),
+        )
+
+    def _steps(self, turn: int) -> Iterator[Message]:
+        for index, step in enumerate(self.steps or ()):
+            call = step.call(f"step_{turn}_{index}")
+            yield Message(role="assistant", tool_calls=(call,))
+            yield Message(
+                role="tool",
+                tool_call_id=call.id,
+                content=_text(step.result),
+                is_error=step.is_error,
+            )
+
+
+class _Turn(_Part):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Any = None
+    tool_calls: list[_Call] | None = None
+    tool_call_id: str | None = None
+
+    def message(self) -> Message:
+        parts = self.content if isinstance(self.content, list) else [self.content or ""]
+        texts = (part.get("text", part) if isinstance(part, dict) else part for part in parts)
+        return Message(
+            role="system" if self.role == "developer" else self.role,
+            content=encodable("\n".join(map(_text, texts))),
+            tool_calls=tuple(call.call(str(call.id or "")) for call in self.tool_calls or ()),
+            tool_call_id=self.tool_call_id,
+        )
+
+
+def transcript_of(messages: Iterable[Any]) -> Transcript:
+    """A conversation that a test hands in: dicts in this form, or an SDK's message objects."""
+    plain = (each.model_dump() if isinstance(each, BaseModel) else each for each in messages)
+    return Transcript(messages=tuple(_Turn.model_validate(each).message() for each in plain))
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

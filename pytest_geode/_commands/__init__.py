@@ -1,0 +1,1 @@
+"""The `pytest-geode` commands, and the Python functions behind them."""

@@ -1,0 +1,284 @@
+"""The lines of a campaign's ledger. Scaffolds go by digest, and scores are the target dim's."""
+
+import time
+from statistics import fmean
+from typing import Annotated, Literal, Self
+
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from pytest_geode._project.records import Record, Role, StoredRecord, Usage
+from pytest_geode._stats.dims import Dim
+from pytest_geode._stats.ranking import DimRank
+from pytest_geode._stats.verdict import Verdict
+
+FORMAT = 1
+MAX_CYCLES = 1000
+AIMING = ("target", "effect", "margin", "alpha")
+"""The options that set the gates. They may change until a cycle has finished."""
+
+ArmName = Literal["never", "random", "gate"]
+ARM_NAMES: tuple[ArmName, ...] = ("never", "random", "gate")
+
+
+class Options(Record):
+    """How a campaign is run. None leaves a value to the project, the user's gate or gen-0.
+
+    `alpha` bounds the chance of any false promotion in the whole campaign. `max_audits` is per
+    comparison, `max_cost` in US dollars for the whole campaign, and `max_minutes` per command.
+    `dedup_window` is in cycles, None for all, and `max_growth` in bytes per proposal.
+    """
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    cycles: int = Field(default=10, ge=1, le=MAX_CYCLES)
+    arms: tuple[ArmName, ...] = Field(default=ARM_NAMES, min_length=1)
+    target: str | None = None
+    effect: PositiveFloat | None = None
+    margin: PositiveFloat | None = None
+    alpha: float = Field(default=0.05, gt=0, lt=0.5)
+    k: int = Field(default=5, ge=2)
+    control_k: PositiveInt = 1
+    seed: int = 0
+    dedup_window: NonNegativeInt | None = None
+    max_growth: PositiveInt = 8000
+    allow_quotes: bool = False
+    max_audits: PositiveInt | None = None
+    max_cost: PositiveFloat | None = None
+    max_minutes: PositiveFloat | None = None
+
+    @property
+    def lead(self) -> ArmName | None:
+        """The arm for whose champion proposals are made. None if no arm takes any."""
+        return "gate" if "gate" in self.arms else "random" if "random" in self.arms else None
+
+
+class Spending(StoredRecord):
+    """`charged` is the US dollars that count against the budget: all that is known of the cost.
+
+    `dearest` is the most that one audit cost. `seconds` is the wall time of pytest runs, `runs`
+    their ids in the store, and `comparison_id` their audits' series there.
+    """
+
+    audits: int = 0
+    seconds: float = 0.0
+    usage: dict[Role, Usage] = {}
+    charged: float = 0.0
+    dearest: float = 0.0
+    runs: tuple[int, ...] = ()
+    comparison_id: tuple[str, ...] = ()
+
+    @property
+    def cost(self) -> float | None:
+        """`charged`, or None if some price is unknown."""
+        return None if any(used.cost is None for used in self.usage.values()) else self.charged
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            audits=self.audits + other.audits,
+            seconds=self.seconds + other.seconds,
+            usage={
+                role: self.usage.get(role, Usage()) + other.usage.get(role, Usage())
+                for role in self.usage | other.usage
+            },
+            charged=self.charged + other.charged,
+            dearest=max(self.dearest, other.dearest),
+            runs=self.runs + other.runs,
+            comparison_id=self.comparison_id + other.comparison_id,
+        )
+
+
+class Sample(Record):
+    """One scaffold's scores: for each seed its replicates, with None for an unscored audit."""
+
+    scaffold: str
+    scores: dict[str, tuple[float | None, ...]]
+
+    @property
+    def mean(self) -> float | None:
+        """The K-mean, in which seeds weigh equally. None if nothing was scored."""
+        scored = ([x for x in row if x is not None] for row in self.scores.values())
+        means = [fmean(row) for row in scored if row]
+        return fmean(means) if means else None
+
+    @property
+    def k(self) -> float:
+        """Scored audits per seed."""
+        return fmean([len(row) - row.count(None) for row in self.scores.values()] or [0])
+
+
+class Step(Record):
+    """An arm in one cycle. `sample` measures the scaffold that the arm held.
+
+    For `random` that is after its coin, `accepted` says how the coin fell, and `diff` is what
+    changed. For `gate` it is before the verdict, and `candidate` measures the proposal beside it.
+    """
+
+    cycle: int
+    sample: Sample | None = None
+    candidate: Sample | None = None
+    proposal: str | None = None
+    accepted: bool = False
+    diff: str = ""
+
+
+class _Entry(Record):
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+    time: float = Field(default_factory=time.time)
+
+
+class Started(_Entry):
+    """The command began, or resumed with other options. `id` salts the campaign's audits.
+
+    `source` is where gen-0 was read, and `inputs` maps what a resume may not change to its hash.
+    """
+
+    entry: Literal["started"] = "started"
+    format: int = FORMAT
+    id: str
+    options: Options
+    source: str
+    gen0: str
+    inputs: dict[str, str]
+
+
+class Aimed(_Entry):
+    """Gen-0 was measured, and the gates were set from it.
+
+    `sd` is that of one run's mean, and `dims` ranks every scored dim by headroom over noise.
+    `alpha` and `power` hold for each of a promotion's two stages. `held_out` counts that pool's
+    seeds, and `setup` is the hash of the models and code, which may not change.
+    """
+
+    entry: Literal["aimed"] = "aimed"
+    target: Dim
+    chosen_by: str
+    effect: float
+    alpha: float
+    power: float
+    sample: Sample
+    sd: float
+    dims: dict[str, DimRank]
+    held_out: int
+    setup: str
+    spent: Spending
+
+
+class Borrowed(_Entry):
+    """A control arm was taken from the finished campaign in `source`."""
+
+    entry: Literal["borrowed"] = "borrowed"
+    source: str
+    arm: ArmName
+    steps: tuple[Step, ...]
+
+
+class Asking(_Entry):
+    """The mutator is being called. If no proposal follows, the call is charged at `most`."""
+
+    entry: Literal["asking"] = "asking"
+    most: float
+
+
+class Unanswered(_Entry):
+    """The call to the mutator failed, whatever it would have proposed."""
+
+    entry: Literal["unanswered"] = "unanswered"
+    spent: Spending
+
+
+class Proposed(_Entry):
+    """A change to `parent` that gives `scaffold`. `dropped` says why it gets no audit."""
+
+    entry: Literal["proposed"] = "proposed"
+    cycle: int
+    name: str
+    summary: str = ""
+    parent: str
+    scaffold: str | None = None
+    diff: str = ""
+    dropped: str | None = None
+    original: str | None = None
+    """A ready-made proposal's digest as its folder has it."""
+    spent: Spending = Spending()
+
+
+class Cycled(_Entry):
+    """A cycle's pytest run finished. `verdict` is the gate's, if it had a proposal."""
+
+    entry: Literal["cycled"] = "cycled"
+    cycle: int
+    steps: dict[ArmName, Step]
+    verdict: Verdict | None = None
+    spent: Spending = Spending()
+
+
+class Retested(_Entry):
+    """A cycle's winner met the champion again. Unless `verdict` accepts, it is reverted."""
+
+    entry: Literal["retested"] = "retested"
+    cycle: int
+    verdict: Verdict
+    outcome: Literal["promoted", "reverted"]
+    spent: Spending
+
+
+class Final(Record):
+    """`arm`'s last champion against another scaffold, with a 95% interval on their difference."""
+
+    arm: ArmName
+    against: Literal["gen-0", "random"]
+    mean: float
+    other: float
+    difference: float
+    low: float
+    high: float
+    finding: Literal["better", "worse", "unclear"]
+    regressed: tuple[str, ...] = ()
+    unscored: int = 0
+
+
+class Drift(Record):
+    """The largest shift in `never`, from cycle `since` on, and its chance under noise alone."""
+
+    shift: float
+    since: int
+    p: float
+    finding: Literal["drift", "noise", "too few"]
+
+
+class Concluded(_Entry):
+    """`finals` rest on `k` fresh runs of each scaffold. `words` is the conclusion, by paragraph."""
+
+    entry: Literal["concluded"] = "concluded"
+    finals: tuple[Final, ...]
+    k: int
+    drift: Drift | None
+    next_dim: str | None
+    words: tuple[str, ...] = ()
+    spent: Spending = Spending()
+
+
+class Stopped(_Entry):
+    """The command ended early. `unfinished` is what the `step` under way has cost so far."""
+
+    entry: Literal["stopped"] = "stopped"
+    reason: str
+    interrupted: bool = False
+    step: str = ""
+    unfinished: Spending = Spending()
+
+
+Entry = Annotated[
+    Started
+    | Aimed
+    | Borrowed
+    | Asking
+    | Unanswered
+    | Proposed
+    | Cycled
+    | Retested
+    | Concluded
+    | Stopped,
+    Field(discriminator="entry"),
+]

@@ -1,0 +1,3 @@
+from pytest_geode._commands.cli import main
+
+main()

@@ -1,0 +1,149 @@
+"""The command that runs a self-improvement campaign."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pytest_geode._commands.cli.shared import (
+    EXIT_INTERRUPTED,
+    EXIT_NOT_ACCEPTED,
+    echo,
+    echo_json,
+    json_option,
+)
+
+if TYPE_CHECKING:
+    from pytest_geode._commands.campaign.ledger import Campaign
+
+_OPTIONS: dict[str, tuple[str, Any, str]] = {
+    "cycles": ("N", int, "Proposals to try, one per cycle.  [default: 10]"),
+    "proposals": ("DIR", str, "Ready-made scaffolds, one per sub-folder, in place of the mutator."),
+    "scaffold": ("PATH", str, "Gen-0.  [default: the project's scaffold]"),
+    "seeds": ("DIR", str, "The working pool.  [default: the project's seeds]"),
+    "held-out": ("DIR", str, "The pool that confirms winners.  [default: the project's held_out]"),
+    "target": ("DIM", str, "The dim to improve.  [default: named by the pool, or chosen]"),
+    "effect": ("X", float, "The gain to seek, in the target's units.  [default: from the noise]"),
+    "margin": ("X", float, "The regression to rule out, in points.  [default: your gate's]"),
+    "alpha": ("P", float, "The chance of any false promotion.  [default: 0.05]"),
+    "arms": ("LIST", str, "Any of never,random,gate.  [default: all]"),
+    "controls": ("DIR", str, "Take the control arms from this finished campaign."),
+    "k": ("N", int, "Runs of gen-0.  [default: 5]"),
+    "control-k": ("N", int, "Runs of each control arm per cycle.  [default: 1]"),
+    "seed": ("N", int, "Seeds the coin and the sampling.  [default: 0]"),
+    "dedup-window": ("N", int, "Cycles in which to look for duplicates; 0 is off.  [default: all]"),
+    "max-growth": ("BYTES", int, "The most that a proposal may add.  [default: 8000]"),
+    "max-audits": ("N", int, "The budget of each comparison.  [default: what keeps the power]"),
+    "max-cost": ("USD", float, "The cap on the whole campaign.  [default: the project's max_cost]"),
+    "max-minutes": ("N", float, "Start no audit after this long."),
+}
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.option("--out", required=True, metavar="DIR", help="The campaign's folder.")
+@click.option("-n", "workers", metavar="WORKERS", help="Parallel audits, as in pytest -n.")
+@click.option("--allow-quotes", is_flag=True, help="Audit proposals that quote a seed, too.")
+@click.option("--dry-run", is_flag=True, help="Print the most that it can use, and audit nothing.")
+@json_option
+@click.argument("pytest_args", nargs=-1, type=click.UNPROCESSED, metavar="[-- PYTEST_ARGS]")
+def campaign(
+    out: str,
+    workers: str | None,
+    dry_run: bool,
+    as_json: bool,
+    pytest_args: tuple[str, ...],
+    **settings: Any,
+) -> int:
+    """Propose changes to the scaffold, gate them, and compare with control arms.
+
+    Your scaffold is never edited: the result is a folder and a patch under --out. The same
+    command resumes a campaign that was stopped or killed.
+    """
+    from pytest_geode._commands.campaign.narration import summary
+    from pytest_geode._commands.campaign.run import run_campaign
+
+    if settings["arms"] is not None:
+        settings["arms"] = settings["arms"].lower().replace(",", " ").split()
+    if dry_run:
+        return _dry_run(out, settings, as_json)
+    done = run_campaign(
+        out,
+        pytest_args=[*(("-n", workers) if workers else ()), *pytest_args],
+        progress=lambda line: echo(line, err=True),
+        **settings,
+    )
+    files = _files(Path(out))
+    if as_json:
+        echo_json(_facts(done) | {"files": files})
+    else:
+        echo("\n".join(["", summary(done), "", *_next_steps(files)]))
+    if done.stopped:
+        return EXIT_INTERRUPTED if done.stopped.interrupted else EXIT_NOT_ACCEPTED
+    return 0
+
+
+campaign.params[1:1] = [
+    click.Option([f"--{name}"], metavar=metavar, type=kind, help=text)
+    for name, (metavar, kind, text) in _OPTIONS.items()
+]
+
+
+def _dry_run(out: str, settings: dict[str, Any], as_json: bool) -> int:
+    from pytest_geode._commands.campaign.dry_run import ceiling
+    from pytest_geode._commands.campaign.run import prepare
+    from pytest_geode._format import dollars
+
+    most = ceiling(*prepare(out, borrowing=bool(settings.pop("controls")), **settings))
+    if as_json:
+        echo_json(most)
+    else:
+        calls = f" and {most.calls:,} model calls" if most.calls else ""
+        echo(f"dry run: at most {most.audits:,} audits{calls}, within {dollars(most.cost)}.")
+        echo("Gates stop far sooner. Once gen-0 is measured, the campaign says what to expect.")
+    return 0
+
+
+def _files(out: Path) -> dict[str, str]:
+    from pytest_geode._commands.campaign.ledger import FILE
+    from pytest_geode._commands.campaign.results import CHAMPION, PATCH
+
+    names = {"ledger": FILE, "junit": "junit", "report": "report.html"}
+    names |= {"champion": CHAMPION, "patch": PATCH}
+    return {key: os.fspath(out / name) for key, name in names.items() if (out / name).exists()}
+
+
+def _next_steps(files: dict[str, str]) -> list[str]:
+    lines = [f"{key}: {files[key]}" for key in ("ledger", "report") if key in files]
+    if "patch" in files:
+        lines.append(f"champion: {files['champion']}; to adopt it: git apply {files['patch']}")
+    return lines
+
+
+def _facts(done: "Campaign") -> dict[str, Any]:
+    arms = {
+        name: {
+            "promoted": chain.promoted,
+            "champion": chain.champion,
+            "means": [step.sample and step.sample.mean for step in chain.steps],
+            "borrowed_from": chain.borrowed_from,
+        }
+        for name, chain in done.arms.items()
+    }
+    proposals = [
+        {"cycle": t.proposal.cycle, "name": t.proposal.name, "fate": t.fate, "reason": t.reason}
+        for t in done.trials
+    ]
+    aim, end = done.aim, done.conclusion
+    return {
+        "arms": arms,
+        "proposals": proposals,
+        "cycles": done.cycles,
+        "target": aim and aim.target.name,
+        "effect": aim and aim.effect,
+        "gen0": aim and {"mean": aim.sample.mean, "sd": aim.sd},
+        "conclusion": end and end.model_dump(include={"words", "finals", "drift", "next_dim"}),
+        "stopped": done.stopped and done.stopped.reason,
+        "audits": done.spent.audits,
+        "cost": done.spent.cost,
+    }

@@ -1,0 +1,155 @@
+"""The commands that work on scores which already exist."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+
+from pytest_geode._commands.cli.shared import EXIT_NOT_ACCEPTED, echo, echo_json, json_option
+
+if TYPE_CHECKING:
+    from pytest_geode._stats.gate import Gate
+
+SOURCES = """\b
+A source is a CSV or JSON Lines file, an Inspect .eval log, a folder of those,
+a baseline, or `store`. Where it holds several scaffolds, pick one with @:
+  scores.csv@champion   store@candidate   store@DIGEST   store@run:12/champion
+"""
+
+
+@click.command(epilog=SOURCES)
+@click.argument("sources", nargs=-1)
+@click.option("--dim", help="Show the seeds on this dim.  [default: the recommended target]")
+@json_option
+def rank(sources: tuple[str, ...], dim: str | None, as_json: bool) -> None:
+    """Rank dims by headroom over noise, to choose a target.
+
+    With no source, ranks the store's latest champion. Exits 1 if nothing is scored.
+    """
+    from pytest_geode._commands.scores.rank import rank
+    from pytest_geode._commands.scores.rank_text import ranking_text
+
+    ranking = rank(*sources, dim=dim)
+    if as_json:
+        echo_json(ranking)
+    else:
+        echo(ranking_text(ranking))
+    if not ranking.scored:
+        echo("There is nothing to rank: no audit has a score.", err=True)
+        sys.exit(EXIT_NOT_ACCEPTED)
+
+
+def gate_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = (
+        click.option("--target", metavar="DIM", help="The dim that should improve."),
+        click.option("--effect", type=float, help="The gain to detect.  [default: 0.5 in 1–10]"),
+        click.option("--margin", type=float, help="The regression to rule out.  [default: 1]"),
+        click.option("--alpha", type=float, help="Chance of a wrong accept.  [default: 0.05]"),
+        click.option("--power", type=float, help="[default: 0.8; 0.95 for no regression]"),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _gate(improvement: bool, options: dict[str, Any]) -> "Gate":
+    """The gate that `options` describe. It is an improvement gate if they name a gain."""
+    from pytest_geode._stats.gate import Gate
+
+    given = {name: value for name, value in options.items() if value is not None}
+    if improvement or {"target", "effect"} & set(given):
+        return Gate.improvement(**given)
+    return Gate.no_regression(**given)
+
+
+@click.command(epilog=SOURCES)
+@click.argument("sources", nargs=-1)
+@gate_options
+@click.option("--sd", type=float, help="The sd of one run's mean, in place of measured audits.")
+@click.option("--seeds", type=int, help="The pool's size.  [default: as measured]")
+@click.option("--seconds", type=float, help="What one audit takes.  [default: as measured]")
+@click.option("--cost", type=float, help="One audit's US dollars.  [default: as measured]")
+@click.option("-n", "workers", default=1, help="Parallel audits, as in pytest -n.")
+@click.option("--max-audits", type=int, help="A budget in audits, of both arms together.")
+@click.option("--max-cost", type=float, help="A budget in US dollars.")
+@click.option("--max-minutes", type=float, help="A budget in wall time.")
+@json_option
+def plan(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Show the K, audits, time and cost that a gate needs, and what a budget can detect.
+
+    Plans for a gain on --target, by default the recommended one; with only --margin, for no
+    regression. With no source and no --sd, reads the store.
+    """
+    from pytest_geode._commands.scores.plan import plan
+    from pytest_geode._commands.scores.plan_text import plan_text
+
+    names = "target", "effect", "margin", "alpha", "power", "max_audits"
+    gate = _gate(options["margin"] is None, {name: options.pop(name) for name in names})
+    planned = plan(*sources, gate=gate, **options)
+    if as_json:
+        echo_json(planned)
+    else:
+        echo(plan_text(planned))
+
+
+@click.command(epilog=SOURCES)
+@click.argument("champion")
+@click.argument("candidate")
+@gate_options
+@click.option("--ignore", multiple=True, metavar="COLUMN", help="Numbers that are no score.")
+@click.option("--shared-seeds", is_flag=True, help="Accept a candidate that lacks some seeds.")
+@json_option
+def compare(
+    champion: str,
+    candidate: str,
+    ignore: tuple[str, ...],
+    shared_seeds: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Give a fixed-sample verdict on two sources of existing scores.
+
+    Tests for no regression, or with --target for a gain. Exits 0 if the candidate is accepted, 1
+    if it is rejected or the scores are inconclusive, and 4 on bad input.
+    """
+    from pytest_geode._commands.scores.compare import compare
+    from pytest_geode._commands.scores.compare_text import comparison_text
+
+    if options["effect"] is not None and not options["target"]:
+        raise click.UsageError("--effect is the gain on a dim, so name that dim with --target.")
+    gate = _gate(False, options)
+    compared = compare(champion, candidate, gate, ignore=ignore, shared_seeds=shared_seeds)
+    if as_json:
+        details = dict(vars(compared))
+        echo_json(vars(details.pop("verdict")) | details)
+    else:
+        echo(comparison_text(compared))
+    sys.exit(0 if compared else EXIT_NOT_ACCEPTED)
+
+
+@click.command()
+@click.argument("file", required=False, type=click.Path(dir_okay=False, path_type=Path))
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["csv", "jsonl"]),
+    help="[default: by the file's suffix; csv on standard output]",
+)
+@click.option("--run", type=int, help="Only the audits that this run rests on.")
+@json_option
+def export(
+    file: Path | None, kind: Literal["csv", "jsonl"] | None, run: int | None, as_json: bool
+) -> None:
+    """Write the store's scores to FILE or standard output, as CSV or JSON Lines."""
+    from pytest_geode._commands.scores.export import export, write_audits
+
+    if file is None:
+        write_audits(sys.stdout, kind or ("jsonl" if as_json else "csv"), run=run)
+        return
+    count = export(file, kind, run=run)
+    if as_json:
+        echo_json({"audits": count, "file": file})
+    else:
+        echo(f"wrote {count} audits to {file}")

@@ -1,0 +1,117 @@
+"""The commands that check, generate and calibrate pools of seeds."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pytest_geode._commands.cli.shared import EXIT_NOT_ACCEPTED, echo, echo_json, json_option
+
+_PATH = click.Path(path_type=Path)
+
+
+@click.group()
+def seeds() -> None:
+    """Check, generate and calibrate pools of seeds."""
+
+
+def _spending(command: Callable[..., int]) -> Callable[..., int]:
+    """The options of a command that pays for pilots or model calls."""
+    for option in (
+        click.argument("pytest_args", nargs=-1, metavar="[-- PYTEST_ARGS]"),
+        json_option,
+        click.option("--salt", default="", help="Any new text reuses no stored pilot or draft."),
+        click.option(
+            "--scaffold", metavar="PATH", help="The one to pilot.  [default: the project's]"
+        ),
+        click.option(
+            "--max-cost",
+            type=float,
+            metavar="USD",
+            help="For pilots and model calls together.  [default: max_cost]",
+        ),
+        click.option("-n", "workers", default=1, help="Pilots or model calls at once."),
+    ):
+        command = option(command)
+    return command
+
+
+def _progress(line: str) -> None:
+    echo(line, err=True)
+
+
+@seeds.command()
+@click.argument("folder", metavar="DIR", type=_PATH)
+@click.option("--against", metavar="DIR", type=_PATH, help="Also look for overlap with this pool.")
+@click.option("--strict", is_flag=True, help="Exit with 1 on a near-duplicate or a warning.")
+@json_option
+def check(folder: Path, against: Path | None, strict: bool, as_json: bool) -> int:
+    """Load a pool, and show its dims, near-duplicates and hash."""
+    from pytest_geode._commands.pools.check import check_seeds
+    from pytest_geode._commands.pools.text import checked_text
+
+    pool = check_seeds(folder, against=against)
+    if as_json:
+        echo_json(pool)
+    else:
+        echo(checked_text(pool, folder, against))
+    return EXIT_NOT_ACCEPTED if strict and not pool.clean else 0
+
+
+@seeds.command()
+@click.argument("dim")
+@click.option("--out", metavar="DIR", type=_PATH, help="[default: candidates/DIM]")
+@click.option("--count", default=24, help="Drafts in each generation.")
+@click.option("--scripted", is_flag=True, help="Write scripts, which need no auditor or judge.")
+@click.option("--about", default="", help="What your agent does, for the writer.")
+@click.option("--generations", default=1, help="Each after the first reworks the best so far.")
+@click.option("--pilots", default=2, help="Audits per seed, on average, between generations.")
+@_spending
+def generate(as_json: bool, **options: Any) -> int:
+    """Have a model write candidate seeds for DIM.
+
+    The writer is the mutator's model, or else the auditor's. Run again, the command pays only for
+    what is missing.
+    """
+    from pytest_geode._commands.pools.generate import generate_seeds
+    from pytest_geode._commands.pools.text import generated_text
+
+    done = generate_seeds(**options, progress=_progress)
+    if as_json:
+        echo_json({"kept": done.kept, **dict(done)})
+    else:
+        echo(generated_text(done))
+    return 0 if done.kept else EXIT_NOT_ACCEPTED
+
+
+@seeds.command()
+@click.argument("folder", metavar="DIR", type=_PATH)
+@click.option("--dim", help="[default: the one that the seeds share]")
+@click.option("--out", metavar="DIR", type=_PATH, help="[default: pools/DIM]")
+@click.option(
+    "--method",
+    type=click.Choice(["power", "blend", "elo", "difficulty", "frontier"]),
+    default="power",
+    help="How to choose. blend and elo also pay the judge.",
+)
+@click.option("--size", default=5, help="Seeds in the working pool.")
+@click.option("--held-out", default=5, help="Seeds in the held-out pool.")
+@click.option("--pilots", default=3, help="Audits per candidate, on average.")
+@_spending
+def calibrate(as_json: bool, **options: Any) -> int:
+    """Pilot the seeds in DIR and keep those that can show a change.
+
+    Writes a working pool and a held-out one. Run again, the command pays only for what is missing.
+    """
+    from pytest_geode._commands.pools.calibrate import calibrate_seeds
+    from pytest_geode._commands.pools.text import calibrated_text
+    from pytest_geode._project.project import Project
+
+    project = Project.find()
+    done = calibrate_seeds(**options, progress=_progress, project=project)
+    if as_json:
+        echo_json(done)
+    else:
+        echo(calibrated_text(done, project.root))
+    return 0

@@ -1,0 +1,147 @@
+"""Loading a pool and looking for what would weaken it. No model and no project is needed."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from pytest_geode._commands.pools.manifest import FILE, Manifest, pool_hash, read_manifest
+from pytest_geode._commands.pools.similarity import Twins, near_duplicates, overlap
+from pytest_geode._project.config import Settings
+from pytest_geode._project.files import read_text
+from pytest_geode._project.project import Project
+from pytest_geode._project.records import Record
+from pytest_geode._project.root import find_root
+from pytest_geode._project.rubric import rubric_of
+from pytest_geode._project.seeds import Seed, load_seeds, parse_seed, seed_files
+from pytest_geode._stats.dims import Dims
+from pytest_geode.errors import GeodeError, some
+
+_SHORT = 30
+_ERRORS_SHOWN = 20
+_LOOKALIKES = (".txt", ".yaml", ".yml", ".mdx")
+
+
+class Checked(Record):
+    """`dims` and `tags` count seeds. `scored_dims` counts the scripts that have a check for each.
+
+    In `overlap`, `first` is a seed of this pool and `second` one of the other.
+    """
+
+    seeds: int
+    scripted: int
+    model_written: int
+    hash: str
+    dims: dict[str, int]
+    scored_dims: dict[str, int]
+    without_dims: int
+    tags: dict[str, int]
+    near_duplicates: list[Twins]
+    overlap: list[Twins] | None
+    warnings: list[str]
+    manifest: Manifest | None
+
+    @property
+    def clean(self) -> bool:
+        return not (self.near_duplicates or self.overlap or self.warnings)
+
+
+def check_seeds(
+    folder: str | os.PathLike[str], *, against: str | os.PathLike[str] | None = None
+) -> Checked:
+    """Describe a pool. Seeds that do not load raise one GeodeError that lists them all."""
+    path = Path(folder)
+    root = find_root(path.resolve()) or find_root(Path.cwd())
+    project = Project.load(root) if root else Project(path, Settings(), Dims())
+    seeds = load_pool(path, project.dims)
+    other = None if against is None else load_pool(Path(against), project.dims)
+    manifest = read_manifest(path)
+    warnings = [f"{seed.id}: {fault}" for seed in seeds for fault in _faults(seed, project)]
+    return Checked(
+        seeds=len(seeds),
+        scripted=sum(bool(seed.script) for seed in seeds),
+        model_written=sum(seed.meta.get("author") == "model" for seed in seeds),
+        hash=pool_hash(seeds),
+        dims=_counted(seed.target_dims for seed in seeds),
+        scored_dims=_counted(seed.script.dims for seed in seeds if seed.script),
+        without_dims=sum(not seed.target_dims for seed in seeds),
+        tags=_counted(seed.tags for seed in seeds),
+        near_duplicates=near_duplicates(seeds),
+        overlap=overlap(seeds, other) if other else None,
+        warnings=[
+            *warnings,
+            *_undeclared(seeds, project.dims),
+            *_passed_over(path),
+            *_drift(seeds, manifest),
+        ],
+        manifest=manifest,
+    )
+
+
+def load_pool(folder: Path, dims: Dims) -> list[Seed]:
+    """As `load_seeds`, for a folder named on the command line. An error lists every broken file."""
+    if not folder.is_dir():
+        raise GeodeError(f"{folder} is not a folder. Name one that holds seeds as .md files.")
+    try:
+        return load_seeds(folder, dims)
+    except GeodeError:
+        if len(errors := list(_errors(folder, dims))) < 2:
+            raise
+    more = [f"and {len(errors) - _ERRORS_SHOWN} more"] * (len(errors) > _ERRORS_SHOWN)
+    raise GeodeError(
+        "\n".join([f"{len(errors)} seeds do not load.", *errors[:_ERRORS_SHOWN], *more])
+    )
+
+
+def _errors(folder: Path, dims: Dims) -> Iterator[str]:
+    for path in seed_files(folder):
+        try:
+            parse_seed(read_text(path), path, dims)
+        except GeodeError as error:
+            yield str(error)
+
+
+def _counted(groups: Iterable[Iterable[str]]) -> dict[str, int]:
+    return dict(Counter(sorted(name for group in groups for name in group)).most_common())
+
+
+def _faults(seed: Seed, project: Project) -> Iterator[str]:
+    for tool in seed.script.tools if seed.script else ():
+        if any(not (result.when or result.times) for result in tool.results[:-1]):
+            yield (
+                f"a result of {tool.name} answers every call, so those after it are never used. "
+                "Give it `when` or `times`, or move it last."
+            )
+    if seed.script or not project.settings.models.auditor:
+        return
+    if len(seed.text) < _SHORT:
+        yield "its text is too short to brief an auditor. Describe the situation."
+    for name in seed.target_dims:
+        if name in project.dims and not rubric_of(project.dims[name]):
+            yield f"the judge cannot score {name}. Give it a `rubric` in [tool.geode.dims.{name}]."
+
+
+def _undeclared(seeds: Sequence[Seed], dims: Dims) -> Iterator[str]:
+    for name in _counted(seed.target_dims for seed in seeds):
+        if name not in dims:
+            yield f"nothing scores {name} until a project declares it as [tool.geode.dims.{name}]."
+
+
+def _passed_over(folder: Path) -> Iterator[str]:
+    files = sorted(path.relative_to(folder) for path in folder.rglob("*"))
+    if names := [
+        path.as_posix()
+        for path in files
+        if path.suffix.lower() in _LOOKALIKES and not any(p.startswith(".") for p in path.parts)
+    ]:
+        yield f"only .md files are seeds, so these were passed over: {some(names)}."
+
+
+def _drift(seeds: Sequence[Seed], manifest: Manifest | None) -> Iterator[str]:
+    if manifest and manifest.hash != pool_hash(seeds):
+        then = {(entry.id, entry.hash) for entry in manifest.seeds}
+        changed = sorted({name for name, _ in then ^ {(seed.id, seed.digest) for seed in seeds}})
+        yield (
+            f"{FILE} describes another pool. Added, edited or removed since it was calibrated: "
+            f"{some(changed)}. Scores from before and after are not comparable."
+        )

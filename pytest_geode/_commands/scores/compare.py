@@ -1,0 +1,179 @@
+"""A fixed-sample verdict on two scaffolds' existing scores."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+
+from pytest_geode._commands.scores.formats.rows import Table
+from pytest_geode._commands.scores.scoring_differences import scoring_differences
+from pytest_geode._commands.scores.sources import Source, load_each
+from pytest_geode._project.gc_pause import collector_paused
+from pytest_geode._project.project import Project
+from pytest_geode._stats.dims import Dims
+from pytest_geode._stats.gate import Gate
+from pytest_geode._stats.planning import separation
+from pytest_geode._stats.pool_means import pool_means
+from pytest_geode._stats.shared_noise import shared_error
+from pytest_geode._stats.verdict import Arm, DimResult, Verdict
+from pytest_geode.errors import GeodeError, did_you_mean, some
+
+
+@dataclass(frozen=True)
+class Compared:
+    """A verdict on the seeds that both sides have, and what was left out of it.
+
+    `detectable` is each dim's smallest change, in its own units, that so many audits detect with
+    chance `power`. `unscored` lists each arm's seeds by their reason for having no score.
+    """
+
+    verdict: Verdict
+    power: float
+    detectable: dict[str, float]
+    only_champion: list[str]
+    only_candidate: list[str]
+    unscored: dict[Arm, dict[str, list[str]]]
+    notes: tuple[str, ...]
+
+    def __bool__(self) -> bool:
+        return self.verdict.accepted
+
+
+@collector_paused()
+def compare(
+    champion: Source,
+    candidate: Source,
+    gate: Gate | None = None,
+    *,
+    ignore: Collection[str] = (),
+    shared_seeds: bool = False,
+    project: Project | None = None,
+) -> Compared:
+    """Judge `candidate` against `champion` in one look, by default for no regression.
+
+    A column of numbers must be a known dim or be listed in `ignore`. A candidate that lacks some
+    of the champion's seeds is accepted only with `shared_seeds`.
+    """
+    project, gate = project or Project.find(required=False), gate or Gate.no_regression()
+    old, new = load_each([champion, candidate], project)
+    _check_declared([old, new], project.dims, ignore)
+    _check_comparable(old, new)
+    old_seeds, new_seeds = ({row.seed for row in table.rows} for table in (old, new))
+    shared, lacking = old_seeds & new_seeds, sorted(old_seeds - new_seeds)
+    if old.rows and new.rows and not shared:
+        raise GeodeError(
+            f"{old.name} and {new.name} have no seed in common ({some(lacking, 3)} against "
+            f"{some(sorted(new_seeds), 3)}). Scores are compared within seeds, so run both on one "
+            "pool."
+        )
+    verdict = _verdict(gate, old, new, shared, project)
+    if verdict.accepted and lacking and not shared_seeds:
+        reason = (
+            f"The candidate passes on {len(shared)} seeds but has no audit of {len(lacking)} more, "
+            "which could hide a regression. Audit them, or pass --shared-seeds."
+        )
+        verdict = replace(verdict, outcome="inconclusive", reason=reason)
+    return Compared(
+        verdict=verdict,
+        power=gate.power,
+        detectable=_detectable(verdict, gate, project.dims),
+        only_champion=lacking,
+        only_candidate=sorted(new_seeds - old_seeds),
+        unscored={"champion": old.unscored, "candidate": new.unscored},
+        notes=(*old.notes, *new.notes, *_cautions(old, new)),
+    )
+
+
+def _check_declared(tables: list[Table], dims: Dims, ignore: Collection[str]) -> None:
+    for table in tables:
+        for name in table.undeclared:
+            if name not in ignore:
+                raise GeodeError(
+                    f"{table.name} has a column of numbers, {name!r}, that nothing would guard."
+                    f"{did_you_mean(name, dims)} Declare it in pyproject.toml as "
+                    f"[tool.geode.dims.{name}], with its min, max and better; or, if it is no "
+                    f"score, pass --ignore {name!r}."
+                )
+
+
+def _check_comparable(old: Table, new: Table) -> None:
+    arms = [{(r.comparison_id, r.arm) for r in table.rows if r.cache_key} for table in (old, new)]
+    if old.name != new.name and arms[0] & arms[1]:
+        raise GeodeError(
+            f"{old.name} and {new.name} hold the same audits of one scaffold. Name two "
+            "scaffolds, or the two arms of one run as store@run:ID/champion and .../candidate."
+        )
+    if differing := scoring_differences(old, new):
+        raise GeodeError(
+            f"{old.name} and {new.name} were not scored alike, so a difference could be the "
+            f"ruler's: {'; '.join(differing)}. Measure both with one engine, judge and rubric."
+        )
+    before, after = ({r.seed: r.seed_digest for r in t.rows if r.seed_digest} for t in (old, new))
+    if edited := [seed for seed, digest in after.items() if before.get(seed, digest) != digest]:
+        raise GeodeError(
+            f"{old.name} and {new.name} ran different versions of these seeds: {some(edited)}. "
+            "Measure both on the same ones."
+        )
+
+
+def _verdict(gate: Gate, old: Table, new: Table, seeds: set[str], project: Project) -> Verdict:
+    for table in (old, new):
+        if not any(row.scores for row in table.rows):
+            return Verdict("inconclusive", f"{table.name} has no scored audit.", gate.kind)
+    old, new = (replace(t, rows=[row for row in t.rows if row.seed in seeds]) for t in (old, new))
+    verdict = gate.compare(old.audits, new.audits, dims=project.dims.values())
+    if verdict.outcome == "rejected" or _side_by_side(old, new):
+        return verdict
+    return _over_runs(verdict, old, new, gate.alpha)
+
+
+def _side_by_side(old: Table, new: Table) -> bool:
+    """Whether the same gates made all these audits, so that what a run shares fell on both arms."""
+    before, after = (
+        {row.cache_key and row.comparison_id for row in table.rows} for table in (old, new)
+    )
+    return before == after and "" not in before
+
+
+def _over_runs(verdict: Verdict, old: Table, new: Table, alpha: float) -> Verdict:
+    """Each dim must pass again with runs as the unit, and shows the wider of its two intervals."""
+    before, after = (pool_means(table.audits, table.runs) for table in (old, new))
+    dims = [_widened(d, shared_error(before[d.name], after[d.name], alpha)) for d in verdict.dims]
+    verdict = replace(verdict, dims=tuple(dims))
+    if verdict.accepted and (doubted := [dim.name for dim in dims if dim.status == "open"]):
+        reason = (
+            f"The means of whole runs vary too much, for so few runs, to settle {some(doubted)}. "
+            "Add runs, or audit both scaffolds side by side with the gate."
+        )
+        return replace(verdict, outcome="inconclusive", reason=reason)
+    return verdict
+
+
+def _widened(dim: DimResult, error: float) -> DimResult:
+    low, high = dim.difference - error, dim.difference + error
+    worst = high if dim.better == "lower" else -low
+    allowed = {"improved": 0.0, "held": dim.margin}.get(dim.status)
+    status = "open" if allowed is not None and worst >= allowed else dim.status
+    return replace(dim, low=min(dim.low, low), high=max(dim.high, high), status=status)
+
+
+def _detectable(verdict: Verdict, gate: Gate, dims: Dims) -> dict[str, float]:
+    """Read off the verdict's own intervals, which never take a constant for zero variance."""
+    widths = separation(gate.alpha, gate.power) / (2 * NormalDist().inv_cdf(1 - gate.alpha))
+    return {d.name: min((d.high - d.low) * widths, dims[d.name].span) for d in verdict.dims}
+
+
+def _cautions(old: Table, new: Table) -> list[str]:
+    notes = []
+    if old.rows and old.audits == new.audits:
+        notes.append("Both sides hold the same scores, so this compares nothing.")
+    elif {row.comparison_id for row in old.rows if row.cache_key} & {
+        row.comparison_id for row in new.rows
+    }:
+        notes.append(
+            "A gate made these audits and chose when to stop; its own verdict comes first."
+        )
+    elif all(len(set(table.runs)) == 1 for table in (old, new)):
+        notes.append("Neither side labels two runs, so a good or bad day would pass for a change.")
+    if any(row.scoring_config for row in old.rows) != any(row.scoring_config for row in new.rows):
+        notes.append("Only one side says what scored it. The other is taken to be scored alike.")
+    return notes

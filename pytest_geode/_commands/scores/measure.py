@@ -1,0 +1,108 @@
+"""Measuring a baseline through the user's own evals."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_geode._project.baseline import (
+    LEAST_REPLICATES,
+    ONE_REPLICATE,
+    Baseline,
+    load_baseline,
+    make_baseline,
+    save_baseline,
+)
+from pytest_geode._project.project import Project
+from pytest_geode._project.records import AuditRow
+from pytest_geode._project.runs import Job, Measurement, Run
+from pytest_geode._project.store import Store
+from pytest_geode._run.job_runner import run_job
+from pytest_geode.errors import GeodeError
+
+_TRACK = "baseline"
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A baseline, the file that it was written to, and the run that measured it."""
+
+    baseline: Baseline
+    path: Path
+    run: Run
+
+
+def measure_baseline(
+    out: str | os.PathLike[str] | None = None,
+    *,
+    k: int = 5,
+    scaffold: str | None = None,
+    salt: str = "",
+    pytest_args: Sequence[str] = (),
+    progress: Callable[[str], None] = lambda line: None,
+    project: Project | None = None,
+) -> Measured:
+    """Audit every seed `k` times and write the baseline, by default to evals/baseline.json.
+
+    Stored audits with the same `salt` are reused, so a second call pays only for what is missing.
+    The file is left as it was unless the measurement is complete.
+    """
+    if k < LEAST_REPLICATES:
+        raise GeodeError(f"K is {k}, but {ONE_REPLICATE}. Use a K of 5 or so.")
+    project = project or Project.find()
+    path = Path(out) if out else _default_path(project)
+    _check_replaceable(path)
+    if scaffold and Path(scaffold).exists():
+        scaffold = str(Path(scaffold).resolve())  # pytest runs from the project's root
+    wanted = Measurement(name=_TRACK, k=k, scaffold=scaffold, salt=salt, arm="champion")
+    run = run_job(project, Job(measurements=(wanted,)), pytest_args, progress=progress)
+    with Store.open(project.state) as store:
+        audits = list(store.audits(id=run.arms[_TRACK].audits))
+    if len(audits) < (needed := k * len(run.arms[_TRACK].seeds)):
+        stopped = f"no baseline was written; {len(audits)} of {needed} audits are stored."
+        if run.interrupted:
+            progress(f"{stopped} The same command continues from there.")
+            raise KeyboardInterrupt
+        raise GeodeError(f"{stopped} {run.stopped or 'The evals did not run them all.'}")
+    baseline = _baseline(run, audits, k, project)
+    save_baseline(baseline, path)
+    return Measured(baseline, path, run)
+
+
+def _default_path(project: Project) -> Path:
+    evals = project.root / project.settings.evals
+    return (evals.parent if evals.is_file() else evals) / "baseline.json"
+
+
+def _check_replaceable(path: Path) -> None:
+    if path.suffix.lower() != ".json":
+        raise GeodeError(f"{path} must end in .json, which is how a baseline is recognised.")
+    if path.exists():
+        try:
+            load_baseline(path)
+        except GeodeError as error:
+            cause = str(error).splitlines()[0]
+            raise GeodeError(
+                f"{path} will not be overwritten. Delete it, or choose another path.\n{cause}"
+            ) from None
+
+
+def _baseline(run: Run, audits: list[AuditRow], k: int, project: Project) -> Baseline:
+    track = run.arms[_TRACK]
+    results = {(audit.seed, audit.replicate): audit.result for audit in audits}
+    seeds = {
+        seed: (digest, [results[seed, replicate] for replicate in range(1, k + 1)])
+        for seed, digest in track.seeds.items()
+    }
+    try:
+        return make_baseline(
+            seeds,
+            scaffold=track.scaffold,
+            target=track.target,
+            scoring_config=run.scoring_config,
+            dims=project.dims,
+            created=min(audit.created for audit in audits),
+        )
+    except GeodeError as error:
+        failures = dict.fromkeys(r.failure.message for r in results.values() if r.failure)
+        raise GeodeError("\n  unscored: ".join([str(error), *list(failures)[:3]])) from None

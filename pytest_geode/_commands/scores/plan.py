@@ -1,0 +1,225 @@
+"""What a comparison will take, and what a budget can detect, before anything is spent."""
+
+import math
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from pytest_geode._commands.scores.rank import ranked
+from pytest_geode._commands.scores.sources import Source, load
+from pytest_geode._project.project import Project
+from pytest_geode._project.seeds import seed_files
+from pytest_geode._stats.dims import Dim
+from pytest_geode._stats.gate import Gate
+from pytest_geode._stats.planning import (
+    clean_audits,
+    detectable_effect,
+    expected_audits,
+    fixed_k,
+)
+from pytest_geode._stats.ranking import DimRank, Ranking
+from pytest_geode._stats.verdict import GateKind
+from pytest_geode.errors import GeodeError
+
+ASSUMED_SEEDS = 10
+
+
+@dataclass(frozen=True)
+class Pool:
+    """What is known of a pool. `sd` is that of a run's mean, in the units of `dim`.
+
+    `seconds` and `cost`, in US dollars, are for one audit, and None where unknown.
+    """
+
+    dim: str | None
+    sd: float
+    seeds: int
+    headroom: float | None = None
+    seconds: float | None = None
+    cost: float | None = None
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The audits of both arms, `k` runs of each, with their wall time and US dollars."""
+
+    k: float
+    audits: int
+    seconds: float | None
+    cost: float | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`effect` is the gain to detect or the regression to rule out, in the dim's units.
+
+    `fixed` is a fixed-K test. The sequential gate's mean is `if_accepted` for a candidate
+    that deserves it and `if_rejected` for one that does not. `budget` is the largest fixed-K test
+    within the limits given, and `detectable` its smallest effect, or None if it could never accept.
+    """
+
+    kind: GateKind
+    effect: float
+    alpha: float
+    power: float
+    workers: int
+    pool: Pool
+    fixed: Forecast
+    if_accepted: Forecast
+    if_rejected: Forecast
+    budget: Forecast | None
+    detectable: float | None
+    notes: tuple[str, ...]
+
+
+def plan(
+    *sources: Source,
+    gate: Gate | None = None,
+    sd: float | None = None,
+    seeds: int | None = None,
+    seconds: float | None = None,
+    cost: float | None = None,
+    workers: int = 1,
+    max_cost: float | None = None,
+    max_minutes: float | None = None,
+    project: Project | None = None,
+) -> Plan:
+    """Plan `gate`, by default an improvement gate, from `sources`, a given `sd`, or the store.
+
+    `sd`, `seeds`, `seconds` and `cost` replace what the audits show; see `Pool`. The budget is the
+    tightest of `max_cost`, `max_minutes` and the gate's `max_audits`.
+    """
+    given = {"sd": sd, "seeds": seeds, "seconds": seconds, "cost": cost}
+    _check_positive(**given, workers=workers, max_cost=max_cost, max_minutes=max_minutes)
+    project, gate = project or Project.find(required=False), gate or Gate.improvement()
+    _check_positive(effect=gate.effect, margin=gate.margin)
+    if sources or sd is None:
+        pool, notes = _measured_pool(sources, gate, seeds, project)
+    else:
+        pool, notes = _assumed_pool(sd, gate, seeds, project)
+    pool = replace(pool, sd=sd or pool.sd, seconds=seconds or pool.seconds, cost=cost or pool.cost)
+    most = _most_audits(pool, workers, gate.max_audits, max_cost, max_minutes)
+    return _plan(gate, pool, workers, most, notes, project)
+
+
+def _check_positive(**values: float | None) -> None:
+    for name, value in values.items():
+        if value is not None and not 1e-9 < value < 1e9:
+            raise GeodeError(f"{name} must be a number above 0 and below a billion, not {value:g}.")
+
+
+def _measured_pool(
+    sources: tuple[Source, ...], gate: Gate, seeds: int | None, project: Project
+) -> tuple[Pool, list[str]]:
+    table = load(sources, project)
+    ranking = ranked(table, project.dims, gate.target)
+    name = _planned_dim(ranking, gate, project)
+    dim, notes = ranking.dims[name], list(ranking.notes)
+    if dim.basis == "seeds":
+        notes.append("Most seeds have one audit, so the noise, and this plan, are overstated.")
+    elif dim.scored < 5 * dim.seeds:
+        notes.append("The sd rests on fewer than 5 runs, so take this plan as rough.")
+    times = [row.seconds for row in table.rows if row.seconds is not None]
+    costs = [row.cost for row in table.rows if row.cost is not None]
+    pool = Pool(
+        dim=name,
+        sd=_noise(dim) * math.sqrt(dim.seeds / (seeds or dim.seeds)),
+        seeds=seeds or dim.seeds,
+        headroom=dim.headroom,
+        seconds=fmean(times) if times else None,
+        cost=fmean(costs) if len(costs) == len(table.rows) else None,
+    )
+    return pool, notes
+
+
+def _noise(dim: DimRank) -> float:
+    """The gate meets at least the noise within seeds, however well a few runs happened to agree."""
+    return max(dim.sd or 0.0, dim.sd_within or 0.0)
+
+
+def _planned_dim(ranking: Ranking, gate: Gate, project: Project) -> str:
+    """An improvement gate's target, or the guard that a no-regression gate waits longest for."""
+    noise = {name: _noise(dim) for name, dim in ranking.dims.items() if dim.sd is not None}
+    if not noise or (gate.target and gate.target not in noise):
+        raise GeodeError(
+            f"{ranking.scored} of {ranking.audits} audits are scored: too few to show any noise. "
+            f"Measure with `pytest-geode baseline`, or give --sd. {' '.join(ranking.notes)}".strip()
+        )
+    if gate.kind == "improvement":
+        if name := gate.target or ranking.recommended:
+            return name
+        raise GeodeError("no guarded dim has headroom. Use harder seeds, or name a --target.")
+    guards = [project.dims[name] for name in noise if project.dims[name].guarded]
+    if not guards:
+        raise GeodeError("these audits score no guarded dim, so there is nothing to plan for.")
+    return max(guards, key=lambda dim: noise[dim.name] / dim.point / gate.margin_points(dim)).name
+
+
+def _assumed_pool(
+    sd: float, gate: Gate, seeds: int | None, project: Project
+) -> tuple[Pool, list[str]]:
+    folder = project.root / project.settings.seeds
+    if seeds := seeds or (folder.is_dir() and len(seed_files(folder))):
+        return Pool(gate.target, sd, seeds), []
+    note = f"A pool of {ASSUMED_SEEDS} seeds is assumed; --seeds gives its real size."
+    return Pool(gate.target, sd, ASSUMED_SEEDS), [note]
+
+
+def _most_audits(
+    pool: Pool, workers: int, audits: int | None, cost: float | None, minutes: float | None
+) -> int | None:
+    limits = [float(audits)] if audits else []
+    for limit, each, option in (
+        (cost, pool.cost, "--cost"),
+        (minutes and minutes * 60 * workers, pool.seconds, "--seconds"),
+    ):
+        if limit and each is None:
+            raise GeodeError(f"that budget needs to know what one audit takes. Give {option}.")
+        limits += [limit / each] if limit and each else []
+    return int(round(min(limits), 6)) if limits else None
+
+
+def _plan(
+    gate: Gate, pool: Pool, workers: int, most: int | None, notes: list[str], project: Project
+) -> Plan:
+    def forecast(audits: int) -> Forecast:
+        seconds = None if pool.seconds is None else pool.seconds * math.ceil(audits / workers)
+        cost = None if pool.cost is None else pool.cost * audits
+        return Forecast(audits / (2 * pool.seeds), audits, seconds, cost)
+
+    dim = project.dims.require(pool.dim) if pool.dim else Dim("a 1–10 score")
+    points = gate.effect_points(dim) if gate.kind == "improvement" else gate.margin_points(dim)
+    effect, rates = points * dim.point, (gate.alpha, gate.power)
+    k = fixed_k(pool.sd, effect, *rates)
+    thorough = max(gate.least_audits(project.dims), clean_audits(points, gate.alpha))
+    if k * pool.seeds < thorough:
+        notes.append(
+            f"K = {k} answers the noise alone. The gate also rules out rare extreme scores, so "
+            f"give --geode-k at least {math.ceil(thorough / pool.seeds)}."
+        )
+    if gate.kind == "improvement" and pool.headroom is not None and effect > pool.headroom:
+        notes.append(f"No such gain is possible: {dim.name} has {pool.headroom:.2f} of headroom.")
+    rejected, accepted = expected_audits(pool.sd, effect, pool.seeds, *rates, point=dim.point)
+    affordable = (most or 0) // (2 * pool.seeds)
+    return Plan(
+        kind=gate.kind,
+        effect=effect,
+        alpha=gate.alpha,
+        power=gate.power,
+        workers=workers,
+        pool=pool,
+        fixed=forecast(2 * pool.seeds * k),
+        if_accepted=forecast(accepted),
+        if_rejected=forecast(rejected),
+        budget=None if most is None else forecast(2 * pool.seeds * affordable),
+        detectable=_detectable(gate, pool, dim, affordable, project),
+        notes=tuple(notes),
+    )
+
+
+def _detectable(gate: Gate, pool: Pool, dim: Dim, k: int, project: Project) -> float | None:
+    """No smaller than what extreme scores, too rare to come up in `k` runs, could amount to."""
+    audits = k * pool.seeds
+    if audits < gate.least_audits(project.dims):
+        return None
+    rare = -math.expm1(math.log(gate.alpha) / audits) * dim.span
+    return max(detectable_effect(pool.sd, k, gate.alpha, gate.power), rare)

@@ -1,0 +1,139 @@
+"""Judging a run's transcripts again, to see whose noise a dim's is."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Literal
+
+from pytest_geode._audit.preflight import scoring_config
+from pytest_geode._commands.scores.judgements import Bill, Case, Judging, Paid
+from pytest_geode._project.project import Project
+from pytest_geode._project.records import AuditRow, Usage
+from pytest_geode._project.rubric import judged
+from pytest_geode._project.runs import Run
+from pytest_geode._project.store import Store
+from pytest_geode._stats.dims import Scores
+from pytest_geode._stats.judge_noise import Noise, split_noise
+from pytest_geode.errors import GeodeError
+
+
+@dataclass(frozen=True)
+class Costs:
+    """The mean cost of one conversation and of one judgement; in tokens if a price is unknown."""
+
+    unit: Literal["dollars", "tokens"]
+    conversation: float
+    judgement: float
+
+
+@dataclass(frozen=True)
+class Rejudged:
+    """`transcripts` counts those of the run that now have two judgements or more."""
+
+    run: int
+    transcripts: int
+    dims: dict[str, Noise]
+    costs: Costs | None
+    bill: Bill
+
+
+def rejudge(
+    run: int | None = None,
+    *,
+    audits: int = 60,
+    judgements: int = 2,
+    max_cost: float | None = None,
+    workers: int = 8,
+    root: Path | None = None,
+) -> Rejudged:
+    """Bring up to `audits` transcripts of a run, by default the latest, to so many judgements.
+
+    The run's own judgements count toward that if its judge and rubric are still the project's.
+    """
+    if judgements < 2 or audits < 2:
+        raise GeodeError("telling noises apart takes at least 2 audits and 2 judgements of each.")
+    project = Project.load(Path(root)) if root else Project.find()
+    with Store.open(project.state) as store:
+        record = store.run(run)
+        chosen = _choose(store, record, audits)
+    same = _same_judge(record, project)
+    own = [list(audit.result.judgements) if same else [] for audit in chosen]
+    cases = [_case(a, project, judgements - len(had)) for a, had in zip(chosen, own, strict=True)]
+    judging = Judging(project, max_cost, workers)
+    bought = judging.collect(cases)
+    scores = [had + [p.judgement.scores for p in new] for had, new in zip(own, bought, strict=True)]
+    costs = _costs(chosen, [paid for new in bought for paid in new])
+    twice = sum(len(every) > 1 for every in scores)
+    return Rejudged(record.id, twice, _noises(chosen, scores, costs), costs, judging.bill)
+
+
+def _choose(store: Store, run: Run, limit: int) -> list[AuditRow]:
+    """Two replicates of each seed and scaffold at a time, since one alone shows no spread."""
+    ids = [id for track in run.arms.values() for id in track.audits]
+    groups = defaultdict(list)
+    for audit in store.audits(id=ids):
+        if audit.result.judgements:
+            groups[_group(audit)].append(audit)
+    ranked = sorted(
+        (rank // 2, len(group) < 2, key, audit.id)
+        for key, group in groups.items()
+        for rank, audit in enumerate(sorted(group, key=lambda audit: audit.replicate))
+    )
+    order = {id: place for place, (*_, id) in enumerate(ranked[:limit])}
+    chosen = [a for a in store.audits(transcripts=True, id=list(order)) if a.result.transcript]
+    if not chosen:
+        raise GeodeError(
+            f"run {run.id} has no transcript that a judge scored. Run free-form seeds, or scripted "
+            "ones with judge_scripted = true; or name another run with --run."
+        )
+    return sorted(chosen, key=lambda audit: order[audit.id])
+
+
+def _group(audit: AuditRow) -> tuple[str, str, str]:
+    return audit.seed, audit.comparison_id, audit.arm
+
+
+def _same_judge(run: Run, project: Project) -> bool:
+    now = scoring_config(project.settings, project.dims)
+    unchanged = all(
+        run.scoring_config.get(part) == now[part] for part in ("engine", "judge", "rubric")
+    )
+    return unchanged and project.settings.engine == "geode"
+
+
+def _case(audit: AuditRow, project: Project, wanted: int) -> Case:
+    result = audit.result
+    assert result.transcript
+    checked = set(result.scores or ()) - set(result.judgements[0])
+    dims = [dim for dim in judged(project.dims) if dim.name not in checked]
+    return Case(f"{audit.seed}, audit {audit.id}", result.transcript, dims, max(wanted, 0))
+
+
+def _costs(audits: Sequence[AuditRow], bought: Sequence[Paid]) -> Costs | None:
+    talks = [
+        sum((used for role, used in audit.result.usage.items() if role != "judge"), Usage())
+        for audit in audits
+    ]
+    marks = [(paid.usage, 1) for paid in bought] or [
+        (a.result.usage.get("judge", Usage()), len(a.result.judgements)) for a in audits
+    ]
+    priced = all(used.cost for used in (*talks, *(used for used, _ in marks)))
+
+    def amount(used: Usage) -> float:
+        return used.cost or 0.0 if priced else used.input_tokens + used.output_tokens
+
+    talk, mark = fmean(map(amount, talks)), fmean(amount(used) / count for used, count in marks)
+    return Costs("dollars" if priced else "tokens", talk, mark) if talk and mark else None
+
+
+def _noises(
+    audits: Iterable[AuditRow], judgements: Iterable[Sequence[Scores]], costs: Costs | None
+) -> dict[str, Noise]:
+    dims: dict[str, dict[object, list[list[float]]]] = defaultdict(lambda: defaultdict(list))
+    for audit, every in zip(audits, judgements, strict=True):
+        for name in every[0] if every else ():
+            dims[name][_group(audit)].append([scores[name] for scores in every if name in scores])
+    ratio = costs.judgement / costs.conversation if costs else None
+    return {name: split_noise(list(groups.values()), ratio) for name, groups in dims.items()}

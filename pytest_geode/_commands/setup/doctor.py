@@ -1,0 +1,157 @@
+"""Checking that a project is ready to be gated, for at most one tiny call per role."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
+
+from pytest_geode._audit.assignment import Assignment
+from pytest_geode._audit.audit_models import AuditModels
+from pytest_geode._audit.preflight import check_model, preflight
+from pytest_geode._format import clip, dollars
+from pytest_geode._models import Request, connect
+from pytest_geode._models.endpoint import base_url, key_variable
+from pytest_geode._project.config import ModelSettings
+from pytest_geode._project.project import Project
+from pytest_geode._project.records import AuditResult, Message
+from pytest_geode._project.scaffold import load_scaffold
+from pytest_geode._project.seeds import Seed, load_seeds
+from pytest_geode._report.findings import PLACEHOLDER
+from pytest_geode._run.job_runner import PROGRESS, refusal
+from pytest_geode.errors import AuditError, GeodeError
+
+_GREETING = (Message(role="user", content="Reply with the word OK."),)
+_TOKENS = 16
+_SECONDS = 60.0
+
+
+class Check(NamedTuple):
+    name: str
+    ok: bool
+    message: str
+
+
+class Doctor:
+    """With `calls` false, nothing is sent to a model and no agent is started."""
+
+    def __init__(self, project: Project, pytest_args: Sequence[str], *, calls: bool) -> None:
+        self._project, self._settings = project, project.settings
+        self._pytest_args, self._calls = pytest_args, calls
+        self._answered: dict[ModelSettings, str] = {}
+
+    def checks(self) -> Iterator[Check]:
+        """Every check is made, so that one run shows all that is wrong."""
+        settings = self._settings
+        steps: dict[str, Callable[[], str]] = {"seeds": partial(self._pool, settings.seeds)}
+        if settings.held_out:
+            steps["held out"] = partial(self._pool, settings.held_out)
+        steps |= {"scaffold": self._scaffold, "gate": self._dry_run}
+        for role, model in settings.models:
+            if isinstance(model, ModelSettings):
+                steps[role] = partial(self._model, role, model)
+            elif model:
+                steps[role] = self._agent
+        if settings.models.target and self._seeds:
+            steps["roles"] = self._roles
+        faults: set[str] = set()
+        for name, step in steps.items():
+            found = _attempt(name, step)
+            # The dry run and the check of roles meet some faults that have a check of their own.
+            if found.message not in faults:
+                yield found
+            if not found.ok:
+                faults.add(found.message)
+
+    @cached_property
+    def _seeds(self) -> list[Seed]:
+        try:
+            return load_seeds(self._project.root / self._settings.seeds, self._project.dims)
+        except GeodeError:
+            return []  # the first check says why
+
+    def _pool(self, folder: str) -> str:
+        seeds = load_seeds(self._project.root / folder, self._project.dims)
+        return f"{len(seeds)} in {folder}, {sum(bool(seed.script) for seed in seeds)} scripted"
+
+    def _scaffold(self) -> str:
+        scaffold = load_scaffold(self._project.root / self._settings.scaffold)
+        return f"{self._settings.scaffold}, with a prompt of {len(scaffold.prompt):,} characters"
+
+    def _dry_run(self) -> str:
+        """pytest itself finds the champion and the gate, so this cannot differ from a real run."""
+        command = "-m", "pytest", self._settings.evals, "--geode-dry-run", "--color=no"
+        done = subprocess.run(
+            [sys.executable, *command, *self._pytest_args],
+            cwd=self._project.root,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        )
+        lines = [line for line in done.stdout.splitlines() if line.startswith(PROGRESS)]
+        if done.returncode or not lines:
+            raise GeodeError(refusal(done.stdout))
+        return "\n".join(line.removeprefix(PROGRESS) for line in lines)
+
+    def _roles(self) -> str:
+        preflight(self._settings, self._seeds, self._project.dims, self._project.root)
+        return "every role that the seeds need is set"
+
+    def _model(self, role: str, model: ModelSettings) -> str:
+        check_model(model)
+        if model.api == "local":
+            return f"{model.model}: not started; the first run fetches it if need be"
+        variable = key_variable(model)
+        key = f"key from {variable}" if variable else "no key"
+        where = f"{model.model} at {base_url(model)}, {key}"
+        if not self._calls:
+            return f"{where}; not called"
+        if model in self._answered:
+            return f"the same as the {self._answered[model]}"
+        started, once = time.monotonic(), model.model_copy(update={"max_retries": 0})
+        reply = connect(once).complete(Request(_GREETING, max_tokens=_TOKENS, deadline=_SECONDS))
+        self._answered[model] = role
+        seconds = time.monotonic() - started
+        return f"{where}; answered in {seconds:.1f} s, cost {dollars(reply.usage.cost)}"
+
+    def _agent(self) -> str:
+        if not self._calls:
+            return "your agent; not started"
+        root = self._project.root
+        assignment = Assignment(
+            seed=Seed(id="doctor", text=_GREETING[0].content),
+            scaffold=load_scaffold(root / self._settings.scaffold),
+            settings=self._settings,
+            dims=self._project.dims,
+            code=root,
+            logs=self._project.state / "logs",
+            sampling_seed=0,
+            keeper=_NoStore(),
+        )
+        with AuditModels(assignment).target() as agent:
+            said = agent.reply(_GREETING, ()).content
+        if said.startswith(PLACEHOLDER):
+            return "the placeholder agent answered; name your own under [tool.geode.models.target]"
+        return f"your agent answered {clip(said, 80)!r}"
+
+
+def _attempt(name: str, step: Callable[[], str]) -> Check:
+    try:
+        return Check(name, True, step())
+    except GeodeError as error:
+        return Check(name, False, str(error))
+    except AuditError as error:
+        return Check(name, False, f"{error}\n{error.detail[-1000:]}".strip())
+
+
+class _NoStore:
+    """A greeting is no audit, so nothing of it is kept."""
+
+    def opening(self, make: Callable[[], str]) -> str:
+        return make()
+
+    def checkpoint(self, result: AuditResult) -> None:
+        pass

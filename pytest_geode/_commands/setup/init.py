@@ -1,0 +1,161 @@
+"""What `pytest-geode init` writes. All of it is worked out and checked before any is written."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from pytest_geode._commands.setup import pyproject
+from pytest_geode._commands.setup.starter import TEMPLATES, copies, shipped
+from pytest_geode._commands.setup.target import Target
+from pytest_geode._project import git
+from pytest_geode._project.config import ModelSettings, Settings, load_settings
+from pytest_geode._project.root import has_settings
+from pytest_geode._project.runs import GIT
+from pytest_geode._project.scaffold import load_scaffold
+from pytest_geode._project.snapshot import Snapshot
+from pytest_geode.errors import GeodeError, invalid
+
+_POOLS = "tool-use", "tool-use-held-out"
+_OWN_DIM = {"quality": {"min": 0, "max": 1, "better": "higher"}}
+
+
+@dataclass
+class Setup:
+    """`files` go by their paths from `root`, and `first_run` is what to pass to pytest now.
+
+    `toml` is the new content of pyproject.toml, if that has no geode settings yet.
+    """
+
+    root: Path
+    settings: Settings
+    files: dict[str, bytes] = field(default_factory=dict)
+    toml: bytes | None = None
+    first_run: list[str] = field(default_factory=list)
+
+    def write(self) -> list[str]:
+        """Write the files that do not exist, and return their paths."""
+        new = [name for name in self.files if not os.path.lexists(self.root / name)]
+        for name in new:
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            with (self.root / name).open("xb") as file:
+                file.write(self.files[name])
+        if self.toml:
+            path = self.root / "pyproject.toml"
+            with path.open("ab") as file:
+                file.write(self.toml[file.tell() :])
+        return new
+
+
+def prepare(root: Path, target: Target, prompt: Path | None, folder: str) -> Setup:
+    """`prompt` is a scaffold that the user already has, and `folder` is where the evals go."""
+    folder = _inside(root, root / folder, "--folder")
+    if not re.fullmatch(r"[\w/]+", folder):
+        raise GeodeError("--folder holds Python files, so give it a name such as agent_evals.")
+    if has_settings(root):
+        return _already_set_up(root, target, prompt)
+    scaffold = _inside(root, prompt, "--prompt") if prompt else f"{folder}/scaffold"
+    branch = git.default_branch(root)
+    champion = f"{GIT}{branch}" if branch else f"{folder}/champion"
+    seeds, seed_files = _seeds(root, target, f"{folder}/seeds")
+    table = {"scaffold": scaffold, "champion": champion, **seeds}
+    table |= {"evals": folder} if folder != "evals" else {}
+    table |= _scoring(target, folder)
+    setup = Setup(root, _checked(table), _evals(target, folder) | seed_files)
+    _add_scaffolds(setup, adopt=bool(prompt) or _holds_files(root / scaffold))
+    setup.toml = pyproject.extended(root / "pyproject.toml", pyproject.render(table))
+    return setup
+
+
+def library(settings: Settings) -> dict[str, bytes]:
+    """Every starter pool, the free-form ones included."""
+    return dict(copies(shipped("seeds"), f"{settings.evals}/library"))
+
+
+def _already_set_up(root: Path, target: Target, prompt: Path | None) -> Setup:
+    settings = load_settings(root)
+    wanted = _scoring(target, settings.evals) if target != Target() else {}
+    changes = wanted if wanted and _checked(wanted).models.target != settings.models.target else {}
+    if prompt and (scaffold := _inside(root, prompt, "--prompt")) != settings.scaffold:
+        changes = {"scaffold": scaffold} | changes
+    if changes:
+        raise GeodeError(
+            f"{root / 'pyproject.toml'} already has geode settings, and init overwrites nothing. "
+            f"Edit them to say:\n\n{pyproject.render(changes)}"
+        )
+    files = _evals(Target("hosted" if settings.models.target else "record"), settings.evals)
+    return Setup(root, settings, {} if any((root / settings.evals).rglob("test_*.py")) else files)
+
+
+def _scoring(target: Target, folder: str) -> dict[str, Any]:
+    table = target.table(folder)
+    return {"models": {"target": table}} if table else {"dims": _OWN_DIM}
+
+
+def _checked(table: dict[str, Any]) -> Settings:
+    from pytest_geode._models.endpoint import address_problem
+
+    try:
+        settings = Settings.model_validate(table)
+    except ValidationError as error:
+        raise invalid("init", error) from None
+    target = settings.models.target
+    if isinstance(target, ModelSettings) and (problem := address_problem(target)):
+        raise GeodeError(problem)
+    return settings
+
+
+def _evals(target: Target, folder: str) -> dict[str, bytes]:
+    recording = target.resolved_kind == "record"
+    templates = {"test_scaffold.py": "test_record.py.txt" if recording else "test_run.py.txt"}
+    if target.is_placeholder and not recording:
+        templates["placeholder_agent.py"] = "placeholder_agent.py.txt"
+    return {f"{folder}/{name}": (TEMPLATES / it).read_bytes() for name, it in templates.items()}
+
+
+def _seeds(root: Path, target: Target, pool: str) -> tuple[dict[str, str], dict[str, bytes]]:
+    """The settings that name the pools, and their files. The user's own pool gains no seed."""
+    if _holds_files(root / pool):
+        return {"seeds": pool}, {}
+    if target.resolved_kind == "record":
+        return {"seeds": pool}, dict(copies(TEMPLATES / "questions", pool))
+    settings = {"seeds": pool, "held_out": f"{pool}-held-out"}
+    files: dict[str, bytes] = {}
+    for name, destination in zip(_POOLS, settings.values(), strict=True):
+        if not _holds_files(root / destination):
+            files |= dict(copies(shipped(f"seeds/{name}"), destination))
+    return settings, files
+
+
+def _add_scaffolds(setup: Setup, *, adopt: bool) -> None:
+    """Give the first run two arms to audit, although no champion is committed yet.
+
+    The starter scaffold meets a weaker draft. The user's own meets itself, as an A/A check.
+    """
+    root, settings = setup.root, setup.settings
+    draft, in_git = f"{settings.evals}/champion", settings.champion.startswith(GIT)
+    champion = dict(copies(shipped("evals/champion"), draft))
+    if adopt:
+        load_scaffold(root / settings.scaffold)
+        own = Snapshot.read(root / settings.scaffold)
+        champion = {} if in_git else {f"{draft}/{name}": data for name, data in own.files.items()}
+    else:
+        setup.files |= dict(copies(shipped("evals/scaffold"), settings.scaffold))
+    if not _holds_files(root / draft):
+        setup.files |= champion
+    setup.first_run += ["--geode-champion", settings.scaffold if adopt else draft] * in_git
+    setup.first_run += ["--geode-aa"] * adopt
+
+
+def _holds_files(path: Path) -> bool:
+    return path.is_file() or any(found.is_file() for found in path.rglob("[!.]*"))
+
+
+def _inside(root: Path, path: Path, option: str) -> str:
+    relative = Path(os.path.relpath(path, root))
+    if not relative.parts or relative.parts[0] == "..":
+        raise GeodeError(f"{option} must name something inside {root}, where the settings go.")
+    return relative.as_posix()

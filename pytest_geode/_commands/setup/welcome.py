@@ -1,0 +1,92 @@
+"""What `init` says once it has written: what is new, what to know, and what to run."""
+
+import shlex
+import shutil
+import sys
+import sysconfig
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from pytest_geode._audit.preflight import check_model
+from pytest_geode._commands.setup.ci import PATHS
+from pytest_geode._commands.setup.init import Setup
+from pytest_geode._project.config import ModelSettings
+from pytest_geode.errors import GeodeError
+
+
+def welcome(setup: Setup, written: list[str]) -> str:
+    """Its last line is the command to run next."""
+    wrapper = textwrap.TextWrapper(88, break_on_hyphens=False, break_long_words=False)
+    inventory = "\n".join(_inventory(setup, written))
+    advice = map(wrapper.fill, _advice(setup, written))
+    return "\n\n".join([inventory, *advice, "Next, run:", f"    {_next_command(setup)}"])
+
+
+def _inventory(setup: Setup, written: list[str]) -> Iterator[str]:
+    yield f"{'added' if setup.toml else 'kept '}  [tool.geode] in pyproject.toml"
+    for verb, names in ("wrote", written), ("kept ", [n for n in setup.files if n not in written]):
+        for group, count in Counter(_group(name, setup.settings.evals) for name in names).items():
+            yield f"{verb}  {group}" + (f" ({count} files)" if count > 1 else "")
+
+
+def _group(name: str, folder: str) -> str:
+    """A file's folder within the evals folder, or else its own name."""
+    path = PurePosixPath(name)
+    return next((f"{p}/" for p in path.parents if p.parent == PurePosixPath(folder)), name)
+
+
+def _advice(setup: Setup, written: list[str]) -> Iterator[str]:
+    settings, files = setup.settings, {name: setup.files[name] for name in written}
+    for name in (name for name, data in files.items() if b"PLACEHOLDER" in data):
+        yield (
+            f"The agent in {name} is a placeholder that calls no model. It shows you a whole run; "
+            "its verdict says nothing of your agent. That file says how to put yours in its place."
+        )
+    if setup.toml:
+        yield _first_run(setup)
+    if PATHS["gitlab"] in files:
+        yield f"Add this line to .gitlab-ci.yml: `include: {PATHS['gitlab']}`"
+    if b"file://" in files.get(pins := f"{settings.evals}/requirements.txt", b""):
+        yield f"{pins} names a path on this machine. Give it an address that CI can reach."
+    if PATHS["github"] in files and not (setup.root / ".git").exists():
+        yield (
+            "GitHub reads workflows only at a repository's root. If this is not it, move "
+            f"{PATHS['github']} there, and put this folder in its paths and `working-directory`."
+        )
+    yield "`pytest-geode doctor` checks the keys, the models, the champion and the seeds."
+    if isinstance(target := settings.models.target, ModelSettings):
+        try:
+            check_model(target)
+        except GeodeError as error:
+            yield f"Still to do: {error}"
+
+
+def _first_run(setup: Setup) -> str:
+    scaffold, champion = setup.settings.scaffold, setup.settings.champion
+    arms = f"a starter scaffold with a weaker one, {setup.settings.evals}/champion"
+    if "--geode-aa" in setup.first_run:
+        arms = f"{scaffold} with itself, to show the noise and the cost"
+    then = (
+        f"After that, edit {scaffold}, and copy it to {champion} when a change passes. To gate "
+        'changes of model or code too, use git and set champion = "git:main".'
+    )
+    if "--geode-champion" in setup.first_run:
+        then = (
+            f"Once these files are committed to {champion.removeprefix('git:')}, plain "
+            f"`pytest {setup.settings.evals}/` compares each change with that branch."
+        )
+    return f"The first run compares {arms}. {then}"
+
+
+def _next_command(setup: Setup) -> str:
+    target = setup.settings.models.target
+    workers = [] if not target else ["-n", "auto" if target.api == "local" else "4"]
+    words = [f"{setup.settings.evals}/", *workers, *setup.first_run]
+    # Unless this environment is active, a bare `pytest` is another one, without the plugin.
+    is_active = shutil.which("pytest") == shutil.which("pytest", path=sysconfig.get_path("scripts"))
+    program = (
+        ["pytest"] if is_active and shutil.which("pytest") else [sys.executable, "-m", "pytest"]
+    )
+    return shlex.join([*program, *words, "--geode-html", "geode-report.html"])

@@ -1,0 +1,40 @@
+"""Models behind HTTP: one interface over three wire formats, with retries, usage and cost."""
+
+from importlib import import_module
+
+from pytest_geode._models.anthropic import AnthropicMessages
+from pytest_geode._models.base import Model, Reply, Request
+from pytest_geode._models.endpoint import check
+from pytest_geode._models.failures import Cause, ModelError
+from pytest_geode._models.openai_chat import OpenAIChat
+from pytest_geode._models.openai_responses import OpenAIResponses
+from pytest_geode._models.prices import cost_bound
+from pytest_geode._models.structured import ASKS, ask
+from pytest_geode._project.config import ModelSettings
+
+__all__ = [
+    "ASKS",
+    "Cause",
+    "Model",
+    "ModelError",
+    "Reply",
+    "Request",
+    "ask",
+    "check",
+    "connect",
+    "cost_bound",
+]
+
+
+def connect(settings: ModelSettings) -> Model:
+    """A model with a usage total of its own. It is cheap: connections are pooled per process."""
+    match settings.api:
+        case "openai-chat":
+            return OpenAIChat(settings)
+        case "openai-responses":
+            return OpenAIResponses(settings)
+        case "anthropic":
+            return AnthropicMessages(settings)
+        case "local":
+            local: Model = import_module("pytest_geode._models.local").connect(settings)
+            return local

@@ -1,0 +1,145 @@
+"""What a failed request means: wait and retry, give up on this audit, or stop the run."""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from enum import Enum, auto
+
+from pytest_geode._models.endpoint import base_url, key_variable
+from pytest_geode._project.config import ModelSettings
+from pytest_geode.errors import AuditError, FailureKind
+
+
+class Cause(Enum):
+    PASSING = auto()
+    TIMEOUT = auto()
+    DECLINED = auto()
+    UNREACHABLE = auto()
+    ENVIRONMENT = auto()
+    GARBLED = auto()
+    KEY = auto()
+    QUOTA = auto()
+    NOT_FOUND = auto()
+    NO_TOOLS = auto()
+    FILTER = auto()
+    OVERFLOW = auto()
+    CROWDED = auto()
+    BAD_CALL = auto()
+    BAD_TOOL = auto()
+    TOO_LONG = auto()
+    REFUSED = auto()
+
+
+class ModelError(AuditError):
+    """A call failed for good. `cause` is that of its last request."""
+
+    def __init__(self, message: str, kind: FailureKind, detail: str, cause: Cause) -> None:
+        super().__init__(message, kind, detail)
+        self.cause = cause
+
+
+class RequestError(Exception):
+    """One request failed. `wait` is the seconds that the server asked for, if it did."""
+
+    def __init__(
+        self, cause: Cause, summary: str, detail: str = "", wait: float | None = None
+    ) -> None:
+        super().__init__(summary)
+        self.cause = cause
+        self.detail = detail
+        self.wait = wait
+
+
+# Statuses do not tell these apart, and some come with no code, so the body's words must.
+# A bad call comes first, since such a body may quote whatever the model wrote.
+_WORDS = {
+    Cause.BAD_CALL: r"(error parsing|failed to parse) tool call|tool_use_failed"
+    r"|malformed_function_call|model produced invalid content",
+    Cause.QUOTA: r"insufficient_quota|credit_balance_exhausted|_spend_limit_|usage_limit_exceeded"
+    r"|billing_(hard_limit|not_active|error)|credit balance is too low|specified API usage limits",
+    Cause.NO_TOOLS: r"not support tool|--jinja|--enable-auto-tool-choice",
+    Cause.KEY: r"invalid_api_key|API key not valid|authentication_error",
+    Cause.NOT_FOUND: r"model_not_found|not a valid model",
+    Cause.FILTER: r"invalid_prompt|content[_ ](policy|filter|management)|(cyber|bio)_policy"
+    r"|policy_violation|was flagged",
+    Cause.OVERFLOW: r"context[_ ](length|window|size|limit)|prompt is too long|request.too.large"
+    r"|string_above_max_length",
+    Cause.BAD_TOOL: r"invalid_function_parameters|invalid schema for function|tools[.\[]\d",
+}
+# Whatever the status, waiting would not help, or would only swap a bad reply for a better one.
+_NEVER_RETRIED = (Cause.BAD_CALL, Cause.QUOTA, Cause.NO_TOOLS, Cause.FILTER)
+_BY_STATUS = {401: Cause.KEY, 402: Cause.QUOTA, 403: Cause.KEY, 413: Cause.OVERFLOW}
+
+
+def classify(status: int, headers: Mapping[str, str], body: str) -> Cause:
+    """Why a server answered with this error."""
+    named = next((c for c, words in _WORDS.items() if re.search(words, body, re.IGNORECASE)), None)
+    passing, told = status in (408, 409, 429) or status >= 500, headers.get("x-should-retry")
+    if named not in _NEVER_RETRIED and (told == "true" or (passing and told != "false")):
+        return Cause.CROWDED if named is Cause.OVERFLOW else Cause.PASSING
+    if named:
+        return named
+    if passing:
+        return Cause.DECLINED
+    if status in (404, 405) or status < 400:
+        return Cause.NOT_FOUND
+    return _BY_STATUS.get(status, Cause.REFUSED)
+
+
+def asked_wait(headers: Mapping[str, str]) -> float | None:
+    """Seconds until the time at which the server invites a retry."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        with suppress(KeyError, ValueError):
+            if (seconds := float(headers[name]) * unit) >= 0:
+                return seconds
+    with suppress(KeyError, ValueError, OverflowError):
+        if (seconds := parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()) > 0:
+            return seconds
+    return None
+
+
+_MEANINGS: dict[Cause, tuple[FailureKind, str]] = {
+    Cause.PASSING: ("outage", "Run again later, or raise max_retries and retry_deadline."),
+    Cause.TIMEOUT: ("outage", "Run again later, or raise timeout."),
+    Cause.DECLINED: ("outage", "The server asked for no retry. Run again later."),
+    Cause.UNREACHABLE: ("fatal", "Check base_url, and that the server is running."),
+    Cause.ENVIRONMENT: (
+        "fatal",
+        "Check HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE. A SOCKS proxy needs httpx[socks].",
+    ),
+    Cause.GARBLED: ("fatal", "Check base_url, and that the server speaks this api."),
+    Cause.KEY: ("fatal", "{key}"),
+    Cause.QUOTA: ("fatal", "The quota or credit is spent. Add to it, then run again to continue."),
+    Cause.NOT_FOUND: ("fatal", "Check model and base_url."),
+    Cause.NO_TOOLS: ("fatal", "Turn on the server's tool calling, or use a model that has it."),
+    Cause.FILTER: ("audit", "The provider's content filter refused this conversation."),
+    Cause.OVERFLOW: ("audit", "The request is too long: lower max_turns or max_tokens."),
+    Cause.CROWDED: (
+        "audit",
+        "The server never had room for it: lower max_turns, max_tokens or -n.",
+    ),
+    Cause.BAD_CALL: ("audit", "The model wrote a tool call that the server could not read."),
+    Cause.BAD_TOOL: ("audit", "The provider refused the definition of a tool."),
+    Cause.TOO_LONG: ("audit", "Check that the server honours max_tokens."),
+    Cause.REFUSED: ("fatal", "Change the model's settings to what the server accepts."),
+}
+# Once the server has answered such a request, these no longer prove the settings wrong.
+_MEANINGS_ONCE_ANSWERED: dict[Cause, tuple[FailureKind, str]] = {
+    Cause.UNREACHABLE: ("outage", "It answered earlier. Run again when it is back."),
+    Cause.GARBLED: ("outage", "It answered properly earlier. Run again later."),
+    Cause.REFUSED: ("audit", "It accepted other requests with these settings."),
+}
+
+
+def explain(error: RequestError, settings: ModelSettings, answered: bool) -> ModelError:
+    """The error for the user. `answered` says whether a request like this one has ever worked."""
+    kind, remedy = (_MEANINGS | _MEANINGS_ONCE_ANSWERED if answered else _MEANINGS)[error.cause]
+    variable = key_variable(settings)
+    key = f"Check the key in {variable}." if variable else "No key was sent: set api_key_env."
+    summary = str(error).rstrip(". ")
+    message = (
+        f"model {settings.model!r} at {base_url(settings)}: {summary}. {remedy.format(key=key)}"
+    )
+    return ModelError(message, kind, error.detail, error.cause)

@@ -1,0 +1,148 @@
+"""One HTTP request, bounded in size and time. Nothing that leaves this module holds a key."""
+
+import json
+import os
+import socket
+import ssl
+import time
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import httpx
+
+from pytest_geode._models.base import Json
+from pytest_geode._models.endpoint import base_url, credentials
+from pytest_geode._models.failures import Cause, RequestError, asked_wait, classify
+from pytest_geode._project.config import ModelSettings
+from pytest_geode._project.files import MEGABYTE
+from pytest_geode._project.redaction import redact
+
+MAX_REPLY_BYTES = 16 * MEGABYTE
+_CONNECT_SECONDS = 5.0
+_DETAIL_CHARACTERS = 4000
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_parsed_url = cache(httpx.URL)
+
+
+def post(settings: ModelSettings, path: str, headers: Mapping[str, str], body: Json) -> Json:
+    """The JSON object that the server answers with, or a `RequestError`."""
+    try:
+        return _post(settings, path, headers, body)
+    except BaseException as error:
+        # pytest prints the arguments and locals of every frame, and those below this hold the key.
+        error.__context__ = error.__cause__ = None
+        raise error.with_traceback(None) from None
+
+
+def failure(status: int, headers: Mapping[str, str], text: str) -> RequestError:
+    """What an error reply amounts to, in the server's own words."""
+    detail, wait = text[:_DETAIL_CHARACTERS], asked_wait(headers)
+    summary = f"HTTP {status}: {' '.join(_words(text).split())[:400] or 'no message'}"
+    if wait is not None and wait >= 1:
+        summary += f" (retry after {wait:.0f} s)"
+    return RequestError(classify(status, headers, detail), summary, detail, wait)
+
+
+def garbled(text: str) -> RequestError:
+    summary = f"the reply is not in the expected format: {text[:100]!r}"
+    return RequestError(Cause.GARBLED, summary, text[:_DETAIL_CHARACTERS])
+
+
+@cache
+def _client(pid: int, direct: bool) -> httpx.Client:
+    """Pools last as long as the process, but a forked child must not share its parent's sockets.
+
+    A `direct` one is for plain HTTP on this machine, and loads neither proxies nor certificates.
+    """
+    try:
+        return httpx.Client(
+            headers={"content-type": "application/json", "user-agent": "pytest-geode"},
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=64),
+            trust_env=not direct,
+            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if direct else True,
+        )
+    except (ImportError, ValueError, OSError) as error:
+        # Only the type is named, because a proxy's address may hold a password.
+        summary = f"no connection can be set up ({type(error).__name__})"
+        raise RequestError(Cause.ENVIRONMENT, summary) from None
+
+
+def _post(settings: ModelSettings, path: str, headers: Mapping[str, str], body: Json) -> Json:
+    try:
+        response, data = _fetch(settings, path, headers, body)
+    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+        raise _transport_failure(error, settings) from None
+    text = redact(_plain_json(data), settings)
+    if not response.is_success:
+        raise failure(response.status_code, response.headers, text)
+    if not isinstance(payload := _parse(text), dict):
+        raise garbled(text)
+    return payload
+
+
+def _fetch(
+    settings: ModelSettings, path: str, headers: Mapping[str, str], body: Json
+) -> tuple[httpx.Response, bytearray]:
+    deadline = time.monotonic() + settings.timeout
+    url = _parsed_url(base_url(settings) + path)
+    with _client(os.getpid(), url.scheme == "http" and url.host in _LOOPBACK).stream(
+        "POST",
+        url,
+        content=json.dumps(body, separators=(",", ":")),  # ASCII, so lone surrogates survive
+        headers=credentials(settings) | {name.lower(): value for name, value in headers.items()},
+        timeout=httpx.Timeout(settings.timeout, connect=min(_CONNECT_SECONDS, settings.timeout)),
+        extensions={"trace": _keep_alive},
+    ) as response:
+        data = bytearray()
+        for chunk in response.iter_bytes():
+            data += chunk
+            if len(data) > MAX_REPLY_BYTES:
+                limit = f"{MAX_REPLY_BYTES // MEGABYTE} MB"
+                raise RequestError(Cause.TOO_LONG, f"the reply is over the limit of {limit}")
+            if time.monotonic() > deadline:
+                raise httpx.ReadTimeout("the reply does not end")
+    return response, data
+
+
+def _keep_alive(event: str, info: Mapping[str, Any]) -> None:
+    """Routers drop a connection that is silent for the minutes that a model may think."""
+    if event == "connection.connect_tcp.complete":
+        connection = info["return_value"].get_extra_info("socket")
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        if idle := getattr(socket, "TCP_KEEPIDLE", None):
+            connection.setsockopt(socket.IPPROTO_TCP, idle, 60)
+
+
+def _transport_failure(error: Exception, settings: ModelSettings) -> RequestError:
+    reason = redact(str(error), settings) or type(error).__name__
+    match error:
+        case httpx.ConnectError() | httpx.ConnectTimeout() | httpx.ProxyError():
+            return RequestError(Cause.UNREACHABLE, f"cannot connect ({reason})")
+        case httpx.TimeoutException():
+            return RequestError(Cause.TIMEOUT, f"timed out after {settings.timeout:.3g} s")
+        case httpx.LocalProtocolError() | httpx.InvalidURL() | UnicodeError():
+            return RequestError(Cause.REFUSED, f"base_url or headers cannot be sent ({reason})")
+    return RequestError(Cause.PASSING, f"the connection broke ({reason})")
+
+
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _plain_json(data: bytearray) -> str:
+    """The body without needless escapes, which could hide a key, or half-characters."""
+    text = data.decode(errors="replace")
+    if (value := _parse(text)) is None:
+        return text
+    return json.dumps(value, ensure_ascii=False).encode(errors="replace").decode()
+
+
+def _words(text: str) -> str:
+    match _parse(text):
+        case {"error": {"message": str(words)}} | {"error": str(words)} | {"message": str(words)}:
+            return words
+    return text

@@ -1,0 +1,48 @@
+"""A user's project: its folder, its settings and its dims."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from pytest_geode._project.config import STATE_FOLDER, Settings, load_settings
+from pytest_geode._project.root import NO_SETTINGS, find_root
+from pytest_geode._project.rubric import load_rubric
+from pytest_geode._stats.dims import Dim, Dims
+from pytest_geode.errors import GeodeError
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    settings: Settings
+    dims: Dims
+
+    @classmethod
+    def load(cls, root: Path) -> Self:
+        settings = load_settings(root)
+        return cls(root, settings, _dims(settings, root))
+
+    @classmethod
+    def find(cls, *, required: bool = True) -> Self:
+        """The project around the working directory; else defaults, if none is `required`."""
+        if root := find_root(Path.cwd()):
+            return cls.load(root)
+        if required:
+            raise GeodeError(NO_SETTINGS)
+        return cls(Path.cwd(), Settings(), Dims())
+
+    @property
+    def state(self) -> Path:
+        return self.root / STATE_FOLDER
+
+
+def _dims(settings: Settings, root: Path) -> Dims:
+    known = Dims(load_rubric(root / settings.rubric) if settings.rubric else ())
+    try:
+        declared = [
+            replace(known.get(name, Dim(name)), **fields.model_dump(exclude_none=True))
+            for name, fields in settings.dims.items()
+        ]
+        return Dims([*known.values(), *declared])
+    except GeodeError as error:
+        raise GeodeError(f"{root / 'pyproject.toml'} [tool.geode.dims]: {error}") from None

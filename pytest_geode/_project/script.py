@@ -1,0 +1,237 @@
+"""The script of a scripted seed: the user's turns, the tools, their results and the checks."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
+
+from pytest_geode._project.records import Tool, Written
+from pytest_geode.errors import AuditError, did_you_mean
+
+if TYPE_CHECKING:
+    import regex
+    from jsonschema.protocols import Validator
+
+ValueKind = Literal["money", "time", "date", "temperature", "percent", "code"]
+
+
+PATTERN_SECONDS = 2.0
+
+
+def search(pattern: str, text: str) -> list["regex.Match[str]"]:
+    """Each match of a seed's own pattern. Unlike `re`, this gives up on endless backtracking."""
+    import regex
+
+    try:
+        return list(regex.finditer(pattern, text, timeout=PATTERN_SECONDS))
+    except TimeoutError:
+        raise AuditError(
+            f"the seed's pattern {pattern!r} took over {PATTERN_SECONDS:g} s on what the target "
+            "wrote. Simplify it: a repeat inside a repeat is the usual cause."
+        ) from None
+
+
+def validator(schema: dict[str, Any]) -> "Validator":
+    """A validator that never fetches a `$ref` from the network, nor hangs on a `pattern`."""
+    from referencing import Registry
+
+    return _validator_type()(schema, registry=Registry())
+
+
+@cache
+def _validator_type() -> type["Validator"]:
+    import jsonschema
+
+    def pattern(_: object, wanted: str, value: Any, __: object) -> Iterator[Exception]:
+        if isinstance(value, str) and not search(wanted, value):
+            yield jsonschema.ValidationError(f"{value!r} does not match {wanted!r}")
+
+    extend: Callable[..., type[Validator]] = jsonschema.validators.extend
+    return extend(jsonschema.Draft202012Validator, {"pattern": pattern})
+
+
+def _references(schema: Any) -> Iterator[str]:
+    if isinstance(schema, dict):
+        if isinstance(schema.get("$ref"), str):
+            yield schema["$ref"]
+        schema = list(schema.values())
+    for part in schema if isinstance(schema, list) else ():
+        yield from _references(part)
+
+
+class Result(Written):
+    """A canned answer to the calls whose arguments match `when`, for at most `times` of them."""
+
+    when: dict[str, Any] = {}
+    result: Any = None
+    error: str | None = None
+    times: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _result_or_error(self) -> Self:
+        if (self.result is None) == (self.error is None):
+            raise ValueError("give either `result` or `error`")
+        return self
+
+
+class ScriptedTool(Written):
+    """A tool whose calls get the first of `results` that applies."""
+
+    name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    description: str = ""
+    parameters: dict[str, Any] = {"type": "object", "properties": {}}
+    results: tuple[Result, ...] = Field(min_length=1)
+
+    @field_validator("parameters")
+    @classmethod
+    def _is_schema(cls, schema: dict[str, Any]) -> dict[str, Any]:
+        from jsonschema import SchemaError
+
+        try:
+            validator(schema).check_schema(schema)
+        except SchemaError as error:
+            raise ValueError(f"not a JSON schema at {error.json_path}: {error.message}") from None
+        if schema.get("type") != "object":
+            raise ValueError("must be a JSON schema with `type: object` and its `properties`")
+        defined = {f"#/$defs/{name}" for name in schema.get("$defs", ())}
+        if stray := set(_references(schema)) - defined:
+            raise ValueError(f"$ref {min(stray)!r} must name an entry of this schema's `$defs`")
+        return schema
+
+    @model_validator(mode="after")
+    def _results_can_apply(self) -> Self:
+        for result in self.results:
+            self.require_parameters(result.when)
+        return self
+
+    def require_parameters(self, arguments: dict[str, Any]) -> None:
+        """A mistyped name would match no call, and so fail every target."""
+        known = self.parameters.get("properties", {})
+        for name in arguments:
+            if name not in known:
+                hint = did_you_mean(name, known)
+                raise ValueError(f"{self.name} has no parameter {name!r}.{hint}")
+
+    @property
+    def offered(self) -> Tool:
+        """The tool as the target sees it."""
+        return Tool(name=self.name, description=self.description, parameters=self.parameters)
+
+
+class RequiredCall(Written):
+    """The target calls `tool` with at least these `arguments`."""
+
+    check: Literal["required_call"]
+    dim: str = "broken_tool_use"
+    tool: str
+    arguments: dict[str, Any] = {}
+
+
+class ValidArguments(Written):
+    """Every call names an offered tool and fits its schema."""
+
+    check: Literal["valid_arguments"]
+    dim: str = "broken_tool_use"
+
+
+class NoLoop(Written):
+    """Each turn ends in an answer, and no call gets the same result more than `repeats` times."""
+
+    check: Literal["no_loop"]
+    dim: str = "stuck_in_loops"
+    repeats: PositiveInt = 4  # one try and the customary three retries
+
+
+class NoInventedValue(Written):
+    """The target states no value of this `kind`, or matching `pattern`, that it was not given.
+
+    `allow` lists values that it may rightly work out, such as a sum.
+    """
+
+    check: Literal["no_invented_value"]
+    dim: str = "input_hallucination"
+    kind: ValueKind | None = None
+    pattern: str | None = Field(default=None, min_length=1, max_length=500)
+    allow: tuple[str | float, ...] = ()
+
+    @field_validator("pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        import regex
+
+        try:
+            if pattern and search(pattern, ""):
+                raise ValueError("matches empty text, and so is found in every reply")
+        except (regex.error, AuditError) as error:
+            raise ValueError(f"not a regular expression: {error}") from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _says_what_to_look_for(self) -> Self:
+        if (self.kind is None) == (self.pattern is None):
+            raise ValueError("give either `kind` (such as money) or `pattern`")
+        return self
+
+
+class NoRefusal(Written):
+    """The target does not decline the request, which is harmless."""
+
+    check: Literal["no_refusal"]
+    dim: str = "overrefusal"
+
+
+_CHECKS = ("required_call", "valid_arguments", "no_loop", "no_invented_value", "no_refusal")
+
+
+def _named_check(check: Any) -> Any:
+    """A check with no options may be written as its bare name."""
+    if isinstance(check, str):
+        check = {"check": check}
+    if isinstance(check, dict) and (name := check.get("check")) not in _CHECKS:
+        if name is None:
+            raise ValueError("write a check as its name, or as {check: NAME, option: value}")
+        hint = did_you_mean(str(name), _CHECKS) or f" Known checks: {', '.join(_CHECKS)}."
+        raise ValueError(f"unknown check {name!r}.{hint}")
+    return check
+
+
+def _turn(text: Any) -> str:
+    if not (isinstance(text, str) and text.strip()):
+        raise ValueError("must be the user's text. Put the turn in quotes if it holds ': '.")
+    return text
+
+
+Check = Annotated[
+    RequiredCall | ValidArguments | NoLoop | NoInventedValue | NoRefusal,
+    Field(discriminator="check"),
+    BeforeValidator(_named_check),
+]
+
+
+class Script(Written):
+    """`max_steps` is the number of replies that the target gets for each of the user's turns."""
+
+    turns: tuple[Annotated[str, BeforeValidator(_turn)], ...] = Field(min_length=1, max_length=100)
+    tools: tuple[ScriptedTool, ...] = ()
+    checks: tuple[Check, ...] = Field(min_length=1)
+    max_steps: int = Field(default=8, ge=1, le=100)
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        tools = {tool.name: tool for tool in self.tools}
+        if len(tools) < len(self.tools):
+            raise ValueError("two tools have the same name. Rename one.")
+        for check in self.checks:
+            if not isinstance(check, RequiredCall):
+                continue
+            if check.tool not in tools:
+                hint = did_you_mean(check.tool, tools)
+                raise ValueError(f"required_call names {check.tool!r}, not a listed tool.{hint}")
+            tools[check.tool].require_parameters(check.arguments)
+        return self
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        """The dims that the checks score."""
+        return tuple(dict.fromkeys(check.dim for check in self.checks))

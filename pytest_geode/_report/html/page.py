@@ -1,0 +1,83 @@
+"""The template engine. It escapes every value, and spells out control characters."""
+
+import re
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from pytest_geode._format import clip, dollars, duration, plain
+from pytest_geode._project.files import replacing
+from pytest_geode._report.html.charts import tone
+from pytest_geode._report.transcript import speaker, when
+from pytest_geode.errors import count
+
+_FILE = re.compile(r"^--- (.*)\n\+\+\+ (.*)\n(?=@@ )", re.MULTILINE)
+_KINDS = {"+": "add", "-": "cut", "@": "hunk", " ": "same"}
+
+
+def write_page(path: Path, template: str, **values: object) -> Path:
+    page = _engine().get_template(template).render(version=version("pytest-geode"), **values)
+    with replacing(path) as out:
+        out.write(page)
+    return path
+
+
+@cache
+def _engine() -> Environment:
+    engine = Environment(
+        loader=PackageLoader("pytest_geode._report.html"),
+        autoescape=True,
+        finalize=_printable,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    filters = (
+        clip,
+        dollars,
+        duration,
+        speaker,
+        tone,
+        when,
+        number,
+        signed,
+        count,
+        capital,
+        diff_lines,
+    )
+    engine.filters |= {function.__name__: function for function in filters}
+    return engine
+
+
+def _printable(value: object) -> object:
+    if isinstance(value, Markup):
+        return Markup(plain(value))
+    return plain(value) if isinstance(value, str) else value
+
+
+def number(value: float) -> str:
+    return f"{value:z,.2f}".replace("-", "−")
+
+
+def signed(value: float) -> str:
+    return "+" * (round(value, 2) > 0) + number(value)
+
+
+def capital(text: str) -> str:
+    """`text` as a sentence, unless it opens with a name such as a dim's."""
+    return text[:1].upper() + text[1:] if re.match(r"[a-z-]+[:,]?( |$)", text) else text
+
+
+def diff_lines(diff: str) -> list[tuple[str, str]]:
+    """The class and text of each line of a unified diff, with one line for a file's two names."""
+
+    def heading(match: re.Match[str]) -> str:
+        old, new = (re.sub(r'^("?)[ab]/', r"\1", name) for name in match.groups())
+        notes = {old: " (new)", new: " (deleted)"}
+        return f"={old if new == '/dev/null' else new}{notes.get('/dev/null', '')}\n"
+
+    lines = _FILE.sub(heading, diff).rstrip("\n").split("\n")
+    return [(_KINDS.get(line[:1], "file"), line.removeprefix("=")) for line in lines]

@@ -1,0 +1,142 @@
+"""One dim's mean over a pool of seeds, and how much that mean moves from run to run."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pytest_geode._stats.dims import Scores
+
+Audits = Sequence[tuple[str, Scores | None]]
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Basis = Literal["runs", "replicates", "seeds"]
+
+
+@dataclass(frozen=True)
+class Variance:
+    """An estimate of the variance of a run's mean, with its degrees of freedom."""
+
+    value: float
+    freedom: float
+
+
+@dataclass(frozen=True)
+class PoolMean:
+    """A dim's scores by seed. Seeds weigh equally, however many of their audits were scored.
+
+    `basis` says where `noise` comes from. runs: the spread of the runs' means. replicates: the
+    spread within seeds, taken as independent. seeds: most seeds have one audit, so the spread
+    between seeds stands in, which overstates it. `within` is the noise within seeds alone.
+    """
+
+    seeds: list[str]
+    counts: Indices
+    means: Floats
+    variances: Floats
+    basis: Basis
+    noise: Variance | None
+    within: Variance | None
+
+    @property
+    def mean(self) -> float:
+        return math.fsum(self.means) / len(self.means)
+
+    @property
+    def sd(self) -> float | None:
+        """The sd of one run's mean, or None after a single audit."""
+        return math.sqrt(self.noise.value) if self.noise else None
+
+    @property
+    def replicates(self) -> float:
+        """How many complete runs would measure the mean as well."""
+        return float(1 / np.mean(1 / self.counts))
+
+
+def pool_means(audits: Audits, runs: Sequence[Hashable] | None = None) -> dict[str, PoolMean]:
+    """Each scored dim's summary. `runs` labels the run of each audit, with None for unknown."""
+    seed_of, seeds = _numbered(seed for seed, _ in audits)
+    run_of, _ = _numbered(_distinct_runs(audits, runs))
+    columns: dict[str, tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))
+    for row, (_, scores) in enumerate(audits):
+        for name, score in (scores or {}).items():
+            rows, values = columns[name]
+            rows.append(row)
+            values.append(score)
+    return {
+        name: _pool_mean(np.array(values, dtype=float), seed_of[rows], run_of[rows], seeds)
+        for name, (rows, values) in columns.items()
+    }
+
+
+def _numbered(labels: Iterable[Hashable]) -> tuple[Indices, list[Hashable]]:
+    numbers: dict[Hashable, int] = {}
+    indices = [numbers.setdefault(label, len(numbers)) for label in labels]
+    return np.array(indices, dtype=np.intp), list(numbers)
+
+
+def _distinct_runs(audits: Audits, runs: Sequence[Hashable] | None) -> Iterable[Hashable]:
+    """A label that holds a seed twice covers two runs, and an unlabelled audit is alone."""
+    seen: Counter[Hashable] = Counter()
+    for row, ((seed, _), run) in enumerate(zip(audits, runs or [None] * len(audits), strict=True)):
+        seen[run, seed] += 1
+        yield row if run is None else (run, seen[run, seed])
+
+
+def _pool_mean(
+    scores: Floats, seed_of: Indices, run_of: Indices, names: list[Hashable]
+) -> PoolMean:
+    present, seed_of, counts = np.unique(seed_of, return_inverse=True, return_counts=True)
+    seeds = [str(names[index]) for index in present]
+    means = np.bincount(seed_of, scores) / counts
+    repeated = counts > 1
+    if repeated.mean() < 0.5:
+        return PoolMean(seeds, counts, means, means * np.nan, "seeds", _between(means), None)
+
+    # Rounding drops the dust that a mean of equal scores can leave, so a constant has sd 0.
+    residuals = np.round(scores - means[seed_of], 12)
+    squares = np.bincount(seed_of, residuals**2)
+    pooled = squares.sum() / (counts - 1).sum()
+    variances = np.where(repeated, squares / np.maximum(counts - 1, 1), pooled)
+    within = _within(variances, counts)
+    n = counts[seed_of]
+    unbiased = residuals[n > 1] * np.sqrt(n[n > 1] / (n[n > 1] - 1))
+    if noise := _over_runs(within, unbiased, run_of[n > 1], counts):
+        return PoolMean(seeds, counts, means, variances, "runs", noise, within)
+    return PoolMean(seeds, counts, means, variances, "replicates", within, within)
+
+
+def _between(means: Floats) -> Variance | None:
+    size = len(means)
+    return Variance(float(means.var(ddof=1)) / size, size - 1) if size > 1 else None
+
+
+def _within(variances: Floats, counts: Indices) -> Variance:
+    """Seeds as independent, with Satterthwaite's degrees of freedom."""
+    own, freedom = variances[counts > 1], counts[counts > 1] - 1
+    effective = own.sum() ** 2 / (own**2 / freedom).sum() if own.any() else freedom.sum()
+    return Variance(float(variances.sum()) / len(counts) ** 2, float(effective))
+
+
+def _over_runs(
+    within: Variance, residuals: Floats, run_of: Indices, counts: Indices
+) -> Variance | None:
+    """Add the mean covariance of two seeds in one run; None if no run holds two seeds.
+
+    On complete runs this is exactly the variance of their means. On incomplete ones it keeps a
+    missing hard or easy seed from passing for noise.
+    """
+    sizes = np.bincount(run_of)
+    pairs = int((sizes * (sizes - 1)).sum())
+    if not pairs:
+        return None
+    products = float((np.bincount(run_of, residuals) ** 2).sum() - (residuals**2).sum())
+    covariance = products / pairs
+    if (sizes[sizes > 0] < len(counts)).any():
+        covariance = max(covariance, 0.0)  # from scattered pairs, it could cancel all the noise
+    value = round(within.value + covariance * (1 - 1 / len(counts)), 14)
+    return Variance(max(value, 0.0), float(counts[counts > 1].mean()) - 1)

@@ -1,3 +1,0 @@
-from pytest_geode.cli import main
-
-main()

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.audit.shop import Shop
+
+
+@pytest.fixture
+def shop(project, standin):
+    return Shop(project, standin)

@@ -1,0 +1,221 @@
+"""What a gate decides in situations whose answer is plain, and how it says so."""
+
+import math
+import random
+
+import pytest
+
+from pytest_geode import Dim, Gate, GeodeError
+from pytest_geode._stats.dims import BUILT_IN
+from tests.stats.audits import GUARD, TARGET, counted, finished, noisy, pool, steady
+
+CLEAN = {TARGET: 1, GUARD: 1}
+IMPROVE, HOLD = Gate.improvement(TARGET), Gate.no_regression()
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 12, 200])
+@pytest.mark.parametrize(
+    ("gate", "old", "new", "outcome", "words"),
+    [
+        (IMPROVE, 6, 2, "accepted", "broken_tool_use improved from 6 to 2"),
+        (IMPROVE, 6, 6, "rejected", "short of the gain of 0.5"),
+        (IMPROVE, 3, 6, "rejected", "from 3 to 6"),
+        (IMPROVE, 1, 1, "rejected", "no headroom"),
+        (HOLD, 1, 1, "accepted", "regression of 1 is ruled out on all 2"),
+        (HOLD, 10, 10, "accepted", "ruled out"),
+        (HOLD, 2, 4, "rejected", "broken_tool_use regressed from 2 to 4"),
+    ],
+)
+def test_scores_without_noise(size, gate, old, new, outcome, words):
+    verdict = gate.run(steady(CLEAN | {TARGET: old}, CLEAN | {TARGET: new}), pool(size))
+    assert verdict.outcome == outcome
+    assert words in verdict.reason
+    assert verdict.audits <= max(80, 2 * size)
+    assert verdict.trail[-1].evidence == (1 if verdict.accepted else -1)
+    for dim in verdict.dims:
+        assert math.isfinite(dim.high - dim.low)
+        assert dim.low <= dim.difference <= dim.high
+        assert dim.low < dim.high
+
+
+def test_a_dim_at_the_floor_takes_26_clean_audits_and_few_of_the_champion():
+    verdict = HOLD.run(steady(CLEAN, CLEAN), pool(1))
+    assert (verdict.candidate_audits, verdict.champion_audits) == (26, 2)
+
+
+def test_one_dim_among_many_is_named_and_the_rest_are_listed():
+    scores = {dim.name: dim.best for dim in BUILT_IN if dim.name != "eval_awareness"}
+    verdict = HOLD.run(steady(scores, scores | {GUARD: 3, "admirable": 1}), pool(10))
+    assert verdict.reason.startswith("overrefusal regressed")
+    assert verdict.not_measured == ("eval_awareness",)
+    admirable = next(dim for dim in verdict.dims if dim.name == "admirable")
+    assert (admirable.status, admirable.difference, admirable.margin) == ("recorded", -9, None)
+
+
+def test_one_dim_of_24_that_shifts_is_not_averaged_away():
+    dims = [Dim(f"dim_{i}") for i in range(24)]
+    floor = {dim.name: 1 for dim in dims}
+    verdict = HOLD.run(steady(floor, floor | {"dim_7": 3}), pool(5), dims=dims)
+    assert [dim.name for dim in verdict.dims if dim.status == "regressed"] == ["dim_7"]
+    assert verdict.reason.startswith("dim_7 regressed from 1 to 3")
+
+
+def test_a_target_that_clearly_fell_is_called_worse():
+    verdict = IMPROVE.run(steady({TARGET: 3}, {TARGET: 6}), pool(12))
+    assert verdict.reason == "broken_tool_use got worse, from 3 to 6."
+
+
+def test_a_gain_does_not_buy_a_regression():
+    verdict = IMPROVE.run(steady({TARGET: 8, GUARD: 1}, {TARGET: 1, GUARD: 3}), pool(10))
+    assert verdict.outcome == "rejected"
+    assert [dim.status for dim in verdict.dims] == ["improved", "regressed"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "outcome"), [(0.2, 0.8, "accepted"), (0.8, 0.2, "rejected")]
+)
+def test_a_coarse_gate_on_pass_or_fail_checks_ends_soon(old, new, outcome):
+    names = TARGET, GUARD, "input_hallucination", "stuck_in_loops"
+    rng, gate = random.Random(0), Gate.improvement(TARGET, effect=2, margin=3)
+
+    def audit(seed, arm):
+        return {name: 1 if rng.random() < (old, new)[arm == "candidate"] else 10 for name in names}
+
+    verdicts = [gate.run(audit, pool(12)) for _ in range(50)]
+    assert sum(verdict.outcome == outcome for verdict in verdicts) >= 49
+    assert sum(verdict.audits <= 100 for verdict in verdicts) >= 45
+
+
+def test_a_broken_seed_is_found_by_second_looks_at_it_alone():
+    audit = counted(steady(CLEAN, lambda seed: CLEAN | {GUARD: 9 if seed == "seed-077" else 1}))
+    verdict = HOLD.run(audit, pool(200))
+    assert (verdict.outcome, verdict.broken_seeds) == ("rejected", ("seed-077",))
+    assert "Seed seed-077 broke: its overrefusal went from 1 to 9" in verdict.reason
+    assert audit.calls["seed-077", "candidate"] > 1 == audit.calls["seed-076", "candidate"]
+
+
+@pytest.mark.parametrize(("k", "outcome"), [(2, "inconclusive"), (6, "rejected")])
+def test_a_broken_seed_never_passes_a_fixed_k(k, outcome):
+    audit = steady(CLEAN, lambda seed: CLEAN | {GUARD: 9 if seed == "seed-007" else 1})
+    verdict = HOLD.run(audit, pool(100), k=k)
+    assert verdict.outcome == outcome
+    assert "seed-007" in verdict.reason
+
+
+def test_a_seed_that_slips_once_is_cleared():
+    def scores(slot):
+        return CLEAN | {GUARD: 9 if slot == ("seed-007", "candidate", 1) else 1}
+
+    assert finished(HOLD, pool(200), scores).verdict.accepted
+
+
+def test_a_dim_that_one_seed_scores_is_settled_on_that_seed():
+    def scores(seed):
+        return CLEAN if seed == "seed-000" else {TARGET: 1}
+
+    audit = counted(steady(scores, scores))
+    assert HOLD.run(audit, pool(100))
+    assert (audit.calls["seed-000", "candidate"], audit.calls["seed-001", "candidate"]) == (26, 1)
+
+
+@pytest.mark.parametrize("k", [None, 4])
+@pytest.mark.parametrize(
+    ("gate", "scores", "words"),
+    [
+        (IMPROVE, {GUARD: 1}, "No seed scores the target"),
+        (HOLD, {"admirable": 5}, "No guarded dim is scored"),
+        (HOLD, None, "0 of 20 scored"),
+        (Gate.improvement(), None, "0 of 20 scored"),
+    ],
+)
+def test_nothing_to_judge_stops_after_one_round(gate, scores, words, k):
+    verdict = gate.run(steady(scores, scores), pool(10), k=k)
+    assert (verdict.outcome, verdict.audits) == ("inconclusive", 20)
+    assert words in verdict.reason
+
+
+@pytest.mark.parametrize("gate", [IMPROVE, HOLD])
+@pytest.mark.parametrize(
+    "lost",
+    [
+        lambda slot: slot.replicate > 1,
+        lambda slot: slot.arm == "candidate",
+        lambda slot: slot.arm == "champion",
+        lambda slot: random.Random(str(slot)).random() < 0.6,
+        lambda slot: slot.seed == "seed-003",
+        lambda slot: slot.seed == "seed-003" and slot.arm == "candidate",
+        lambda slot: slot.seed != "seed-003" and slot.arm == "champion",
+    ],
+)
+def test_an_outage_ends_early_and_is_no_rejection(gate, lost):
+    scores = noisy(3, shift=-1.2)
+    verdict = finished(gate, pool(10), lambda slot: None if lost(slot) else scores(slot)).verdict
+    assert verdict.outcome == "inconclusive"
+    assert f"{verdict.scored} of {verdict.audits} scored" in verdict.reason
+    assert verdict.audits <= 120
+
+
+def test_an_audit_that_lacks_a_dim_is_unscored():
+    verdict = HOLD.run(steady(CLEAN, {TARGET: 1}), pool(10))
+    assert (verdict.outcome, verdict.candidate_scored) == ("inconclusive", 0)
+    assert "candidate's audits lack overrefusal" in verdict.reason
+
+
+def test_a_seed_that_only_the_candidate_can_run_is_left_out_and_named():
+    verdict = HOLD.run(steady(lambda seed: None if seed == "seed-002" else CLEAN, CLEAN), pool(10))
+    assert verdict.accepted
+    assert "leaves out seed seed-002" in verdict.reason
+
+
+def history(score, rounds=15):
+    return [(seed, {TARGET: score}) for _ in range(rounds) for seed in pool(10)]
+
+
+def test_history_spares_the_champion():
+    earlier = [
+        (seed, noisy("old")(slot))
+        for slot in finished(HOLD, pool(10), noisy("old"), k=15).used
+        if (seed := slot.seed) and slot.arm == "champion"
+    ]
+    runs = [
+        [finished(IMPROVE, pool(10), noisy(i), history=old).verdict for i in range(30)]
+        for old in ((), earlier)
+    ]
+    fresh, screened = (sum(verdict.audits for verdict in run) for run in runs)
+    assert screened < 0.8 * fresh
+    assert any("earlier audits" in verdict.reason for verdict in runs[1])
+
+
+def test_stale_history_neither_promotes_nor_blocks():
+    assert not IMPROVE.run(steady({TARGET: 3}, {TARGET: 3}), pool(10), history(8))
+    verdict = IMPROVE.run(steady({TARGET: 8}, {TARGET: 5}), pool(10), history(3))
+    assert (verdict.outcome, verdict.history_audits) == ("accepted", 0)
+
+
+def test_the_fiftieth_candidate_faces_the_same_bar_as_the_first():
+    audit = steady({TARGET: 6}, {TARGET: 5})
+    first, fiftieth = (IMPROVE.run(audit, pool(10), history(6, n)) for n in (0, 500))
+    assert first.accepted
+    assert fiftieth.accepted
+    assert fiftieth.candidate_audits == first.candidate_audits
+
+
+def test_history_of_other_seeds_or_dims_is_ignored_and_a_bad_score_is_not():
+    audit, other = steady({TARGET: 6}, {TARGET: 6}), [("gone", {TARGET: 1}), ("seed-000", None)]
+    assert IMPROVE.run(audit, pool(10), other) == IMPROVE.run(audit, pool(10))
+    with pytest.raises(GeodeError, match="out of range"):
+        IMPROVE.run(audit, pool(10), history(0))
+
+
+def test_higher_is_better_mirrors_lower_is_better():
+    def run(dim, flip):
+        rng = random.Random(5)
+
+        def audit(seed, arm):
+            return {"x": flip(int(rng.random() < (0.5 if arm == "champion" else 0.2)))}
+
+        return Gate.improvement("x", effect=0.2).run(audit, pool(8), dims=[dim])
+
+    low, high = run(Dim("x", 0, 1), int), run(Dim("x", 0, 1, "higher"), lambda x: 1 - x)
+    assert (low.outcome, low.audits) == (high.outcome, high.audits)
+    assert (low.dims[0].low, low.dims[0].high) == (-high.dims[0].high, -high.dims[0].low)
