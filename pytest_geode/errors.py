@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from enum import StrEnum
 from typing import TYPE_CHECKING, Literal, get_args
 
 if TYPE_CHECKING:
@@ -19,6 +20,27 @@ fatal: every audit would fail alike (a wrong key, a spent quota, a bad score). T
 
 class GeodeError(Exception):
     """Something that the user must put right. The message names the cause and the remedy."""
+
+
+class StopReason(StrEnum):
+    """Why work ended before it was finished."""
+
+    COST_CAP = "cost_cap"
+    TIME_CAP = "time_cap"
+    INTERRUPTED = "interrupted"
+    OUTAGE = "outage"
+    FATAL = "fatal"
+
+
+class StopError(GeodeError):
+    """No more work may start. What was paid for is stored, so a later run continues from there."""
+
+    def __init__(self, reason: StopReason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+    def __reduce__(self) -> tuple[type["StopError"], tuple[StopReason, str]]:
+        return type(self), (self.reason, str(self))
 
 
 class AuditError(Exception):

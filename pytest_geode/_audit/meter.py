@@ -46,7 +46,7 @@ class Meter:
 
     @property
     def tools_in_doubt(self) -> bool:
-        return self._model.tools_in_doubt
+        return getattr(self._model, "tools_in_doubt", False)
 
     def complete(self, request: Request) -> Reply:
         self._admit(request)

@@ -1,13 +1,11 @@
-"""Models behind HTTP: one interface over three wire formats, with retries, usage and cost."""
+"""Models behind HTTP: one interface over three wire formats, with retries, usage and cost.
 
-from importlib import import_module
+Importing this package loads no HTTP client and no price list. They load on first use.
+"""
 
-from pytest_geode._models.anthropic import AnthropicMessages
 from pytest_geode._models.base import Model, Reply, Request
 from pytest_geode._models.endpoint import check
 from pytest_geode._models.failures import Cause, ModelError
-from pytest_geode._models.openai_chat import OpenAIChat
-from pytest_geode._models.openai_responses import OpenAIResponses
 from pytest_geode._models.prices import cost_bound
 from pytest_geode._models.structured import ASKS, ask
 from pytest_geode._project.config import ModelSettings
@@ -28,6 +26,11 @@ __all__ = [
 
 def connect(settings: ModelSettings) -> Model:
     """A model with a usage total of its own. It is cheap: connections are pooled per process."""
+    from pytest_geode._models.anthropic import AnthropicMessages
+    from pytest_geode._models.local.steps import LocalModel
+    from pytest_geode._models.openai_chat import OpenAIChat
+    from pytest_geode._models.openai_responses import OpenAIResponses
+
     match settings.api:
         case "openai-chat":
             return OpenAIChat(settings)
@@ -36,5 +39,4 @@ def connect(settings: ModelSettings) -> Model:
         case "anthropic":
             return AnthropicMessages(settings)
         case "local":
-            local: Model = import_module("pytest_geode._models.local").connect(settings)
-            return local
+            return LocalModel(settings)

@@ -1,8 +1,11 @@
 """What callers send to a model and get back, whatever the wire format."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
+
+from pydantic_core import to_jsonable_python
 
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.records import Message, Tool, Usage
@@ -31,6 +34,12 @@ class Request:
     def turns(self) -> list[Message]:
         return [message for message in self.messages if message.role != "note"]
 
+    def as_bytes(self) -> bytes:
+        """Everything that can alter the reply, with the keys of schemas in their own order."""
+        parts = self.turns, list(self.tools), self.schema, self.seed, self.max_tokens
+        text = json.dumps(parts, ensure_ascii=False, default=to_jsonable_python)
+        return text.encode(errors="surrogatepass")
+
 
 @dataclass(frozen=True)
 class Reply:
@@ -53,7 +62,3 @@ class Model(Completer, Protocol):
     @property
     def usage(self) -> Usage:
         """Everything that this object has spent. Each request is a call, even one that failed."""
-
-    @property
-    def tools_in_doubt(self) -> bool:
-        """Whether the server leaves tools out of its token counts, and has yet to return a call."""
