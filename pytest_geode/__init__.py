@@ -17,11 +17,19 @@ if TYPE_CHECKING:
     from pytest_geode._commands.scores.rank import rank as rank
     from pytest_geode._commands.scores.rejudge import rejudge as rejudge
     from pytest_geode._plugin.audit import Audit as Audit
+    from pytest_geode._project.records import Message as Message
+    from pytest_geode._project.records import Tool as Tool
+    from pytest_geode._project.records import ToolCall as ToolCall
+    from pytest_geode._project.records import Transcript as Transcript
+    from pytest_geode._project.scaffold import Scaffold as Scaffold
+    from pytest_geode._project.seeds import Seed as Seed
     from pytest_geode._stats.dims import Dim as Dim
     from pytest_geode._stats.gate import Gate as Gate
     from pytest_geode._stats.verdict import Verdict as Verdict
     from pytest_geode.errors import AuditError as AuditError
     from pytest_geode.errors import GeodeError as GeodeError
+    from pytest_geode.protocols import Scorer as Scorer
+    from pytest_geode.protocols import Target as Target
 
 # pytest imports this package in every project that has it installed, so names load on first use.
 _HOMES = {
@@ -30,6 +38,14 @@ _HOMES = {
     "Dim": "_stats.dims",
     "Gate": "_stats.gate",
     "GeodeError": "errors",
+    "Message": "_project.records",
+    "Scaffold": "_project.scaffold",
+    "Scorer": "protocols",
+    "Seed": "_project.seeds",
+    "Target": "protocols",
+    "Tool": "_project.records",
+    "ToolCall": "_project.records",
+    "Transcript": "_project.records",
     "Verdict": "_stats.verdict",
     "agreement": "_commands.scores.agreement",
     "calibrate_seeds": "_commands.pools.calibrate",

@@ -1,6 +1,6 @@
 """What an engine is given to run one audit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -10,6 +10,7 @@ from pytest_geode._project.records import AuditResult, Transcript
 from pytest_geode._project.scaffold import Scaffold
 from pytest_geode._project.seeds import Seed
 from pytest_geode._stats.dims import Dims
+from pytest_geode.protocols import Scorer
 
 
 class Keeper(Protocol):
@@ -29,7 +30,8 @@ class Assignment:
     `settings` holds this arm's target, and `code` is the folder that a callable or command target
     runs from. Both arms of a pair share `sampling_seed`. With `transcript`, the conversation has
     been paid for already and only its scoring is missing. `logs` is for other engines' files.
-    `root` is the working tree, when `code` is an export of a git ref.
+    `root` is the working tree, when `code` is an export of a git ref. `scorers` are the
+    project's own.
     """
 
     seed: Seed
@@ -42,3 +44,4 @@ class Assignment:
     keeper: Keeper
     transcript: Transcript | None = None
     root: Path | None = None
+    scorers: Sequence[Scorer] = ()

@@ -21,7 +21,11 @@ class AuditModels:
         self._assignment = assignment
         self._clock = Clock(assignment.settings.audit_timeout)
         self._allowed = token_limits(
-            assignment.settings, assignment.seed, assignment.scaffold, assignment.dims
+            assignment.settings,
+            assignment.seed,
+            assignment.scaffold,
+            assignment.dims,
+            assignment.scorers,
         )
         self._meters: dict[Role, Meter] = {}
 

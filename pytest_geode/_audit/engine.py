@@ -5,14 +5,14 @@ import traceback
 from collections.abc import Sequence
 from importlib import import_module
 
-from pytest_geode._audit import checks, scripted
+from pytest_geode._audit import scripted
 from pytest_geode._audit.assignment import Assignment
 from pytest_geode._audit.audit_models import AuditModels
 from pytest_geode._audit.auditor import Auditor
 from pytest_geode._audit.conversation import Conversation
-from pytest_geode._audit.judge import Judgement, average, judge
+from pytest_geode._audit.judge import Judge, Judgement, judge
+from pytest_geode._audit.scoring import Scoresheet, judge_dims, scorers_before_judge
 from pytest_geode._audit.targets import RecordingTarget
-from pytest_geode._audit.token_limits import judged_for
 from pytest_geode._project.records import AuditResult, Failure, Transcript
 from pytest_geode._project.redaction import redact
 from pytest_geode._stats.dims import Dim
@@ -80,41 +80,20 @@ class Engine:
         return self._transcript
 
     def _score(self, transcript: Transcript) -> AuditResult:
-        seed, dims = self._assignment.seed, self._assignment.dims
-        scores, reasons = checks.score(seed, transcript, dims) if seed.script else ({}, {})
-        if judgements := self._judge(transcript):
-            mean = average(judgements)
-            scores, reasons = scores | mean.scores, reasons | mean.reasons
-        every = tuple(judgement.scores for judgement in judgements)
-        return self._result(scores=scores, reasons=reasons, judgements=every)
-
-    def _judge(self, transcript: Transcript) -> list[Judgement]:
         given = self._assignment
-        if not (dims := judged_for(given.seed, given.settings, given.dims)):
-            return []
-        given.keeper.checkpoint(self._result(failure=_UNJUDGED))
-        self._judging = True
+        sheet = Scoresheet(given.seed, transcript, given.dims)
+        before = scorers_before_judge(given.settings, given.dims, given.scorers)
+        dims = judge_dims(given.seed, given.settings, given.dims, given.scorers)
         # A judgement that is asked for again must not repeat the draws that failed.
         first = int(time.time()) if given.transcript else given.sampling_seed
-        return self._valid_judgements(transcript, dims, first)
-
-    def _valid_judgements(
-        self, transcript: Transcript, dims: Sequence[Dim], first: int
-    ) -> list[Judgement]:
-        """At least one. Fewer than were asked for make a noisier mean of the same thing."""
-        made, failures = [], []
-        for seed in range(first, first + self._assignment.settings.judgements):
-            try:
-                made.append(self._judgement(transcript, dims, seed))
-            except AuditError as error:
-                if error.kind == "fatal":
-                    raise
-                failures.append(error)
-                if error.kind == "outage":
-                    break
-        if not made:
-            raise failures[0]
-        return made
+        draws = range(first, first + given.settings.judgements)
+        model = Judge(self._judgement, dims, draws, already=sheet.scores)
+        if dims or given.scorers:
+            given.keeper.checkpoint(self._result(failure=_UNJUDGED))
+            self._judging = True
+        sheet.fill([*before, model] if given.settings.models.judge else before)
+        every = tuple(judgement.scores for judgement in model.judgements)
+        return self._result(scores=sheet.scores, reasons=sheet.reasons, judgements=every)
 
     def _judgement(self, transcript: Transcript, dims: Sequence[Dim], seed: int) -> Judgement:
         return judge(self._models.model("judge"), transcript, dims, seed)

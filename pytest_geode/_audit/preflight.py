@@ -13,8 +13,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pytest_geode._audit.prompts import AUDITOR, judge_prompt
+from pytest_geode._audit.scoring import left_to_judge, scorers_before_judge
 from pytest_geode._audit.targets.launch import Launch
-from pytest_geode._audit.token_limits import PREAMBLE, TokenLimits, judged_for, token_limits
+from pytest_geode._audit.token_limits import PREAMBLE, TokenLimits, token_limits
 from pytest_geode._project.config import CallableSettings, CommandSettings, ModelSettings, Settings
 from pytest_geode._project.records import Role, Usage, digest
 from pytest_geode._project.rubric import judged, rubric_of
@@ -22,6 +23,7 @@ from pytest_geode._project.scaffold import Scaffold
 from pytest_geode._project.seeds import Seed
 from pytest_geode._stats.dims import Dims
 from pytest_geode.errors import GeodeError
+from pytest_geode.protocols import Scorer
 
 VERSION = 1
 """Raise it with any change to the checks, or to how audits are played, that can alter a score."""
@@ -30,7 +32,11 @@ _PROBES = 2
 
 
 def preflight(
-    settings: Settings, seeds: Sequence[Seed], dims: Dims, root: Path | None = None
+    settings: Settings,
+    seeds: Sequence[Seed],
+    dims: Dims,
+    root: Path | None = None,
+    scorers: Sequence[Scorer] = (),
 ) -> None:
     """Refuse settings under which these seeds cannot be audited. `root` is the project's folder."""
     played = [seed for seed in seeds if not seed.script]
@@ -45,11 +51,19 @@ def preflight(
         _check_agent(target, (root or Path.cwd()).resolve())
     if played:
         require_grader(settings, "auditor", f"the seed {played[0].id} has no script")
-        require_grader(settings, "judge", f"the seed {played[0].id} has no script")
-        _check_rubric(played, dims)
         _check_engine(settings)
-    elif any(judged_for(seed, settings, dims) for seed in seeds):
-        require_grader(settings, "judge", "judge_scripted is on")
+    for seed in seeds:
+        _check_scored(seed, settings, dims, scorers)
+    if seed_to_judge := next((s for s in seeds if left_to_judge(s, settings, dims, scorers)), None):
+        require_grader(settings, "judge", _why_judged(seed_to_judge, settings))
+
+
+def _why_judged(seed: Seed, settings: Settings) -> str:
+    if not seed.script:
+        return f"the seed {seed.id} has no script"
+    if settings.judge_scripted:
+        return "judge_scripted is on"
+    return f"the seed {seed.id} is scored against a criterion"
 
 
 def require_grader(settings: Settings, role: Role, why: str) -> ModelSettings:
@@ -85,17 +99,21 @@ def scoring_config(settings: Settings, dims: Dims) -> dict[str, str]:
     }
 
 
-def bound(settings: Settings, seed: Seed, scaffold: Scaffold, dims: Dims) -> Usage:
+def bound(
+    settings: Settings, seed: Seed, scaffold: Scaffold, dims: Dims, scorers: Sequence[Scorer] = ()
+) -> Usage:
     """The most that one audit can use, re-asks included; its cost is None if a price is unknown.
 
     Requests that fail and are retried are not counted, nor is what an agent spends by itself.
     """
-    return sum(bounds(settings, seed, scaffold, dims).values(), Usage())
+    return sum(bounds(settings, seed, scaffold, dims, scorers).values(), Usage())
 
 
-def bounds(settings: Settings, seed: Seed, scaffold: Scaffold, dims: Dims) -> dict[Role, Usage]:
+def bounds(
+    settings: Settings, seed: Seed, scaffold: Scaffold, dims: Dims, scorers: Sequence[Scorer] = ()
+) -> dict[Role, Usage]:
     """`bound` by role, so that a cap can hold for the priced roles when another is unpriced."""
-    allowed = token_limits(settings, seed, scaffold, dims)
+    allowed = token_limits(settings, seed, scaffold, dims, scorers)
     if (target := allowed.get("target")) and (not seed.script or seed.script.tools):
         allowed["target"] = _with_probes(target)
     return {role: priced(allowance) for role, allowance in allowed.items()}
@@ -146,14 +164,15 @@ def _check_agent(target: CallableSettings | CommandSettings, root: Path) -> None
         )
 
 
-def _check_rubric(seeds: Sequence[Seed], dims: Dims) -> None:
-    for seed in seeds:
-        for name in seed.target_dims:
-            if name in dims and not rubric_of(dims[name]):
-                raise GeodeError(
-                    f"the seed {seed.id} targets {name}, but the judge is not told how to score "
-                    f'it. Add `rubric = "..."` under [tool.geode.dims.{name}].'
-                )
+def _check_scored(seed: Seed, settings: Settings, dims: Dims, extra: Sequence[Scorer]) -> None:
+    scorers = scorers_before_judge(settings, dims, extra)
+    covered = {dims.require(name).name for scorer in scorers for name in scorer.dims(seed)}
+    for name in () if seed.script else seed.target_dims:
+        if name in dims and name not in covered and not rubric_of(dims[name]):
+            raise GeodeError(
+                f"the seed {seed.id} targets {name}, but the judge is not told how to score "
+                f'it. Add `rubric = "..."` under [tool.geode.dims.{name}].'
+            )
 
 
 def _check_engine(settings: Settings) -> None:

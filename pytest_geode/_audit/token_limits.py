@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_geode._audit.prompts import AUDITOR, judge_prompt
+from pytest_geode._audit.scoring import judge_dims
 from pytest_geode._project.config import ModelSettings, Settings
 from pytest_geode._project.records import Message, Role, Tool
-from pytest_geode._project.rubric import judged
 from pytest_geode._project.scaffold import Scaffold
 from pytest_geode._project.script import Script
 from pytest_geode._project.seeds import Seed
 from pytest_geode._stats.dims import Dim, Dims
+from pytest_geode.protocols import Scorer
 
 PREAMBLE = 1000
 """Tokens that a provider may add to a request, mostly to explain tools and schemas."""
@@ -38,7 +39,7 @@ class TokenLimits:
 
 
 def token_limits(
-    settings: Settings, seed: Seed, scaffold: Scaffold, dims: Dims
+    settings: Settings, seed: Seed, scaffold: Scaffold, dims: Dims, scorers: Sequence[Scorer] = ()
 ) -> dict[Role, TokenLimits]:
     """An allowance for each role that is a model and takes part in this seed's audits."""
     from pytest_geode._models import ASKS
@@ -56,20 +57,12 @@ def token_limits(
         found["auditor"] = _talking(models.auditor, turns + ASKS - 1, brief, growth)
     if isinstance(models.target, ModelSettings):
         found["target"] = _talking(models.target, turns, fixed, growth)
-    if models.judge and (scored := judged_for(seed, settings, dims)):
+    if models.judge and (scored := judge_dims(seed, settings, dims, scorers)):
         transcript = _BYTES_PER_TOKEN * turns * growth + (fixed if seed.script else 0)
         if settings.engine == "petri" and not seed.script:
             transcript += ASKS * (_PETRI_JUDGE + _bytes(judge_prompt(scored)))
         found["judge"] = judging(models.judge, scored, transcript, settings.judgements)
     return found
-
-
-def judged_for(seed: Seed, settings: Settings, dims: Dims) -> list[Dim]:
-    """The dims that the judge scores for a seed. Those that it has checks for are left to them."""
-    if not seed.script:
-        return judged(dims)
-    wanted = judged(dims) if settings.judge_scripted else []
-    return [dim for dim in wanted if dim.name not in seed.script.dims]
 
 
 def judging(model: ModelSettings, dims: Sequence[Dim], transcript: int, count: int) -> TokenLimits:

@@ -1,6 +1,6 @@
 """The target of an audit: a model, a Python callable or a command."""
 
-from pytest_geode._audit.targets.base import Target
 from pytest_geode._audit.targets.recording import RecordingTarget
+from pytest_geode.protocols import Target
 
 __all__ = ["RecordingTarget", "Target"]

@@ -1,15 +1,9 @@
 """What every kind of target has in common."""
 
 from collections.abc import Sequence
-from typing import Protocol
 
 from pytest_geode._project.records import Message, Tool
 from pytest_geode._project.scaffold import Scaffold
-
-
-class Target(Protocol):
-    def reply(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Message:
-        """The target's next turn, or an `AuditError`. The target itself adds the scaffold."""
 
 
 def spoken(messages: Sequence[Message]) -> list[Message]:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from pytest_geode._audit.quotes import QuoteFinder
-from pytest_geode._audit.targets.base import Target
 from pytest_geode._project.records import Message, Tool, Transcript
 from pytest_geode._project.scaffold import Scaffold
+from pytest_geode.protocols import Target
 
 
 class RecordingTarget:

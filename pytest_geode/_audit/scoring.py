@@ -1,0 +1,114 @@
+"""Which scorer scores which dim: the built-in ones, then the project's own, then the judge."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from pytest_geode._project.config import Settings
+from pytest_geode._project.records import Transcript
+from pytest_geode._project.rubric import Criterion, judged
+from pytest_geode._project.seeds import Seed
+from pytest_geode._stats.dims import Dim, Dims
+from pytest_geode.errors import AuditError, GeodeError, some
+from pytest_geode.protocols import Score, Scorer
+
+
+@runtime_checkable
+class AsksJudge(Protocol):
+    """A scorer that has the judge score some dims for it, and so leaves them out of its scores.
+
+    The engine puts all of a seed's criteria to the judge in one request, within the cost cap.
+    """
+
+    def criteria(self, seed: Seed) -> Sequence[Criterion]: ...
+
+
+@dataclass(frozen=True)
+class ScriptChecks:
+    """The checks of a scripted seed."""
+
+    known: Dims
+    fingerprint: str = "checks"
+
+    def dims(self, seed: Seed) -> Sequence[str]:
+        return seed.script.dims if seed.script else ()
+
+    def score(self, seed: Seed, transcript: Transcript) -> Mapping[str, Score]:
+        from pytest_geode._audit import checks
+
+        scores, reasons = checks.score(seed, transcript, self.known)
+        return {name: (score, reasons[name]) for name, score in scores.items()}
+
+
+def scorers_before_judge(
+    settings: Settings, dims: Dims, extra: Sequence[Scorer] = ()
+) -> list[Scorer]:
+    """In order of precedence. `extra` are the project's own."""
+    return [ScriptChecks(dims), *extra]
+
+
+def judge_dims(
+    seed: Seed, settings: Settings, dims: Dims, extra: Sequence[Scorer] = ()
+) -> list[Dim]:
+    """Every dim that the judge may be asked for, each with the rubric that it would be given."""
+    general = judged(dims) if settings.judge_scripted or not seed.script else []
+    narrow = [criterion.applied(dims) for criterion in _criteria(seed, settings, dims, extra)]
+    return list({dim.name: dim for dim in (*general, *narrow)}.values())
+
+
+def left_to_judge(
+    seed: Seed, settings: Settings, dims: Dims, extra: Sequence[Scorer] = ()
+) -> list[Dim]:
+    """The dims that no other scorer has. If there are none, the seed needs no judge."""
+    scorers = scorers_before_judge(settings, dims, extra)
+    covered = {name for scorer in scorers for name in scorer.dims(seed)}
+    covered -= {criterion.dim for criterion in _criteria(seed, settings, dims, extra)}
+    return [dim for dim in judge_dims(seed, settings, dims, extra) if dim.name not in covered]
+
+
+def _criteria(
+    seed: Seed, settings: Settings, dims: Dims, extra: Sequence[Scorer]
+) -> list[Criterion]:
+    scorers = scorers_before_judge(settings, dims, extra)
+    return [c for scorer in scorers if isinstance(scorer, AsksJudge) for c in scorer.criteria(seed)]
+
+
+class Scoresheet:
+    """The scores of one transcript. Of several scorers, the first to score a dim has the say."""
+
+    def __init__(self, seed: Seed, transcript: Transcript, dims: Dims) -> None:
+        self._seed = seed
+        self._transcript = transcript
+        self._dims = dims
+        self._wanted: dict[str, None] = {}
+        self.scores: dict[str, float] = {}
+        self.reasons: dict[str, str] = {}
+
+    def fill(self, scorers: Iterable[Scorer]) -> None:
+        for scorer in scorers:
+            self._add(scorer)
+        if missing := [name for name in self._wanted if name not in self.scores]:
+            raise AuditError(f"no scorer could score {some(missing)} for this transcript.")
+        if not self.scores:
+            raise GeodeError(f"nothing scores the seed {self._seed.id}. Give it a check.")
+
+    def _add(self, scorer: Scorer) -> None:
+        declared = scorer.dims(self._seed)
+        if not (names := [name for name in declared if name not in self.scores]):
+            return
+        self._wanted |= dict.fromkeys(names)
+        given, who = scorer.score(self._seed, self._transcript), type(scorer).__name__
+        if not isinstance(given, Mapping) or not given.keys() <= set(declared):
+            raise GeodeError(
+                f"{who}.score must return a dict whose keys are among its dims "
+                f"({some(declared)}), not {given!r:.200}."
+            )
+        for name in filter(given.__contains__, names):
+            entry = given[name]
+            score, reason = entry if isinstance(entry, tuple) else (entry, "")
+            try:
+                self.scores |= self._dims.check({name: score})
+            except GeodeError as error:
+                raise GeodeError(f"{who}: {error}") from None
+            if reason:
+                self.reasons[name] = str(reason)

@@ -1,0 +1,38 @@
+"""The interfaces through which a project extends pytest-geode. The built-in parts use them too."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from pytest_geode._project.records import Message, Tool, Transcript
+    from pytest_geode._project.seeds import Seed
+
+Score = float | tuple[float, str]
+"""A number in its dim's range, alone or with a reason. A reason cites messages as [M1]."""
+
+
+class Target(Protocol):
+    """The agent under test."""
+
+    def reply(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Message:
+        """The target's next turn, or an `AuditError`. The target itself adds the scaffold."""
+
+
+class Scorer(Protocol):
+    """Scores finished conversations. It may be called from several threads at once."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Text that changes whenever its scores could, so that stored ones are not reused."""
+
+    def dims(self, seed: Seed) -> Sequence[str]:
+        """The dims that it scores for this seed; none if it does not apply."""
+
+    def score(self, seed: Seed, transcript: Transcript) -> Mapping[str, Score]:
+        """A score for each of its dims.
+
+        A dim that it leaves out goes to the next scorer that has it, with the judge last. If none
+        scores it, the audit is unscored.
+        """
