@@ -26,7 +26,7 @@ def measure(store: Store, id: int, page: Path) -> tuple[float, int, int]:
     seconds = []
     for _ in range(3):
         started = time.process_time()
-        findings = Findings(store, store.run(id), Dims())
+        findings = [Findings(store, store.run(id), Dims())]
         write_run(findings, page)
         text = summary(findings)
         seconds.append(time.process_time() - started)

@@ -11,7 +11,7 @@ from pytest_geode._plugin import VERDICT
 from pytest_geode._plugin.auditing import INTERRUPTED, Auditing
 from pytest_geode._plugin.publishing import publish
 from pytest_geode._plugin.reports import report_audit, report_failure
-from pytest_geode._plugin.summary import champion, write_summary
+from pytest_geode._plugin.summary import write_summary
 from pytest_geode._project.runs import Run, Ticket
 from pytest_geode._project.store import Store
 from pytest_geode._report.junit import Facts, annotate, run_facts
@@ -131,7 +131,7 @@ class Conclusion:
         for test in self._gates:
             verdict = self.run.verdicts[test.nodeid]
             cases[test.name] = {"verdict": verdict.outcome, "reason": verdict.reason}
-        suite = run_facts(self.run, champion(self._auditing) if self._gates else None)
+        suite = run_facts([self.run])
         annotate(path, suite, cases, xunit2=self._config.getini("junit_family") == "xunit2")
 
     def _keep_audits_with_gates(self) -> None:

@@ -12,7 +12,7 @@ from pytest_geode._project.runs import Run
 from pytest_geode._project.store import Store
 from pytest_geode._report import markdown
 from pytest_geode._report.findings import Findings
-from pytest_geode._report.transcript import worst_case
+from pytest_geode._report.terminal import worst_case
 from pytest_geode.errors import GeodeError
 
 _SUFFIXES = {"html": (".html", ".htm"), "markdown": (".md", ".markdown")}
@@ -54,15 +54,15 @@ def _write(session: pytest.Session, findings: Findings) -> Iterator[str]:
     config, failed = session.config, session.exitstatus != pytest.ExitCode.OK
     if path := _path(config, "markdown"):
         with replacing(path) as out:
-            out.write(markdown.summary(findings, failed=failed))
+            out.write(markdown.summary([findings], failed=failed))
         yield f"summary: {path}"
     if path := _path(config, "html"):
         from pytest_geode._report.html import write_run
 
-        yield f"report: {write_run(findings, path).as_uri()}"
+        yield f"report: {write_run([findings], path).as_uri()}"
     if step := os.environ.get("GITHUB_STEP_SUMMARY"):
         with Path(step).open("a", encoding="utf-8") as out:
-            out.write(f"\n{markdown.summary(findings, failed=failed)}")
+            out.write(f"\n{markdown.summary([findings], failed=failed)}")
 
 
 def _path(config: pytest.Config, kind: str) -> Path | None:

@@ -88,6 +88,12 @@ def sentence(run: Run) -> str:
     return run.stopped or "The run was interrupted before its gate test. Run again to finish it."
 
 
+def ordered(findings: Sequence["Findings"]) -> list["Findings"]:
+    """The least favourable run first."""
+    order = "rejected", "interrupted", "unfinished", "inconclusive", "accepted", "measured"
+    return sorted(findings, key=lambda each: order.index(standing(each.run)))
+
+
 def partner(store: Store, audit: AuditRow) -> int | None:
     """The id of the other arm's audit in the same pair."""
     pair = store.scores(

@@ -1,6 +1,6 @@
 """Adding scores and verdicts to the JUnit file that pytest has written."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
@@ -28,12 +28,20 @@ def annotate(path: Path, suite: Facts, cases: Mapping[str, Facts], *, xunit2: bo
     tree.write(path, encoding="utf-8", xml_declaration=True)
 
 
-def run_facts(run: Run, champion: str | None) -> dict[str, object]:
-    facts: dict[str, object] = {"run": run.id, "audits_paid": run.paid, "audits_reused": run.reused}
-    if champion:
-        facts |= {"champion": champion, "comparison": run.arms["candidate"].comparison_id}
-    for test, verdict in run.verdicts.items():
-        prefix = f"{test}." if len(run.verdicts) > 1 else ""
+def run_facts(runs: Sequence[Run]) -> dict[str, object]:
+    """The suite's properties. With several verdicts, each one's names begin with its gate's id."""
+    facts: dict[str, object] = {
+        "run": runs[0].id,
+        "audits_paid": sum(run.paid for run in runs),
+        "audits_reused": sum(run.reused for run in runs),
+    }
+    gates = [(run, gate, verdict) for run in runs for gate, verdict in run.verdicts.items()]
+    if gates:
+        arms = gates[0][0].arms
+        facts["champion"] = arms["champion"].source if "champion" in arms else "a baseline file"
+        facts["comparison"] = list(arms.values())[-1].comparison_id
+    for _, gate, verdict in gates:
+        prefix = f"{gate}." if len(gates) > 1 else ""
         facts |= {prefix + name: value for name, value in _verdict_facts(verdict).items()}
     return {f"geode.{name}": value for name, value in facts.items()}
 

@@ -9,9 +9,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from pytest_geode._format import clip, dollars, duration, plain
-from pytest_geode._report.findings import Findings, sentence, standing
-from pytest_geode._report.terminal import counts, dim_row, headings, unmoved
-from pytest_geode._report.transcript import worst_case
+from pytest_geode._report.findings import Findings, ordered, sentence, standing
+from pytest_geode._report.terminal import counts, dim_row, headings, unmoved, worst_case
 from pytest_geode._stats.verdict import DimResult, Verdict
 
 _SIGNS = {"accepted": "✅", "rejected": "❌"}
@@ -19,7 +18,11 @@ _HARMLESS = re.compile(r"(?!.*(?:www\.|gh-))[(\[]?(?:[^\W_]|[-+−–±%=.,;'’
 _MOST_DIMS = 60
 
 
-def summary(findings: Findings, *, failed: bool = False) -> str:
+def summary(findings: Sequence[Findings], *, failed: bool = False) -> str:
+    return "\n".join(_section(each, failed) for each in ordered(findings))
+
+
+def _section(findings: Findings, failed: bool) -> str:
     """`failed` says that pytest itself failed, which an accepted verdict must not hide."""
     run, word = findings.run, standing(findings.run)
     overruled = failed and word == "accepted"

@@ -1,11 +1,46 @@
 """A verdict as a person reads it in a terminal."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from pytest_geode._format import dollars, plain, table
+from pytest_geode._format import dollars, duration, plain, table
 from pytest_geode._project.records import Role, Usage
+from pytest_geode._report.findings import Case, Findings, ordered
 from pytest_geode._stats.verdict import DimResult, Verdict
+
+
+def summary_lines(findings: Sequence[Findings], *, verbose: bool) -> list[tuple[str, str]]:
+    """What pytest prints after a run, as (text, style). A style is an outcome, or empty."""
+    lines = (line for each in ordered(findings) for line in _run_lines(each, verbose))
+    return [(plain(text), style) for text, style in lines]
+
+
+def _run_lines(findings: Findings, verbose: bool) -> Iterator[tuple[str, str]]:
+    run = findings.run
+    for name, verdict in run.verdicts.items():
+        if len(run.verdicts) > 1:
+            yield name, ""
+        first, *rest = verdict_lines(verdict, every_dim=verbose)
+        yield first, verdict.outcome
+        yield from ((line, "") for line in rest)
+    if run.stopped and not run.verdicts:
+        yield run.stopped, "inconclusive"
+    for loss in findings.losses[:5]:
+        yield f"{loss.counts.total()} unscored: {loss.failure.message[:300]}", ""
+        yield f"  see `pytest-geode show {loss.example.id}`", ""
+    if run.paid or run.reused:
+        yield f"ran {run.paid} audits in {duration(run.seconds)}; {run.reused} were stored", ""
+    yield from ((line, "") for line in spending(run.usage))
+    yield from ((f"note: {note}", "") for note in (*run.notes, *findings.warnings))
+    if case := findings.worst:
+        yield f"worst case: {worst_case(case)}; see `pytest-geode show {case.candidate}`", ""
+
+
+def worst_case(case: Case) -> str:
+    move = case.move
+    before = "" if move.champion is None else f"from {move.champion:.3g} to "
+    text = f"seed {move.seed}, {move.dim.name} {before}{move.candidate:.3g}"
+    return " ".join(plain(text).splitlines())
 
 
 def headline(verdict: Verdict) -> str:

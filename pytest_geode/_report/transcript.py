@@ -7,7 +7,7 @@ from datetime import datetime
 from pytest_geode._format import dollars, duration, plain, table
 from pytest_geode._project.records import AuditResult, AuditRow, Message, Transcript
 from pytest_geode._project.runs import Run
-from pytest_geode._report.findings import Case, standing
+from pytest_geode._report.findings import standing
 from pytest_geode._report.terminal import spending
 
 NO_TRANSCRIPT = "No transcript is stored: the test recorded none, or it has been pruned."
@@ -21,12 +21,6 @@ def speaker(message: Message) -> str:
 
 def when(moment: float) -> str:
     return f"{datetime.fromtimestamp(moment).astimezone():%Y-%m-%d %H:%M %Z}"
-
-
-def worst_case(case: Case) -> str:
-    move = case.move
-    before = "" if move.champion is None else f"from {move.champion:.3g} to "
-    return _line(f"seed {move.seed}, {move.dim.name} {before}{move.candidate:.3g}")
 
 
 def audit_lines(audit: AuditRow, partner: int | None = None) -> Iterator[tuple[str, bool]]:

@@ -39,7 +39,7 @@ def check(browser, path):
         with opened(browser, path, width, scheme) as page:
             page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
             assert page.evaluate("document.documentElement.scrollWidth") == width
-            assert page.locator("svg.chart:visible").count() == 1
+            assert page.locator(".chart > svg:visible").count() == 1
             paper = page.evaluate("getComputedStyle(document.body).backgroundColor")
             assert (paper == "rgb(255, 255, 255)") == (scheme == "light")
 

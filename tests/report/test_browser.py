@@ -19,7 +19,7 @@ def browser():
 def hostile(findings, tmp_path):
     seeds = [*seed_ids(4), HOSTILE, "w" * 200]
     found = findings(noisy(2, (DIM, "admirable"), lost=0.05), seeds, text=HOSTILE + "w" * 300)
-    return write_run(found, tmp_path / "report.html")
+    return write_run([found], tmp_path / "report.html")
 
 
 def test_a_runs_report_opens_cleanly_in_every_view(browser, hostile):

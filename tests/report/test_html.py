@@ -1,15 +1,13 @@
 import re
 
-import matplotlib
 import pytest
 
 from pytest_geode._commands.campaign.html_report import write_campaign
 from pytest_geode._format import plain
-from pytest_geode._report.html import charts, grids
-from pytest_geode._report.html.page import diff_lines
+from pytest_geode._report import grids
+from pytest_geode._report.charts import Axis
+from pytest_geode._report.html import diff_lines
 from pytest_geode._stats.dims import Dim
-from pytest_geode._stats.gate import Gate
-from pytest_geode._stats.verdict import DimResult
 from tests.commands.campaign.world import simulate
 from tests.report.page import Page, squeezed
 from tests.report.stored import DIM, HOSTILE, noisy, seed_ids
@@ -75,20 +73,8 @@ def test_long_text_is_cut_and_says_so(findings, page):
 
 @pytest.mark.parametrize(("better", "sign"), [("lower", 1), ("higher", -1)])
 def test_worse_is_to_the_right_whatever_the_direction(better, sign):
-    low, high = sorted((sign * 0.1, sign * float("inf")))
-    result = DimResult("d", "guard", better, 0.5, 0.5, sign * 0.3, low, high, 0.2, "regressed")
-    [strip] = charts.intervals([result], {"d": Dim("d", 0, 1, better)}, None).values()
-    *_, margin, zero, start, dot = (float(x) for x in re.findall(r'd="M (\S+)', strip))
-    assert (dot - zero) / (margin - zero) == pytest.approx(0.3 / 0.2)
-    assert zero < margin < dot
-    assert start > zero
-
-
-def test_the_users_matplotlib_settings_change_nothing(findings, page):
-    found = findings(noisy(-2), seed_ids(5), gate=Gate.improvement(DIM))
-    with matplotlib.rc_context({"text.usetex": True, "figure.facecolor": "pink"}):
-        source = page(found).source
-    assert not re.search(r"(fill|stroke): #", source)
+    axis = Axis.centred([sign * 0.1, sign * 0.3, sign * float("inf"), None], better)
+    assert axis.at(0) == 50 < axis.at(sign * 0.1) < axis.at(sign * 0.3) < axis.at(sign * 1e9) == 100
 
 
 def test_a_diff_names_each_file_once():

@@ -45,7 +45,7 @@ def test_nothing_closes_a_fence(text):
 def test_hostile_text_stays_text(findings):
     name = r"a|b\|`c` <b>"
     found = findings(noisy(3, (name,), 0.1), [HOSTILE, "b"], text=HOSTILE, dims=[Dim(name)])
-    text = summary(found)
+    text = summary([found])
     page = rendered(text)
     assert not page.tags & {"script", "img", "a", "b", "em", "h1"}
     assert not re.search("[\x1b\x07\r\u202e]", text)
@@ -57,4 +57,4 @@ def test_hostile_text_stays_text(findings):
 def test_a_huge_run_fits_in_a_comment(findings):
     dims = [Dim(f"dim_{number}_{'x' * 150}") for number in range(150)]
     audit = noisy(3, [dim.name for dim in dims], lost=0.1)
-    assert len(summary(findings(audit, seed_ids(5), dims=dims, text="`a " * 3_000))) < 65_536
+    assert len(summary([findings(audit, seed_ids(5), dims=dims, text="`a " * 3_000)])) < 65_536

@@ -51,11 +51,11 @@ def _report_run(id: int | None, out: Path | None, as_markdown: bool) -> Path | N
     with Store.open(project.state) as store:
         findings = Findings(store, store.run(id), project.dims)
         if as_markdown:
-            click.echo(summary(findings).encode(), nl=False)
+            click.echo(summary([findings]).encode(), nl=False)
             return None
         from pytest_geode._report.html import write_run
 
-        return write_run(findings, out or project.state / "report.html")
+        return write_run([findings], out or project.state / "report.html")
 
 
 @click.command()

@@ -1,6 +1,7 @@
-"""The template engine. It escapes every value, and spells out control characters."""
+"""Reports as single HTML files. Every value is escaped, with control characters spelled out."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -10,12 +11,40 @@ from markupsafe import Markup
 
 from pytest_geode._format import clip, dollars, duration, plain
 from pytest_geode._project.files import replacing
-from pytest_geode._report.html.charts import tone
-from pytest_geode._report.transcript import speaker, when
+from pytest_geode._report.charts import Axis
+from pytest_geode._report.findings import Findings, ordered, sentence, standing
+from pytest_geode._report.grids import grids, shade
+from pytest_geode._report.terminal import unmoved
+from pytest_geode._report.transcript import NO_TRANSCRIPT, speaker, when
 from pytest_geode.errors import count
 
 _FILE = re.compile(r"^--- (.*)\n\+\+\+ (.*)\n(?=@@ )", re.MULTILINE)
 _KINDS = {"+": "add", "-": "cut", "@": "hunk", " ": "same"}
+_TONES = {
+    **dict.fromkeys(("accepted", "improved", "held", "promoted", "better"), "good"),
+    **dict.fromkeys(("rejected", "regressed", "no gain", "reverted", "worse"), "bad"),
+    **dict.fromkeys(("inconclusive", "interrupted", "unfinished", "open"), "open"),
+    "promoted, gain unclear": "open",
+}
+
+
+def write_run(findings: Sequence[Findings], path: Path) -> Path:
+    first = ordered(findings)[0]
+    shown, more = grids(first)
+    return write_page(
+        path,
+        "run.html",
+        findings=first,
+        run=first.run,
+        verdict=first.verdict,
+        standing=standing(first.run),
+        sentence=sentence(first.run),
+        grids=shown,
+        more_grids=more,
+        shade=shade,
+        cases=first.cases(5),
+        no_transcript=NO_TRANSCRIPT,
+    )
 
 
 def write_page(path: Path, template: str, **values: object) -> Path:
@@ -28,7 +57,7 @@ def write_page(path: Path, template: str, **values: object) -> Path:
 @cache
 def _engine() -> Environment:
     engine = Environment(
-        loader=PackageLoader("pytest_geode._report.html"),
+        loader=PackageLoader("pytest_geode._report"),
         autoescape=True,
         finalize=_printable,
         undefined=StrictUndefined,
@@ -49,6 +78,7 @@ def _engine() -> Environment:
         diff_lines,
     )
     engine.filters |= {function.__name__: function for function in filters}
+    engine.globals |= {"Axis": Axis, "unmoved": unmoved}
     return engine
 
 
@@ -56,6 +86,11 @@ def _printable(value: object) -> object:
     if isinstance(value, Markup):
         return Markup(plain(value))
     return plain(value) if isinstance(value, str) else value
+
+
+def tone(word: str) -> str:
+    """The name of the colour for an outcome or a status."""
+    return _TONES.get(word, "muted")
 
 
 def number(value: float) -> str:
