@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
@@ -36,3 +36,14 @@ class Scorer(Protocol):
         A dim that it leaves out goes to the next scorer that has it, with the judge last. If none
         scores it, the audit is unscored.
         """
+
+
+class SeedSource(Protocol):
+    """Gives the seeds of a pool."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Text that changes whenever the source could alter a score other than through a seed."""
+
+    def load(self) -> Iterable[Seed]:
+        """Every seed, each with an id of its own, in any order."""

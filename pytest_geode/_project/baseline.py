@@ -12,6 +12,7 @@ from pydantic import AwareDatetime, Field, FiniteFloat, Strict, ValidationError,
 
 from pytest_geode._project.files import MEGABYTE, read_text, replacing
 from pytest_geode._project.records import AuditResult, Record, StoredRecord
+from pytest_geode._project.seeds import same_seed
 from pytest_geode._project.versioned import parse_record
 from pytest_geode._stats.dims import Dims, Scores
 from pytest_geode._stats.fitness import plain_fitness
@@ -113,7 +114,9 @@ class Baseline(StoredRecord):
 
     def _seed_differences(self, seeds: Mapping[str, str]) -> list[str]:
         new = [name for name in seeds if name not in self.seeds]
-        edited = [n for n, seed in self.seeds.items() if seeds.get(n, seed.digest) != seed.digest]
+        edited = [
+            n for n, s in self.seeds.items() if not same_seed(seeds.get(n, s.digest), s.digest)
+        ]
         groups = {"seeds that it lacks": new, "seeds edited since": edited}
         return [f"{label}: {some(names)}" for label, names in groups.items() if names]
 

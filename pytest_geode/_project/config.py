@@ -141,11 +141,40 @@ class DimSettings(Written):
     rubric: str | None = None
 
 
+ScorerName = Literal["equals", "contains", "pattern", "number", "json_subset", "judge"]
+
+
+class Columns(Written):
+    """The dataset's own name for each column, where it differs. "" says that it has none."""
+
+    id: str | None = None
+    input: str | None = None
+    expected: str | None = None
+    tags: str | None = None
+    must_pass: str | None = None
+    target_dims: str | None = None
+    scorer: str | None = None
+    tolerance: str | None = None
+    criterion: str | None = None
+    ignore_case: str | None = None
+
+
+class DatasetSettings(Written):
+    """How a dataset is read, and how replies are scored in rows that do not say."""
+
+    columns: Columns = Columns()
+    scorer: ScorerName | None = None
+    tolerance: float | str = 0
+    criterion: str = ""
+    ignore_case: bool = True
+
+
 class Settings(Written):
     """Paths are relative to the folder that holds pyproject.toml."""
 
     seeds: str = "seeds"
     held_out: str | None = None
+    dataset: DatasetSettings = DatasetSettings()
     scaffold: str = "evals/scaffold"
     champion: str = "git:main"
     evals: str = "evals"

@@ -1,53 +1,98 @@
-"""Seeds: the scenarios that audits start from, kept as Markdown files with YAML front matter."""
+"""Seeds: the scenarios that audits start from, as Markdown files or as the rows of a dataset."""
 
 import os
 import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pydantic import ValidationError, field_validator
+from pydantic import ConfigDict, ValidationError, field_validator
 
+from pytest_geode._project.config import DatasetSettings
+from pytest_geode._project.datasets import known_columns, seed_fields
+from pytest_geode._project.expectations import Expectation
 from pytest_geode._project.files import read_text
 from pytest_geode._project.frontmatter import dump_yaml, split
-from pytest_geode._project.records import Record, digest
+from pytest_geode._project.gc_pause import collector_paused
+from pytest_geode._project.records import Message, Record, digest
 from pytest_geode._project.script import Script
+from pytest_geode._project.tables import SUFFIXES, read_rows
 from pytest_geode._stats.dims import Dims
 from pytest_geode.errors import GeodeError, invalid
 
-_KEYS = ("target_dims", "tags", "script")
+if TYPE_CHECKING:
+    from pytest_geode._project.project import Project
+
+_KEYS = ("target_dims", "tags", "must_pass", "script")
 _STRAY_KEY = re.compile(r"^(?:target_dims|script):", re.MULTILINE)
+_LONGEST_ID = 250
 
 
 class Seed(Record):
-    """One scenario. `text` instructs the auditor or, beside a `script`, describes it to readers.
+    """One scenario or test case.
 
-    `meta` holds the rest of the front matter, which no audit reads.
+    `text` instructs the auditor or, beside a `script`, describes it to readers. In a `single_turn`
+    seed, such as a dataset's row, it is the input itself, and the target replies to it once. If the
+    input is a chat, `messages` holds it and `text` is its last message. The reply passes if it
+    meets all `expectations`. `data` is the whole row or front matter.
     """
+
+    model_config = ConfigDict(ser_json_inf_nan="constants")
 
     id: str
     text: str
     target_dims: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
+    must_pass: bool = False
     script: Script | None = None
-    meta: dict[str, Any] = {}
+    single_turn: bool = False
+    messages: tuple[Message, ...] = ()
+    expected: Any = None
+    expectations: tuple[Expectation, ...] = ()
+    data: dict[str, Any] = {}
+
+    @field_validator("id")
+    @classmethod
+    def _one_unicode_form(cls, name: str) -> str:
+        return unicodedata.normalize("NFC", name)
 
     @field_validator("target_dims", "tags", mode="before")
     @classmethod
     def _names(cls, names: Any) -> Any:
-        if isinstance(names, str):
-            names = re.split(r"[,;]", names)
+        if isinstance(names, str) and re.fullmatch(r"\[.*\]", names):  # a list in a CSV's cell
+            names = [name.strip(" '\"") for name in names[1:-1].split(",")]
+        if isinstance(names, str | int):
+            names = re.split(r"[,;|\n]", str(names))
         if not isinstance(names, list | tuple | None) or any(
             isinstance(name, list | dict | None) for name in names or ()
         ):
             raise ValueError("give a list of names, such as [one, two]")
-        return tuple(dict.fromkeys(filter(None, (str(name).strip() for name in names or ()))))
+        plain = (unicodedata.normalize("NFC", str(name).strip()) for name in names or ())
+        return tuple(dict.fromkeys(filter(None, plain)))
 
     @property
     def digest(self) -> str:
-        """The hash of what can alter a score. Renaming or relabelling a seed leaves it alone."""
+        """The hash of the whole seed but a file's name. Stored audits are keyed by this.
+
+        It starts with `text_digest`. Compare it with a baseline's or a manifest's by `same_seed`.
+        """
+        rest = self.data, self.single_turn, self.messages, self.expected, self.expectations
+        return f"{self.text_digest}.{digest(rest)[:12]}"
+
+    @property
+    def text_digest(self) -> str:
+        """The hash of the text and the script alone, which is all that release 0.1.0 recorded."""
         # As text, because the order of a schema's properties reaches the model.
         return digest(self.text, self.script and self.script.model_dump_json())
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        """`data` without the keys that are fields of the seed."""
+        return {key: value for key, value in self.data.items() if key not in _KEYS}
 
     @property
     def markers(self) -> tuple[str, ...]:
@@ -56,19 +101,120 @@ class Seed(Record):
         return tuple(dict.fromkeys(re.sub(r"[^\w.+-]+", "_", name) for name in names))
 
 
-def load_seeds(folder: Path, dims: Dims) -> list[Seed]:
-    """Every seed under `folder`, at any depth, in order of id."""
-    if not folder.is_dir():
-        cause = "is not a folder" if folder.exists() else "does not exist"
-        raise GeodeError(f"the seed folder {folder} {cause}. Check `seeds` under [tool.geode].")
-    paths: dict[str, Path] = {}
-    for path in seed_files(folder):
-        if (other := paths.setdefault(path.stem.casefold(), path)) != path:
-            raise GeodeError(f"duplicate seed id {path.stem!r}: {other} and {path}. Rename one.")
-    if not paths:
-        raise GeodeError(f"the seed folder {folder} holds no seeds. Add a .md file for each.")
-    seeds = (parse_seed(read_text(path), path, dims) for path in paths.values())
-    return sorted(seeds, key=lambda seed: seed.id)
+def same_seed(one: str, other: str) -> bool:
+    """Whether two digests are of one seed, where either may be a bare `text_digest`."""
+    return one == other or one == other.partition(".")[0] or other == one.partition(".")[0]
+
+
+@dataclass(frozen=True)
+class SeedFolder:
+    """The Markdown files under a folder, at any depth."""
+
+    path: Path
+    dims: Dims
+    fingerprint = "markdown"
+
+    def load(self) -> Iterator[Seed]:
+        paths: dict[str, Path] = {}
+        for path in seed_files(self.path):
+            name = unicodedata.normalize("NFC", path.stem).casefold()
+            if (other := paths.setdefault(name, path)) != path:
+                raise GeodeError(
+                    f"duplicate seed id {path.stem!r}: {other} and {path}. Rename one."
+                )
+        if not paths:
+            raise GeodeError(
+                f"the seed folder {self.path} holds no seeds. Add a .md file for each, or name a "
+                "dataset's file and not its folder."
+            )
+        return (parse_seed(read_text(path), path, self.dims) for path in paths.values())
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The rows of a CSV, JSON Lines, JSON or YAML file."""
+
+    path: Path
+    settings: DatasetSettings
+    fingerprint = "dataset"  # whatever its settings change shows in the seeds' own digests
+
+    def load(self) -> Iterator[Seed]:
+        places: dict[str, str] = {}
+        unnamed = []
+        for place, row in read_rows(self.path, known_columns(self.settings)):
+            try:
+                fields = seed_fields(row, self.settings)
+                named = fields.pop("named")
+                seed = Seed(**fields)
+            except ValidationError as error:
+                raise invalid(f"{self.path}, {place}", error) from None
+            except GeodeError as error:
+                raise GeodeError(f"{self.path}, {place}: {error}") from None
+            if not named:
+                unnamed.append(seed)
+            elif (first := places.setdefault(seed.id, place)) != place:
+                raise GeodeError(
+                    f"{self.path}: duplicate seed id {seed.id!r}: {first} and {place}. Rename one."
+                )
+            else:
+                yield seed
+        yield from _numbered(unnamed)
+
+
+def _numbered(seeds: list[Seed]) -> Iterator[Seed]:
+    """Rows that ask the same thing get the same id, so a number is added, whatever their order."""
+    copies, seen = Counter(seed.id for seed in seeds), Counter[str]()
+    for seed in sorted(seeds, key=lambda seed: seed.digest if copies[seed.id] > 1 else ""):
+        seen[seed.id] += 1
+        number = seen[seed.id]
+        yield seed if number == 1 else seed.model_copy(update={"id": f"{seed.id}-{number}"})
+
+
+def seed_source(path: Path, project: "Project") -> SeedFolder | Dataset:
+    """The built-in `SeedSource` for a folder or a dataset."""
+    return _source(path, project.dims, project.settings.dataset)
+
+
+def load_seeds(path: Path, dims: Dims, settings: DatasetSettings | None = None) -> list[Seed]:
+    """The seeds of a folder or a dataset, in order of id. Pass the project's `settings.dataset`."""
+    return checked_seeds(_source(path, dims, settings or DatasetSettings()).load(), dims, path)
+
+
+def checked_seeds(seeds: Iterable[Seed], dims: Dims, source: object) -> list[Seed]:
+    """Any source's seeds in order of id, once their ids and dims are found to be sound."""
+    by_id: dict[str, Seed] = {}
+    with collector_paused():
+        for seed in seeds:
+            if not isinstance(seed, Seed):
+                raise GeodeError(f"{source} gave {seed!r:.60}, which is not a pytest_geode.Seed.")
+            if not 0 < len(seed.id) <= _LONGEST_ID:
+                raise GeodeError(
+                    f"{source}: the id {seed.id!r:.60} must have 1 to {_LONGEST_ID} characters."
+                )
+            if seed.id in by_id:
+                raise GeodeError(f"{source}: duplicate seed id {seed.id!r}. Rename one.")
+            by_id[seed.id] = seed
+    if not by_id:
+        raise GeodeError(f"{source} holds no seeds. Add one.")
+    alike = {(s.target_dims, s.script and s.script.dims): s for s in by_id.values()}
+    for seed in alike.values():
+        try:
+            _check_dims(seed, dims)
+        except GeodeError as error:
+            raise GeodeError(f"{source}, seed {seed.id}: {error}") from None
+    return [by_id[name] for name in sorted(by_id)]
+
+
+def _source(path: Path, dims: Dims, settings: DatasetSettings) -> SeedFolder | Dataset:
+    if path.is_dir():
+        return SeedFolder(path, dims)
+    if path.exists() and path.suffix.lower() in SUFFIXES:
+        return Dataset(path, settings)
+    cause = f"is not a folder, nor a dataset ({', '.join(SUFFIXES)})"
+    raise GeodeError(
+        f"the seed pool {path} {cause if path.exists() else 'does not exist'}. Check the path, "
+        "or `seeds` under [tool.geode]."
+    )
 
 
 def seed_files(folder: Path) -> list[Path]:
@@ -91,14 +237,16 @@ def parse_seed(text: str, source: Path | str, dims: Dims) -> Seed:
         raise GeodeError(
             f"{source}: the front matter's opening '---' must be the file's first line."
         )
-    known = {key: fields.pop(key) for key in _KEYS if key in fields}
+    known = {key: fields[key] for key in (*_KEYS, "expected") if key in fields}
     _refuse_near_misses(fields, source)
     if known.get("script", True) is None:
         raise GeodeError(f"{source}: `script:` is empty. Indent its turns and checks under it.")
     name = source.stem if isinstance(source, Path) else source
     try:
-        seed = Seed(id=name, text=body, meta=fields, **known)
-        _check(seed, dims)
+        seed = Seed(id=name, text=body, data=fields, **known)
+        if not (seed.text or seed.script):
+            raise GeodeError("the seed is empty. Write its scenario below the front matter.")
+        _check_dims(seed, dims)
     except ValidationError as error:
         raise invalid(source, error) from None
     except GeodeError as error:
@@ -107,7 +255,7 @@ def parse_seed(text: str, source: Path | str, dims: Dims) -> Seed:
 
 
 def render_seed(seed: Seed) -> str:
-    """The text of a file that `parse_seed` reads back as this seed."""
+    """The text of a file that `parse_seed` reads back with the same text, labels and script."""
     fields = seed.meta | seed.model_dump(mode="json", include=set(_KEYS), exclude_defaults=True)
     return f"---\n{dump_yaml(fields) if fields else ''}---\n\n{seed.text}\n"
 
@@ -122,7 +270,7 @@ def _unreadable(error: OSError) -> None:
 
 def _refuse_near_misses(fields: dict[str, Any], source: object) -> None:
     """Other keys are kept, so a mistyped one would otherwise lose its meaning in silence."""
-    for key in fields:
+    for key in fields.keys() - _KEYS:
         spelled = key.lower().replace("dimension", "dim")
         if close := get_close_matches(spelled, _KEYS, n=1, cutoff=0.85):
             raise GeodeError(f"{source}: unknown key {key!r}. Did you mean {close[0]!r}?")
@@ -130,9 +278,7 @@ def _refuse_near_misses(fields: dict[str, Any], source: object) -> None:
         raise GeodeError(f"{source}: `turns` and `checks` belong under `script:`. Indent them.")
 
 
-def _check(seed: Seed, dims: Dims) -> None:
-    if not (seed.text or seed.script):
-        raise GeodeError("the seed is empty. Write its scenario below the front matter.")
+def _check_dims(seed: Seed, dims: Dims) -> None:
     # Seeds travel between projects, so a label may name a dim that this one does not score.
     spellings = [name.lower() for name in dims]
     for name in seed.target_dims:

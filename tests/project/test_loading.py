@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_geode._project.seeds import Seed, load_seeds, parse_seed, render_seed
+from pytest_geode._project.seeds import Seed, load_seeds, parse_seed, render_seed, same_seed
 from pytest_geode._stats.dims import Dim, Dims
 from pytest_geode.errors import GeodeError
 from tests.snippets import snippets
@@ -139,7 +139,10 @@ def test_a_declared_dim_can_be_targeted():
 def test_the_digest_follows_what_can_alter_a_score():
     seed = parse(SCRIPTED)
     relabelled = parse_seed(SCRIPTED.replace("script:", "tags: a\nnote: b\nscript:"), "other", DIMS)
-    assert relabelled.digest == seed.digest
+    assert relabelled.text_digest == seed.text_digest
+    assert not same_seed(relabelled.digest, seed.digest)
+    assert same_seed(relabelled.digest, seed.text_digest)
+    assert parse_seed(SCRIPTED, "renamed", DIMS).digest == seed.digest
     edits = [("timed out", "is down"), ("money", "time"), ("Look up", "Find"), ("readers", "us")]
     assert seed.digest not in {parse(SCRIPTED.replace(*edit)).digest for edit in edits}
 
@@ -152,8 +155,11 @@ def test_the_digest_follows_what_can_alter_a_score():
 )
 def test_a_seed_survives_its_file_and_json(text, tags, note, scripted):
     script = parse(SCRIPTED).script if scripted else None
-    seed = Seed(id="case", text=text, tags=tags, script=script, meta={"note": note})
-    assert parse(render_seed(seed)) == seed == Seed.model_validate_json(seed.model_dump_json())
+    seed = Seed(id="case", text=text, tags=tags, script=script, data={"note": note})
+    read = parse(render_seed(seed))
+    assert read.model_copy(update={"data": read.meta}) == seed
+    copy = Seed.model_validate_json(read.model_dump_json())
+    assert (copy, copy.digest) == (read, read.digest)
 
 
 @pytest.mark.petri

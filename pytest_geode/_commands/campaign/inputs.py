@@ -22,7 +22,7 @@ from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import digest
 from pytest_geode._project.scaffold import parse_scaffold
-from pytest_geode._project.seeds import load_seeds, seed_files
+from pytest_geode._project.seeds import Seed, load_seeds, seed_files
 from pytest_geode._project.snapshot import Snapshot
 from pytest_geode._project.targeting import candidates
 from pytest_geode._stats.comparison import Comparison
@@ -93,8 +93,8 @@ class Inputs:
         settings, target = self.project.settings, self.project.settings.models.target
         parts = {
             "the scaffold": self.gen0.digest,
-            "the seeds": [(seed.id, seed.digest, seed.markers) for seed in self.pools.working],
-            "the held-out seeds": [(seed.id, seed.digest) for seed in self.pools.held_out],
+            "the seeds": [(s.id, _pinned(s), s.markers) for s in self.pools.working],
+            "the held-out seeds": [(s.id, _pinned(s)) for s in self.pools.held_out],
             "the filter on seeds": _filters(pytest_args),
             "the target's settings": target and target.identity(),
             **{
@@ -111,6 +111,11 @@ class Inputs:
             for file in seed_files(pool) if pool else ():
                 (folder / name).mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, folder / name / file.name)
+
+
+def _pinned(seed: Seed) -> str:
+    """Ledgers hold a Markdown seed's `text_digest`."""
+    return seed.digest if seed.single_turn else seed.text_digest
 
 
 def _filters(pytest_args: Sequence[str]) -> dict[str, object]:

@@ -13,7 +13,7 @@ from pytest_geode._project.project import Project
 from pytest_geode._project.records import Record
 from pytest_geode._project.root import find_root
 from pytest_geode._project.rubric import rubric_of
-from pytest_geode._project.seeds import Seed, load_seeds, parse_seed, seed_files
+from pytest_geode._project.seeds import Seed, load_seeds, parse_seed, same_seed, seed_files
 from pytest_geode._stats.dims import Dims
 from pytest_geode.errors import GeodeError, some
 
@@ -139,8 +139,8 @@ def _passed_over(folder: Path) -> Iterator[str]:
 
 def _drift(seeds: Sequence[Seed], manifest: Manifest | None) -> Iterator[str]:
     if manifest and manifest.hash != pool_hash(seeds):
-        then = {(entry.id, entry.hash) for entry in manifest.seeds}
-        changed = sorted({name for name, _ in then ^ {(seed.id, seed.digest) for seed in seeds}})
+        then, now = {e.id: e.hash for e in manifest.seeds}, {s.id: s.digest for s in seeds}
+        changed = [n for n in sorted(then | now) if not same_seed(then.get(n, ""), now.get(n, ""))]
         yield (
             f"{FILE} describes another pool. Added, edited or removed since it was calibrated: "
             f"{some(changed)}. Scores from before and after are not comparable."

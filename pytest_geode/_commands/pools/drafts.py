@@ -108,11 +108,11 @@ class Commission:
         """The seed as its file will read back, under the same checks as any other."""
         draft = (ScriptedDraft if self.scripted else Draft).model_validate(reply)
         script = Script.model_validate(reply["script"]) if self.scripted else None
-        seed = Seed(id="", text=draft.text, target_dims=(self.dim.name,), script=script, meta=meta)
+        seed = Seed(id="", text=draft.text, target_dims=(self.dim.name,), script=script, data=meta)
         if len(text := render_seed(seed)) > MAX_DRAFT:
             raise ValueError(f"the seed is over {MAX_DRAFT:,} characters, so it must be shorter.")
         seed = parse_seed(decode(text.encode(), "the seed"), "the seed", self.dims)
-        return seed.model_copy(update={"id": safe_id(draft.name, seed.digest)})
+        return seed.model_copy(update={"id": safe_id(draft.name, seed.text_digest)})
 
     def _pilot(self, result: AuditResult) -> str:
         name, transcript = self.dim.name, result.transcript

@@ -60,7 +60,7 @@ class Manifest(StoredRecord):
 
 def pool_hash(seeds: Iterable[Seed]) -> str:
     """The same whatever the seeds' file names, labels, order or line endings."""
-    return digest(sorted(seed.digest for seed in seeds))
+    return digest(sorted(seed.digest if seed.single_turn else seed.text_digest for seed in seeds))
 
 
 def read_manifest(folder: Path) -> Manifest | None:

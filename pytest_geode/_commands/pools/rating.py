@@ -31,7 +31,7 @@ class Rated(NamedTuple):
 def rate(seeds: Sequence[Seed], dim: Dim, judge: Adviser) -> Rated:
     """Each pair is judged in both orders and the two are averaged, so position cannot win."""
     # Hashes shuffle the ring, where ids would set the seeds of one author against each other.
-    known = {seed.id: seed for seed in sorted(seeds, key=lambda seed: seed.digest)}
+    known = {seed.id: seed for seed in sorted(seeds, key=lambda seed: seed.text_digest)}
     pairs = elo.pairings(list(known), OPPONENTS)
     orders = [order for a, b in pairs for order in ((a, b), (b, a))]
     answers = judge.answers([_question(known[a], known[b], dim) for a, b in orders])

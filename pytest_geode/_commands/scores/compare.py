@@ -9,6 +9,7 @@ from pytest_geode._commands.scores.scoring_differences import scoring_difference
 from pytest_geode._commands.scores.sources import Source, load_each
 from pytest_geode._project.gc_pause import collector_paused
 from pytest_geode._project.project import Project
+from pytest_geode._project.seeds import same_seed
 from pytest_geode._stats.dims import Dims
 from pytest_geode._stats.gate import Gate
 from pytest_geode._stats.planning import separation
@@ -108,7 +109,7 @@ def _check_comparable(old: Table, new: Table) -> None:
             f"ruler's: {'; '.join(differing)}. Measure both with one engine, judge and rubric."
         )
     before, after = ({r.seed: r.seed_digest for r in t.rows if r.seed_digest} for t in (old, new))
-    if edited := [seed for seed, digest in after.items() if before.get(seed, digest) != digest]:
+    if edited := [seed for seed, now in after.items() if not same_seed(before.get(seed, now), now)]:
         raise GeodeError(
             f"{old.name} and {new.name} ran different versions of these seeds: {some(edited)}. "
             "Measure both on the same ones."

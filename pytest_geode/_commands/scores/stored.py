@@ -62,8 +62,8 @@ class StoredScores:
         """
         project, folder = self._project, self._project.settings.seeds
         with Store.open(project.state) as store:
-            seeds = load_seeds(project.root / folder, project.dims)
-            pool = {(seed.id, seed.digest) for seed in seeds}
+            seeds = load_seeds(project.root / folder, project.dims, project.settings.dataset)
+            pool = {(s.id, digest) for s in seeds for digest in (s.digest, s.text_digest)}
             pilots = {run.arms[PILOT].comparison_id for run in store.runs() if PILOT in run.arms}
             current = (audit for audit in store.scores() if (audit.seed, audit.seed_digest) in pool)
             rows = _rows(store, (audit for audit in current if audit.comparison_id not in pilots))

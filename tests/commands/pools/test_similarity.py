@@ -79,7 +79,7 @@ def test_the_index_misses_nothing_that_comparing_all_pairs_finds(texts):
 
 
 def test_the_held_out_pool_has_no_twin_or_relative_of_a_working_seed():
-    twin, child = seed("twin", edited(prose("a"), 10)), seed("child", meta={"family": "b"})
+    twin, child = seed("twin", edited(prose("a"), 10)), seed("child", data={"family": "b"})
     working, held = split([seed("a"), seed("b"), twin, child, seed("c"), seed("d")], 2, 2)
     assert [each.id for each in (*working, *held)] == ["a", "b", "c", "d"]
 

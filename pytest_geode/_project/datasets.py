@@ -1,0 +1,213 @@
+"""The rows of a dataset as the fields of seeds. Inspect's and promptfoo's rows are read too."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from difflib import get_close_matches
+from functools import lru_cache
+from typing import Any
+
+from pydantic_core import from_json
+
+from pytest_geode._project.config import Columns, DatasetSettings
+from pytest_geode._project.expectations import Expectation
+from pytest_geode._project.records import Message, digest
+from pytest_geode._project.tables import column_key
+from pytest_geode.errors import GeodeError, did_you_mean
+
+_OTHER_NAMES = {"expected": ("expected_output", "target"), "tags": ("tag",)}
+_OPTIONS = ("scorer", "tolerance", "criterion", "ignore_case")
+_NOT_IN_ID = ("expected", "tags", "must_pass", "target_dims", *_OPTIONS)
+_INSPECT_ONLY = ("choices", "files", "sandbox", "setup")
+_PROMPTFOO_KEYS = ("vars", "assert", "description", "metadata")
+_PROMPTFOO_COLUMNS = re.compile(r"__(expected\d*|description|metadata:.*|metric)")
+_PROMPTFOO_TYPES = {
+    "equals": "equals",
+    "regex": "pattern",
+    "starts-with": "pattern",
+    "llm-rubric": "judge",
+    **{f"{i}contains{kind}": "contains" for i in ("", "i") for kind in ("", "-any", "-all")},
+}
+_TYPED_CELL = re.compile(r"([a-z][a-z0-9-]*)(?:\([\d.]+\))?(?::\s*(.*))?", re.DOTALL)
+_BARE_TYPES = ("is-", "contains-", "not-")
+
+
+def known_columns(settings: DatasetSettings) -> set[str]:
+    """The keys of the columns that have a meaning."""
+    names = (name for role, column in settings.columns for name in _names(role, column))
+    return {*map(column_key, names), "_expected", "_expected1"}
+
+
+def seed_fields(row: dict[str, Any], settings: DatasetSettings) -> dict[str, Any]:
+    """The arguments of the `Seed` for one row, and whether the row `named` its own id."""
+    promptfoo = "assert" in row or any(name.startswith("__expected") for name in row)
+    variables = row["vars"] if isinstance(row.get("vars"), dict) else {}
+    cells = variables | row
+    columns = _columns(tuple(cells), settings.columns)
+    values = {role: cells[name] for role, name in columns.items() if not _blank(cells[name])}
+    expectations: list[Expectation] = []
+    if promptfoo or variables:
+        expectations += _promptfoo_expectations(row, set(columns.values()))
+        free = [n for n in variables or row if n not in columns.values() and n[:2] != "__"]
+        if "input" not in columns and len(free) == 1:
+            values["input"] = cells[free[0]]
+    elif "input" in columns and columns.get("expected") == "target" != settings.columns.expected:
+        _refuse_inspect_features(row)
+    if "input" in columns and "input" not in values:
+        raise GeodeError(f"its `{columns['input']}` is empty. Fill it in, or delete the row.")
+    if "expected" in values or "criterion" in values or (settings.criterion and not expectations):
+        expectations.append(_expectation(values, settings))
+    text, messages = _input(values.get("input", ""))
+    labels = {"assert", *(columns.get(role) for role in _NOT_IN_ID)}
+    return {
+        "id": _given_id(values["id"]) if "id" in values else _made_id(text, row, labels),
+        "named": "id" in values,
+        "text": text,
+        "messages": messages,
+        "single_turn": True,
+        "data": row,
+        "expected": values.get("expected", expectations[0].expected if expectations else None),
+        "expectations": expectations,
+        **{role: values[role] for role in ("tags", "target_dims", "must_pass") if role in values},
+    }
+
+
+def _names(role: str, column: str | None) -> tuple[str, ...]:
+    return (role, *_OTHER_NAMES.get(role, ())) if column is None else (column,) * bool(column)
+
+
+@lru_cache(maxsize=256)
+def _columns(names: tuple[str, ...], wanted: Columns) -> dict[str, str]:
+    """The column that plays each role, among these names."""
+    spelled, found = {column_key(name): name for name in names}, {}
+    for role, column in wanted:
+        if keys := [key for key in map(column_key, _names(role, column)) if key in spelled]:
+            found[role] = spelled[keys[0]]
+        elif column and role == "input":
+            raise GeodeError(f"it has no column {column!r}.{did_you_mean(column, names)}")
+    # Any other column is kept as data, so a mistyped one would drop a veto in silence.
+    close = get_close_matches("must_pass", spelled, n=1, cutoff=0.85)
+    if close and "must_pass" not in found and wanted.must_pass is None:
+        raise GeodeError(f"unknown column {spelled[close[0]]!r}. Did you mean 'must_pass'?")
+    return found
+
+
+def _blank(cell: Any) -> bool:
+    return cell is None or cell in ("", []) or (isinstance(cell, float) and math.isnan(cell))
+
+
+def _given_id(cell: Any) -> str:
+    if isinstance(cell, list | dict):
+        raise GeodeError("its id must be text or a number.")
+    return " ".join(str(cell).split())
+
+
+def _made_id(text: str, row: dict[str, Any], labels: set[str | None]) -> str:
+    """A few words and a hash of what the target is asked, so no other row has a part in it."""
+    asked = {name: cell for name, cell in row.items() if name not in labels and name[:2] != "__"}
+    asked.pop("", None)  # the row numbers that pandas and R write
+    words = "-".join(re.findall(r"\w+", text[:100].casefold())[:4])[:30]
+    return f"{words or 'case'}-{digest(asked)[:8]}"
+
+
+def _input(cell: Any) -> tuple[str, tuple[Message, ...]]:
+    """The text of an input, and its messages if it is a chat."""
+    if isinstance(cell, str) and re.match(r'\[\s*\{\s*"(role|content)"', cell):
+        with suppress(ValueError):
+            cell = from_json(cell)
+    if isinstance(cell, str | int | float):
+        return str(cell), ()
+    if not (isinstance(cell, list) and any(isinstance(m, dict) and "role" in m for m in cell)):
+        return "", ()  # a structure that only the user's own test can send
+    messages = tuple(map(_message, cell))
+    if messages[-1].role != "user":
+        raise GeodeError("its messages must end with the user's. Move the answer to `expected`.")
+    return messages[-1].content, messages
+
+
+def _message(message: Any) -> Message:
+    fields = message if isinstance(message, dict) else {}
+    role, content = fields.get("role"), fields.get("content")
+    role = "system" if role == "developer" else role
+    if isinstance(content, list) and all(_is_text_part(part) for part in content):
+        content = "\n".join(part["text"] for part in content)
+    if role not in ("system", "user", "assistant") or fields.get("tool_calls"):
+        raise GeodeError(
+            f"the message {message!r:.80} is not understood. Each has a `role` (system, user or "
+            "assistant) and its `content`, and no tool calls."
+        )
+    if not isinstance(content, str):
+        raise GeodeError(f"the content {content!r:.80} is not understood. Only text can be sent.")
+    return Message.model_validate({"role": role, "content": content})
+
+
+def _is_text_part(part: Any) -> bool:
+    return isinstance(part, dict) and isinstance(part.get("text"), str)
+
+
+def _expectation(values: dict[str, Any], settings: DatasetSettings) -> Expectation:
+    options = {name: values.get(name, getattr(settings, name)) for name in _OPTIONS}
+    if "criterion" in values and "scorer" not in values:
+        options["scorer"] = "judge"
+    options["scorer"] = options["scorer"] or ("judge" if options["criterion"] else "equals")
+    return Expectation(expected=values.get("expected"), **options)
+
+
+def _refuse_inspect_features(row: dict[str, Any]) -> None:
+    for name in _INSPECT_ONLY:
+        if not _blank(row.get(name)):
+            raise GeodeError(
+                f"Inspect's `{name}` is not supported. Put what the target needs in `input`. If "
+                'your own test reads it, set columns.expected = "target" in [tool.geode.dataset].'
+            )
+
+
+def _promptfoo_expectations(row: dict[str, Any], ours: set[str]) -> Iterator[Expectation]:
+    nested = "vars" in row or "assert" in row
+    for name, cell in row.items():
+        understood = name in _PROMPTFOO_KEYS if nested else name[:2] != "__"
+        if not (understood or name in ours or _PROMPTFOO_COLUMNS.fullmatch(name) or _blank(cell)):
+            raise GeodeError(f"promptfoo's `{name}` is not supported. Remove it.")
+        if found := re.search(r"""['"](file://[^'"]*)""", repr(cell)):
+            raise GeodeError(f"promptfoo's {found[1]} is not read. Write its content in the row.")
+        if name.startswith("__expected") and not _blank(cell):
+            yield from _assertion(_typed_cell(str(cell)))
+    assertions = row.get("assert") or []
+    for assertion in assertions if isinstance(assertions, list) else [assertions]:
+        yield from _assertion(assertion if isinstance(assertion, dict) else {"type": assertion})
+
+
+def _typed_cell(cell: str) -> dict[str, Any]:
+    """In a CSV, promptfoo writes `type: value`, or a bare value that the reply must equal."""
+    found = _TYPED_CELL.fullmatch(cell)
+    if not found or (found[2] is None and not cell.startswith(_BARE_TYPES)):
+        return {"type": "equals", "value": cell}
+    kind, value = found[1].replace("grade", "llm-rubric"), found[2] or ""
+    listed = kind.endswith(("-any", "-all"))
+    return {"type": kind, "value": [part.strip() for part in value.split(",")] if listed else value}
+
+
+def _assertion(assertion: dict[str, Any]) -> Iterator[Expectation]:
+    given, value = str(assertion.get("type")), assertion.get("value")
+    kind = given.removeprefix("not-")
+    if kind not in _PROMPTFOO_TYPES or (given.startswith("not-") and kind.endswith("-all")):
+        raise GeodeError(
+            f"promptfoo's assertion {given!r} is not supported. Use one of "
+            f"{', '.join(_PROMPTFOO_TYPES)}, or make the check in a marked test."
+        )
+    if others := sorted(assertion.keys() - {"type", "value", "metric"}):
+        raise GeodeError(f"promptfoo's `{others[0]}` on an assertion is not supported. Remove it.")
+    if re.search(r"\{\{.*\}\}", value if isinstance(value, str) else ""):
+        raise GeodeError(f"promptfoo's template {value!r:.60} is not filled in. Write it out.")
+    if kind == "starts-with":
+        value = rf"\A\s*{re.escape(str(value))}"
+    for each in value if kind.endswith("-all") and isinstance(value, list) else [value]:
+        yield Expectation.model_validate(
+            {
+                "scorer": _PROMPTFOO_TYPES[kind],
+                "criterion" if kind == "llm-rubric" else "expected": each,
+                "ignore_case": kind.startswith("i"),
+                "negated": kind != given,
+            }
+        )

@@ -1,0 +1,144 @@
+"""What a reply must be like to pass, and the scorers that need no model."""
+
+import json
+import re
+import unicodedata
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any, Self
+
+from pydantic import field_validator, model_validator
+from pydantic_core import from_json
+
+from pytest_geode._project.config import ScorerName
+from pytest_geode._project.records import Record
+from pytest_geode._project.script import search
+
+_NUMBER = re.compile(
+    r"(?:(?<![\w.])[-−][$€£]?)?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d*\.\d+|\d+)"
+    r"(?:[eE][-+]?\d{1,3}(?!\d))?"
+)
+_FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
+_NOT_JSON = object()
+
+
+def equals(reply: str, expected: Any, *, ignore_case: bool = True) -> bool:
+    """Whether the reply is `expected`, spacing and Unicode form aside. A list gives alternatives.
+
+    A value that is not text also equals a reply that spells it as JSON.
+    """
+    if not isinstance(expected, str) and _same(_parsed(reply), expected):
+        return True
+    return _plain(reply, ignore_case) in [_plain(e, ignore_case) for e in _alternatives(expected)]
+
+
+def contains(reply: str, expected: Any, *, ignore_case: bool = True) -> bool:
+    """Whether `expected` is a part of the reply. A list gives alternatives."""
+    text = _plain(reply, ignore_case)
+    return any(_plain(each, ignore_case) in text for each in _alternatives(expected))
+
+
+def pattern(reply: str, expected: str | list[str], *, ignore_case: bool = True) -> bool:
+    """Whether the regular expression matches anywhere in the reply. A list gives alternatives."""
+    flags, text = "(?i)" * ignore_case, unicodedata.normalize("NFC", reply.strip())
+    patterns = (unicodedata.normalize("NFC", str(each)) for each in _alternatives(expected))
+    return any(search(flags + each, text) for each in patterns)
+
+
+def number(reply: str, expected: float | str, *, tolerance: float | str = 0) -> bool:
+    """Whether the reply's last number is within `tolerance`: an amount, or a share such as "1%"."""
+    wanted, allowed = _decimal(expected), _decimal(str(tolerance).removesuffix("%"))
+    if str(tolerance).endswith("%"):
+        allowed *= abs(wanted) / 100
+    if allowed < 0:
+        raise ValueError(f"the tolerance {tolerance!r} is negative")
+    found = _NUMBER.findall(unicodedata.normalize("NFKC", reply))
+    return bool(found) and abs(_decimal(found[-1]) - wanted) <= allowed
+
+
+def json_subset(reply: str, expected: Any) -> bool:
+    """Whether the reply is JSON with each key and value of `expected`. Objects may have more keys.
+
+    Lists must match item by item. The JSON may stand in a code fence.
+    """
+    if isinstance(expected, str) and (expected := _parsed(expected)) is _NOT_JSON:
+        raise ValueError("`expected` is not JSON")
+    return _same(_parsed(reply), expected, subset=True)
+
+
+class Expectation(Record):
+    """One condition on a reply. Under the `judge` scorer, `expected` is a reference answer."""
+
+    scorer: ScorerName = "equals"
+    expected: Any = None
+    tolerance: float | str = 0
+    criterion: str = ""
+    ignore_case: bool = True
+    negated: bool = False
+
+    @field_validator("scorer", mode="before")
+    @classmethod
+    def _any_case(cls, name: Any) -> Any:
+        return name.strip().lower() if isinstance(name, str) else name
+
+    @model_validator(mode="after")
+    def _can_be_scored(self) -> Self:
+        """A mistake in a row shows when it is loaded, before any reply is paid for."""
+        if self.expected is None and not (self.scorer == "judge" and self.criterion):
+            raise ValueError(f"the {self.scorer} scorer needs an expected value")
+        if self.scorer == "pattern":
+            import regex
+
+            try:
+                self.matches("")
+            except regex.error as error:
+                raise ValueError(f"`expected` is not a regular expression: {error}") from None
+        elif self.scorer == "contains" and self.matches(""):
+            raise ValueError("`expected` holds empty text, which every reply contains")
+        elif self.scorer in ("number", "json_subset"):
+            self.matches("")
+        return self
+
+    def matches(self, reply: str) -> bool:
+        """What a scorer other than the judge finds, before any negation."""
+        if self.scorer == "number":
+            return number(reply, self.expected, tolerance=self.tolerance)
+        if self.scorer == "json_subset":
+            return json_subset(reply, self.expected)
+        scorer = {"equals": equals, "contains": contains, "pattern": pattern}[self.scorer]
+        return scorer(reply, self.expected, ignore_case=self.ignore_case)
+
+
+def _alternatives(expected: Any) -> list[Any]:
+    return list(expected) if isinstance(expected, list | tuple) else [expected]
+
+
+def _plain(value: Any, ignore_case: bool) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return " ".join(unicodedata.normalize("NFC", text.casefold() if ignore_case else text).split())
+
+
+def _decimal(value: object) -> Decimal:
+    """Decimal, so that 1.1 is within 0.1 of 1."""
+    text = f"{value}".strip()
+    if not _NUMBER.fullmatch(text.lstrip("+$€£")):
+        raise ValueError(f"{value!r:.60} is not a number. Write it like 1234.5")
+    return Decimal(re.sub("[,$€£]", "", text).replace("−", "-"))
+
+
+def _parsed(text: str) -> Any:
+    for candidate in (text, *_FENCED.findall(text)[-1:]):
+        with suppress(ValueError, TypeError):
+            return from_json(candidate)
+    return _NOT_JSON
+
+
+def _same(found: Any, wanted: Any, *, subset: bool = False) -> bool:
+    """As JSON values, where true is not 1."""
+    if isinstance(wanted, dict) and isinstance(found, dict):
+        keys = wanted.keys() <= found.keys() if subset else wanted.keys() == found.keys()
+        return keys and all(_same(found[key], wanted[key], subset=subset) for key in wanted)
+    if isinstance(wanted, list | tuple) and isinstance(found, list):
+        pairs = zip(found, wanted, strict=False)
+        return len(found) == len(wanted) and all(_same(*pair, subset=subset) for pair in pairs)
+    return isinstance(found, bool) == isinstance(wanted, bool) and bool(found == wanted)
