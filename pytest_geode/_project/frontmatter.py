@@ -122,7 +122,7 @@ def _check_limits(text: str, source: object) -> None:
             open_nodes[-1] = (*open_nodes[-1][:2], height)
         if len(open_nodes) + height > MAX_DEPTH:
             raise GeodeError(f"{source} nests deeper than {MAX_DEPTH} levels. Flatten it.")
-        if size > MAX_EXPANDED:
+        if size > max(MAX_EXPANDED, 2 * len(text)):
             raise GeodeError(
                 f"{source} is over {MAX_EXPANDED:,} characters once its YAML aliases are written "
                 "out. Use fewer aliases."
