@@ -164,7 +164,7 @@ class DatasetSettings(Written):
 
     columns: Columns = Columns()
     scorer: ScorerName | None = None
-    tolerance: float | str = 0
+    tolerance: float | str = 0.0
     criterion: str = ""
     ignore_case: bool = True
 

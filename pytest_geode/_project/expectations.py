@@ -71,7 +71,7 @@ class Expectation(Record):
 
     scorer: ScorerName = "equals"
     expected: Any = None
-    tolerance: float | str = 0
+    tolerance: float | str = 0.0
     criterion: str = ""
     ignore_case: bool = True
     negated: bool = False
