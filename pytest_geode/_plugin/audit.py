@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from pytest_geode._plugin.briefing import Ask, Lane
 from pytest_geode._project.config import STATE_FOLDER, Settings
 from pytest_geode._project.records import AuditResult, Failure, Transcript, Usage, digest, encodable
-from pytest_geode._project.redaction import redacted_json
+from pytest_geode._project.redaction import redact_json
 from pytest_geode._project.runs import Ticket
 from pytest_geode._project.scaffold import Scaffold
 from pytest_geode._project.seeds import Seed
@@ -194,4 +194,4 @@ class _Keeper:
             time.sleep(0.05)
 
     def checkpoint(self, result: AuditResult) -> None:
-        self.ask("checkpoint", tuple(self.ticket), redacted_json(result, self.settings))
+        self.ask("checkpoint", tuple(self.ticket), redact_json(result, self.settings))

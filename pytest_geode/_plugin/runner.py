@@ -16,7 +16,7 @@ from pytest_geode._plugin.collection import is_audit
 from pytest_geode._plugin.reports import RESULT, mark_unscored
 from pytest_geode._plugin.watchdog import Watchdog
 from pytest_geode._project.records import AuditResult, Failure, encodable
-from pytest_geode._project.redaction import redact, redacted_json
+from pytest_geode._project.redaction import redact, redact_json
 from pytest_geode._project.runs import Ticket
 from pytest_geode._project.scaffold import parse_scaffold
 from pytest_geode._stats.dims import Dims
@@ -70,7 +70,7 @@ class Runner:
         report = yield
         if is_audit(item) and (call.when == "call" or (call.when == "setup" and call.excinfo)):
             result = self._result(call, report)
-            setattr(report, RESULT, redacted_json(result, self._settings))
+            setattr(report, RESULT, redact_json(result, self._settings))
             if result.failure:
                 mark_unscored(report, redact(result.failure.message, self._settings))
             self.busy = False

@@ -157,6 +157,7 @@ class AuditResult(Record):
     """What one audit came to: scores or a failure, never both.
 
     `judgements` holds each judgement that `scores` averages. `log` names another engine's log.
+    `output` is the end of what the test printed.
     """
 
     scores: dict[str, float] | None = None
@@ -167,6 +168,7 @@ class AuditResult(Record):
     usage: dict[Role, Usage] = {}
     seconds: float = 0.0
     log: str | None = None
+    output: str = ""
 
     @model_validator(mode="after")
     def _scores_or_failure(self) -> Self:

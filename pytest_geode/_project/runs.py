@@ -7,6 +7,7 @@ from pydantic import Field
 
 from pytest_geode._project.records import Record, Role, StoredRecord, Usage
 from pytest_geode._stats.verdict import Arm, GateKind, Verdict
+from pytest_geode.errors import StopReason
 
 GIT, BASELINE = "git:", "baseline:"
 """How the source of a scaffold begins when it is not a path."""
@@ -111,6 +112,19 @@ class ArmSpec(StoredRecord):
     audits: tuple[int, ...] = ()
 
 
+class Change(Record):
+    """How the candidate's checkout differs from the champion's. Paths are from the project.
+
+    `commit` is the champion's, if it is one. `files` maps each file that differs between the arms
+    to its unified diff. `shared` names the changed files that both arms took from the candidate.
+    """
+
+    commit: str = ""
+    branch: str = ""
+    files: dict[str, str] = {}
+    shared: tuple[str, ...] = ()
+
+
 class Run(StoredRecord):
     """One pytest run. `verdicts` goes by the gate's test id; times are in seconds.
 
@@ -121,6 +135,13 @@ class Run(StoredRecord):
     """
 
     id: int = 0
+    session: str = ""
+    eval: str = ""
+    command: str = ""
+    change: Change = Change()
+    rankings: dict[str, tuple[Verdict, ...]] = {}
+    reached: tuple[str, ...] | None = None
+    stop: StopReason | None = None
     started: float
     seconds: float
     workers: int

@@ -3,8 +3,9 @@
 import json
 import sqlite3
 import threading
+import time
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -12,38 +13,61 @@ from typing import Any, Self
 from filelock import FileLock
 from pydantic_core import from_json
 
-from pytest_geode._project.records import STORED_NAMES, AuditResult, AuditRow, Transcript
+from pytest_geode._project.records import STORED_NAMES, AuditResult, AuditRow, Transcript, encodable
+from pytest_geode._project.redaction import redact_json
 from pytest_geode._project.runs import Run
+from pytest_geode._project.seeds import Seed
 from pytest_geode._project.snapshot import Snapshot
 from pytest_geode.errors import GeodeError
 
-VERSION = 1
 FILE = "audits.sqlite"
 
-# Bulky columns have a table of their own, so that reading scores never pages through them.
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE audits (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    series TEXT NOT NULL, subject TEXT NOT NULL, ruler TEXT NOT NULL, scaffold TEXT NOT NULL,
-    seed TEXT NOT NULL, seed_digest TEXT NOT NULL, arm TEXT NOT NULL, replicate INTEGER NOT NULL,
-    created REAL NOT NULL, scores TEXT, seconds REAL NOT NULL, cost REAL, counted INTEGER,
-    UNIQUE (series, arm, seed, seed_digest, replicate)
-);
-CREATE INDEX history ON audits (subject, counted) WHERE counted IS NOT NULL AND arm = 'champion';
-CREATE TABLE results (id INTEGER PRIMARY KEY, result TEXT NOT NULL, transcript BLOB);
-CREATE TABLE series (id TEXT PRIMARY KEY, last_run INTEGER NOT NULL);
-CREATE TABLE openings (key TEXT PRIMARY KEY, text TEXT NOT NULL);
-CREATE TABLE scaffolds (digest TEXT PRIMARY KEY, snapshot BLOB NOT NULL);
-CREATE TABLE runs (id INTEGER PRIMARY KEY AUTOINCREMENT, run TEXT NOT NULL);
-PRAGMA user_version = {VERSION};
-COMMIT;
-"""
+# Each script takes the store to the next format. Bulky columns have a table of their own, so that
+# reading scores never pages through them.
+_MIGRATIONS = (
+    """
+    CREATE TABLE audits (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        series TEXT NOT NULL, subject TEXT NOT NULL, ruler TEXT NOT NULL, scaffold TEXT NOT NULL,
+        seed TEXT NOT NULL, seed_digest TEXT NOT NULL, arm TEXT NOT NULL,
+        replicate INTEGER NOT NULL, created REAL NOT NULL, scores TEXT, seconds REAL NOT NULL,
+        cost REAL, counted INTEGER,
+        UNIQUE (series, arm, seed, seed_digest, replicate)
+    );
+    CREATE INDEX history ON audits (subject, counted)
+        WHERE counted IS NOT NULL AND arm = 'champion';
+    CREATE TABLE results (id INTEGER PRIMARY KEY, result TEXT NOT NULL, transcript BLOB);
+    CREATE TABLE series (id TEXT PRIMARY KEY, last_run INTEGER NOT NULL);
+    CREATE TABLE openings (key TEXT PRIMARY KEY, text TEXT NOT NULL);
+    CREATE TABLE scaffolds (digest TEXT PRIMARY KEY, snapshot BLOB NOT NULL);
+    CREATE TABLE runs (id INTEGER PRIMARY KEY AUTOINCREMENT, run TEXT NOT NULL);
+    """,
+    """
+    ALTER TABLE audits ADD COLUMN eval TEXT NOT NULL DEFAULT '';
+    CREATE INDEX recent ON audits (subject, created) WHERE arm = 'champion';
+    ALTER TABLE series ADD COLUMN started REAL;
+    ALTER TABLE series ADD COLUMN salt TEXT;
+    ALTER TABLE runs ADD COLUMN session TEXT;
+    ALTER TABLE runs ADD COLUMN eval TEXT;
+    ALTER TABLE runs ADD COLUMN branch TEXT;
+    ALTER TABLE runs ADD COLUMN rejected TEXT;
+    ALTER TABLE openings RENAME TO calls;
+    ALTER TABLE calls ADD COLUMN created REAL NOT NULL DEFAULT 0;
+    CREATE TABLE seeds (digest TEXT PRIMARY KEY, seed TEXT NOT NULL);
+    CREATE TABLE inputs (
+        code TEXT NOT NULL, number INTEGER NOT NULL, name TEXT NOT NULL, digest TEXT NOT NULL,
+        PRIMARY KEY (code, number, name, digest)
+    );
+    """,
+)
+VERSION = len(_MIGRATIONS)
 _FIELDS = (
     *("id", "comparison_id", "cache_key", "scoring_config", "scaffold", "seed", "seed_digest"),
-    *("arm", "replicate", "created", "seconds", "cost", "counted", "scores"),
+    *("eval", "arm", "replicate", "created", "seconds", "cost", "counted", "scores"),
 )
 _COLUMNS = {name: STORED_NAMES.get(name, name) for name in _FIELDS}
+_UNIQUE = ("series", "arm", "seed", "seed_digest", "replicate")
+_IS_SAME_AUDIT = " AND ".join(f"{column} = :{column}" for column in _UNIQUE)
 
 
 class Store:
@@ -62,9 +86,15 @@ class Store:
         """The store in a project's state folder."""
         if not (create or (state / FILE).exists()):
             raise GeodeError(f"no audits are stored in {state}. Run `pytest evals/` first.")
-        if not state.exists():
-            state.mkdir(parents=True, exist_ok=True)
-            (state / ".gitignore").write_text("*\n")
+        try:
+            if not state.exists():
+                state.mkdir(parents=True, exist_ok=True)
+                (state / ".gitignore").write_text("*\n")
+        except OSError as error:
+            raise GeodeError(
+                f"cannot make {state}, where paid audits are kept: {error.strerror}. Make the "
+                "project's folder writable, or make that name a link to a folder that is."
+            ) from None
         store = cls(state / FILE)
         try:
             store._prepare()
@@ -77,7 +107,7 @@ class Store:
         """Keep an audit, in place of an earlier attempt at it, and return its id."""
         result = audit.result
         costs = [usage.cost for usage in result.usage.values()]
-        values = {_COLUMNS[name]: getattr(audit, name) for name in _FIELDS[1:10]} | {
+        values = {_COLUMNS[name]: getattr(audit, name) for name in _FIELDS[1:11]} | {
             "scores": None if result.scores is None else json.dumps(result.scores),
             "seconds": result.seconds,
             "cost": None if None in costs else sum(cost or 0.0 for cost in costs),
@@ -88,12 +118,14 @@ class Store:
         # Every commit survives a killed process. Surviving a power cut takes a disk flush, which
         # is worth it for any audit that took longer than the flush does.
         with self._transaction(flush=result.seconds > 1) as db:
-            [(id,)] = db.execute(
+            db.execute(
                 f"INSERT INTO audits ({', '.join(values)}) VALUES ({', '.join('?' * len(values))}) "
-                "ON CONFLICT DO UPDATE SET scores = excluded.scores, seconds = excluded.seconds, "
-                "cost = excluded.cost, created = excluded.created, counted = NULL RETURNING id",
+                f"ON CONFLICT ({', '.join(_UNIQUE)}) DO UPDATE SET scores = excluded.scores, "
+                "seconds = excluded.seconds, "
+                "cost = excluded.cost, created = excluded.created, counted = NULL",
                 list(values.values()),
             )
+            [(id,)] = db.execute(f"SELECT id FROM audits WHERE {_IS_SAME_AUDIT}", values)
             row = id, result.model_dump_json(exclude={"transcript"}), transcript
             db.execute("REPLACE INTO results VALUES (?, ?, ?)", row)
         return int(id)
@@ -115,16 +147,29 @@ class Store:
         for row in self._select(", ".join(_COLUMNS.values()), "audits", where):
             yield _row(row)
 
-    def history(self, cache_key: str, comparison_id: str, limit: int) -> list[AuditRow]:
-        """The latest scored champion audits that other series had counted when this one began.
-
-        Fixing that moment gives a resumed comparison the history that it started with.
-        """
+    def begin(self, comparison_id: str, salt: str) -> None:
+        """Note when a comparison first ran. Resumed, it sees the same earlier audits as then."""
         with self._transaction() as db:
             db.execute(
-                "INSERT OR IGNORE INTO series SELECT ?, ifnull(max(id), 0) FROM runs",
-                [comparison_id],
+                "INSERT OR IGNORE INTO series SELECT ?, ifnull(max(id), 0), ?, ? FROM runs",
+                (comparison_id, time.time(), salt),
             )
+
+    def recent_champion(self, cache_key: str, comparison_id: str, hours: float) -> list[int]:
+        """The ids of the champion's audits, under the same salt, in the hours before this began."""
+        rows = self._query(
+            "SELECT audits.id FROM series AS this, audits, series AS other "
+            "WHERE this.id = ?2 AND subject = ?1 AND arm = 'champion' AND other.id = audits.series "
+            "AND other.id != this.id AND other.salt = this.salt "
+            "AND created BETWEEN this.started - ?3 AND this.started",
+            (cache_key, comparison_id, hours * 3600),
+        )
+        return [id for (id,) in rows]
+
+    def history(self, cache_key: str, comparison_id: str, limit: int) -> list[AuditRow]:
+        """The latest scored champion audits that other comparisons had counted when this began."""
+        self.begin(comparison_id, "")
+        with self._transaction() as db:
             ids = db.execute(
                 "SELECT id FROM audits WHERE subject = ?1 AND arm = 'champion' AND series != ?2 "
                 "AND counted <= (SELECT last_run FROM series WHERE id = ?2) AND scores IS NOT NULL "
@@ -138,8 +183,13 @@ class Store:
     def add_run(self, run: Run) -> Run:
         """Keep a run, and mark the audits that it rests on as counted. Returns it with its id."""
         ids = json.dumps([id for track in run.arms.values() for id in track.audits])
+        lost = any(verdict.outcome == "rejected" for verdict in run.verdicts.values())
+        rejected = next(iter(run.arms.values())).comparison_id if lost and run.arms else None
         with self._transaction(flush=True) as db:
-            id = db.execute("INSERT INTO runs (run) VALUES (?)", [run.model_dump_json()]).lastrowid
+            id = db.execute(
+                "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?)",
+                (run.model_dump_json(), run.session, run.eval, run.change.branch, rejected),
+            ).lastrowid
             db.execute(
                 "UPDATE audits SET counted = ? "
                 "WHERE counted IS NULL AND id IN (SELECT value FROM json_each(?))",
@@ -159,6 +209,40 @@ class Store:
         which = "finished run" if id is None else f"run {id}"
         raise GeodeError(f"{self.path} holds no {which}. `pytest-geode runs` lists what it holds.")
 
+    def session(self, run: Run) -> list[Run]:
+        """The runs, one for each eval, of the pytest invocation that made `run`."""
+        return self._runs("WHERE session = ? ORDER BY id", run.session) if run.session else [run]
+
+    def rejections(self, eval: str, branch: str) -> dict[str, int]:
+        """The comparisons of that eval that were rejected on that branch, each with a run's id."""
+        query = "SELECT rejected, id FROM runs WHERE eval = ? AND branch = ? AND rejected NOTNULL"
+        return dict(self._query(query, (eval, branch)))
+
+    def add_seeds(self, seeds: Iterable[Seed]) -> None:
+        rows = [(seed.digest, redact_json(seed)) for seed in seeds]
+        with self._transaction() as db:
+            db.executemany("INSERT OR IGNORE INTO seeds VALUES (?, ?)", rows)
+
+    def seeds(self, digests: Iterable[str]) -> dict[str, Seed]:
+        """Those seeds as they were audited, by digest. Release 0.1.0 kept none."""
+        query = "SELECT digest, seed FROM seeds WHERE digest IN (SELECT value FROM json_each(?))"
+        rows = self._query(query, [json.dumps(list(digests))])
+        with self._translated():
+            return {digest: Seed.model_validate_json(text) for digest, text in rows}
+
+    def inputs(self, code: str) -> dict[int, list[tuple[str, str]]]:
+        """Each numbered set of inputs that this code was seen to read, as (name, digest)."""
+        found: dict[int, list[tuple[str, str]]] = {}
+        query = "SELECT number, name, digest FROM inputs WHERE code = ? ORDER BY number"
+        for number, name, digest in self._query(query, [code]):
+            found.setdefault(number, []).append((name, digest))
+        return found
+
+    def add_inputs(self, code: str, number: int, digests: Mapping[str, str]) -> None:
+        rows = [(code, number, encodable(name), digest) for name, digest in digests.items()]
+        with self._transaction() as db:
+            db.executemany("INSERT OR IGNORE INTO inputs VALUES (?, ?, ?, ?)", rows)
+
     def add_scaffold(self, snapshot: Snapshot) -> None:
         row = snapshot.digest, zlib.compress(snapshot.model_dump_json().encode())
         with self._transaction() as db:
@@ -171,15 +255,16 @@ class Store:
 
     def add_opening(self, key: str, text: str) -> None:
         with self._transaction() as db:
-            db.execute("INSERT OR IGNORE INTO openings VALUES (?, ?)", (key, text))
+            db.execute("INSERT OR IGNORE INTO calls VALUES (?, ?, ?)", (key, text, time.time()))
 
     def opening(self, key: str) -> str | None:
-        rows = self._query("SELECT text FROM openings WHERE key = ?", [key])
+        rows = self._query("SELECT text FROM calls WHERE key = ?", [key])
         return next((text for (text,) in rows), None)
 
     def prune(self, before: float) -> int:
-        """Drop the transcripts of scored audits made before a Unix time; return how many."""
+        """Drop cached calls and scored audits' transcripts before a Unix time; count the latter."""
         with self._transaction() as db:
+            db.execute("DELETE FROM calls WHERE created < ?", [before])
             count = db.execute(
                 "UPDATE results SET transcript = NULL WHERE transcript IS NOT NULL "
                 "AND id IN (SELECT id FROM audits WHERE created < ? AND scores IS NOT NULL)",
@@ -190,7 +275,7 @@ class Store:
 
     def _prepare(self) -> None:
         # Two first runs at once would both create the tables, and switching to WAL does not wait.
-        with FileLock(self.path.with_suffix(".lock")), self._translated():
+        with self._translated(), FileLock(self.path.with_suffix(".lock")):
             [(version,)] = self._query("PRAGMA user_version")
             if version > VERSION:
                 raise GeodeError(
@@ -199,9 +284,10 @@ class Store:
                 )
             if not version:
                 self._query("PRAGMA journal_mode = WAL")
-                self._db.executescript(_SCHEMA)
+            for number, script in enumerate(_MIGRATIONS[version:], version + 1):
+                self._db.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
 
-    def _runs(self, clause: str, value: float) -> list[Run]:
+    def _runs(self, clause: str, value: object) -> list[Run]:
         rows = self._query(f"SELECT id, run FROM runs {clause}", [value])
         with self._translated():
             return [Run.model_validate_json(run).model_copy(update={"id": id}) for id, run in rows]
@@ -238,8 +324,9 @@ class Store:
     def _translated(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.DatabaseError, zlib.error, ValueError) as error:
-            if getattr(error, "sqlite_errorname", "").startswith(_UNAVAILABLE):
+        except (sqlite3.DatabaseError, zlib.error, ValueError, OSError) as error:
+            name = getattr(error, "sqlite_errorname", "")
+            if isinstance(error, OSError) or name.startswith(_UNAVAILABLE):
                 raise GeodeError(
                     f"cannot use the store {self.path}: {error}. Check the disk's free space and "
                     "the folder's permissions, then run again; what is stored is intact."
