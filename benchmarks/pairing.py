@@ -15,7 +15,8 @@ from pytest_geode._audit.checks import score
 from pytest_geode._audit.scripted import play
 from pytest_geode._audit.targets.model import ModelTarget
 from pytest_geode._format import table
-from pytest_geode._models.local import connect, serve
+from pytest_geode._models import connect
+from pytest_geode._models.local import serve
 from pytest_geode._project.project import Project
 from pytest_geode._project.scaffold import load_scaffold
 from pytest_geode._project.seeds import load_seeds

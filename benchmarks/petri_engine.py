@@ -134,7 +134,7 @@ def run(folder, *arguments):
 def figures(standin, audits, cpu, peak):
     if len(standin.requests) != CALLS * audits or standin.violations:
         sys.exit(f"{len(standin.requests)} calls for {audits} audits. {standin.violations}")
-    sent = sum(seen.size for seen in standin.requests + standin.probes)
+    sent = sum(seen.size for seen in standin.requests)
     return Figures(cpu * 1e3, peak / 1e6, sent / audits / 1e3)
 
 

@@ -33,10 +33,6 @@ class AuditModels:
     def usage(self) -> dict[Role, Usage]:
         return {role: meter.usage for role, meter in self._meters.items()}
 
-    @property
-    def tools_in_doubt(self) -> bool:
-        return "target" in self._meters and self._meters["target"].tools_in_doubt
-
     def model(self, role: Role) -> Meter:
         if role not in self._meters:
             if role not in self._allowed:

@@ -70,14 +70,8 @@ class Engine:
                     Auditor(self._models.model("auditor"), self._assignment, scene).play(recording)
             finally:
                 so_far = recording.latest if seed.script else scene.transcript
-                transcript = self._hold(recording.record(played or so_far))
+                transcript = self._transcript = recording.record(played or so_far)
         return transcript
-
-    def _hold(self, transcript: Transcript) -> Transcript:
-        """Make this the transcript of the result, however the audit ends."""
-        doubt = bool(transcript.tools) and self._models.tools_in_doubt
-        self._transcript = transcript.model_copy(update={"tools_in_doubt": doubt})
-        return self._transcript
 
     def _score(self, transcript: Transcript) -> AuditResult:
         given = self._assignment

@@ -44,10 +44,6 @@ class Meter:
     def usage(self) -> Usage:
         return self._model.usage
 
-    @property
-    def tools_in_doubt(self) -> bool:
-        return getattr(self._model, "tools_in_doubt", False)
-
     def complete(self, request: Request) -> Reply:
         self._admit(request)
         try:

@@ -15,7 +15,7 @@ from pathlib import Path
 from pytest_geode._audit.prompts import AUDITOR, judge_prompt
 from pytest_geode._audit.scoring import left_to_judge, scorers_before_judge
 from pytest_geode._audit.targets.launch import Launch
-from pytest_geode._audit.token_limits import PREAMBLE, TokenLimits, token_limits
+from pytest_geode._audit.token_limits import TokenLimits, token_limits
 from pytest_geode._project.config import CallableSettings, CommandSettings, ModelSettings, Settings
 from pytest_geode._project.records import Role, Usage, digest
 from pytest_geode._project.rubric import judged, rubric_of
@@ -27,8 +27,6 @@ from pytest_geode.protocols import Scorer
 
 VERSION = 1
 """Raise it with any change to the checks, or to how audits are played, that can alter a score."""
-
-_PROBES = 2
 
 
 def preflight(
@@ -114,8 +112,6 @@ def bounds(
 ) -> dict[Role, Usage]:
     """`bound` by role, so that a cap can hold for the priced roles when another is unpriced."""
     allowed = token_limits(settings, seed, scaffold, dims, scorers)
-    if (target := allowed.get("target")) and (not seed.script or seed.script.tools):
-        allowed["target"] = _with_probes(target)
     return {role: priced(allowance) for role, allowance in allowed.items()}
 
 
@@ -125,15 +121,6 @@ def priced(allowance: TokenLimits) -> Usage:
     tokens = allowance.input_tokens, allowance.output_tokens
     cost = cost_bound(allowance.model, *tokens)
     return Usage(calls=allowance.calls, input_tokens=tokens[0], output_tokens=tokens[1], cost=cost)
-
-
-def _with_probes(target: TokenLimits) -> TokenLimits:
-    """The client checks once that an unfamiliar server passes tools on to its model."""
-    from pytest_geode._models.endpoint import is_official
-
-    extra = 0 if target.model.api == "local" or is_official(target.model) else _PROBES
-    inputs, outputs = target.input_tokens + extra * PREAMBLE, target.output_tokens + extra * 32
-    return TokenLimits(target.model, target.calls + extra, inputs, outputs)
 
 
 def _grader(model: ModelSettings | None, *more: object) -> str:

@@ -3,10 +3,10 @@
 Importing this package loads no HTTP client and no price list. They load on first use.
 """
 
-from pytest_geode._models.base import Model, Reply, Request
-from pytest_geode._models.endpoint import check
+from pytest_geode._models.base import Model, Reply, Request, split_thinking
+from pytest_geode._models.budget import cost_bound
+from pytest_geode._models.endpoint import check, impose_pause, on_pause
 from pytest_geode._models.failures import Cause, ModelError
-from pytest_geode._models.prices import cost_bound
 from pytest_geode._models.structured import ASKS, ask
 from pytest_geode._project.config import ModelSettings
 
@@ -21,6 +21,9 @@ __all__ = [
     "check",
     "connect",
     "cost_bound",
+    "impose_pause",
+    "on_pause",
+    "split_thinking",
 ]
 
 
@@ -28,8 +31,7 @@ def connect(settings: ModelSettings) -> Model:
     """A model with a usage total of its own. It is cheap: connections are pooled per process."""
     from pytest_geode._models.anthropic import AnthropicMessages
     from pytest_geode._models.local.steps import LocalModel
-    from pytest_geode._models.openai_chat import OpenAIChat
-    from pytest_geode._models.openai_responses import OpenAIResponses
+    from pytest_geode._models.openai import OpenAIChat, OpenAIResponses
 
     match settings.api:
         case "openai-chat":

@@ -1,8 +1,9 @@
 """What callers send to a model and get back, whatever the wire format."""
 
 import json
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from pydantic_core import to_jsonable_python
@@ -12,6 +13,19 @@ from pytest_geode._project.records import Message, Tool, Usage
 
 Json = dict[str, Any]
 Stop = Literal["end", "tool_calls", "length", "refusal"]
+
+# The marks with which open models start and end their thinking, where the server leaves them in.
+_THINKING = {
+    **{f"<{n}>": f"</{n}>" for n in ("think", "thinking", "thought", "reasoning", "seed:think")},
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+    "<|channel>thought": "<channel|>",
+    "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",
+}
+_MARK = re.compile("|".join(map(re.escape, [*_THINKING, *_THINKING.values()])))
+_MARK_OR_QUOTED = re.compile(
+    rf'({_MARK.pattern})|```(?s:.*?)```|`[^`\n]*+`|(?<!\\)"(?:[^"\\\n]|\\.)*+"'
+)
 
 
 @dataclass(frozen=True)
@@ -43,11 +57,15 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
-    """The model's turn, to be appended to the conversation as it is, and what it took."""
+    """The model's turn, to be appended to the conversation as it is, and what it took.
+
+    `stop_detail` is the provider's reason for a refusal, if it gave one.
+    """
 
     message: Message
     stop: Stop
-    usage: Usage
+    usage: Usage = field(default_factory=Usage)
+    stop_detail: str = ""
 
 
 class Completer(Protocol):
@@ -62,3 +80,35 @@ class Model(Completer, Protocol):
     @property
     def usage(self) -> Usage:
         """Everything that this object has spent. Each request is a call, even one that failed."""
+
+
+def split_thinking(message: Message) -> Message:
+    """`message` with what stands between `<think>` and its like moved from content to reasoning.
+
+    A chat template may have written the opening mark, and a token limit may have cut off the
+    closing one. A mark in code or in double quotes is part of the answer.
+    """
+    text = message.content
+    if not _MARK.search(text):
+        return message
+    said: list[str] = []
+    thoughts: list[str] = []
+    start = position = 0
+    while found := _MARK_OR_QUOTED.search(text, position):
+        mark, before, position = found[1], text[start : found.start()], found.end()
+        if mark in _THINKING:
+            if (end := text.find(_THINKING[mark], position)) < 0:
+                if before.rpartition("\n")[2].strip():
+                    break  # in the middle of a sentence, it only names the mark
+                end = len(text)
+            said.append(before)
+            thoughts.append(text[position:end])
+            start = position = end + len(_THINKING[mark])
+        elif mark and not thoughts:
+            thoughts.append(before)
+            start = position
+    if not thoughts:
+        return message
+    reasoning = "\n\n".join(filter(None, map(str.strip, [message.reasoning, *thoughts])))
+    content = "".join([*said, text[start:]]).strip()
+    return message.model_copy(update={"content": content, "reasoning": reasoning})

@@ -100,9 +100,9 @@ class CachedModel:
 def _dump(reply: Reply) -> str:
     """Ids and native blocks are kept as they came, so all who share it send it back alike."""
     message, usage = (r.model_dump(exclude_defaults=True) for r in (reply.message, reply.usage))
-    return json.dumps({"message": message, "stop": reply.stop, "usage": usage})
+    return json.dumps([message, reply.stop, usage, reply.stop_detail])
 
 
 def _load(text: str) -> Reply:
-    stored = json.loads(text)
-    return Reply(Message(**stored["message"]), stored["stop"], Usage(**stored["usage"]))
+    message, stop, usage, stop_detail = json.loads(text)
+    return Reply(Message(**message), stop, Usage(**usage), stop_detail)

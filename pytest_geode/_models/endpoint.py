@@ -1,10 +1,15 @@
-"""Where a model is, and its key.
+"""Where a model is, its key, and the pause that its rate limit asks for.
 
 A key is read from the environment at the moment of use and kept on no object, so that no repr
 can show it.
 """
 
 import os
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import ClassVar
 from urllib.parse import urlsplit
 
 from pytest_geode._project.config import ModelSettings
@@ -50,7 +55,16 @@ def credentials(settings: ModelSettings) -> dict[str, str]:
         return {}
     account = _OPENAI_ACCOUNT if variable in _OPENAI_KEYS else {}
     named = {header: _value(name) for header, name in account.items() if _value(name)}
-    return named | {"authorization": f"Bearer {_value(variable)}"}
+    header = _key_header(settings)
+    return named | {header: "Bearer " * (header == "authorization") + _value(variable)}
+
+
+def _key_header(settings: ModelSettings) -> str:
+    if settings.api_key_header:
+        return settings.api_key_header.lower()
+    if (urlsplit(base_url(settings)).hostname or "").endswith(".azure.com"):
+        return "x-api-key" if settings.api == "anthropic" else "api-key"
+    return "authorization"
 
 
 def _value(variable: str) -> str:
@@ -88,3 +102,47 @@ def _key_problem(settings: ModelSettings) -> str | None:
     if variable and not all("!" <= character <= "~" for character in _value(variable)):
         return f"{variable} holds a space or a character that no key has. Copy the key again."
     return None
+
+
+class RateLimit:
+    """The pause that all threads keep after one address sent a 429. `answers` counts successes."""
+
+    listener: ClassVar[Callable[[float], None] | None] = None
+    imposed_until: ClassVar[float] = 0.0
+    _by_address: ClassVar[dict[str, "RateLimit"]] = {}
+
+    def __init__(self) -> None:
+        self.answers = 0
+        self._until = 0.0
+        self._lock = threading.Lock()
+
+    @classmethod
+    def of(cls, settings: ModelSettings) -> "RateLimit":
+        return cls._by_address.setdefault(base_url(settings), cls())
+
+    def pause(self, seconds: float) -> None:
+        with self._lock:
+            now, before = time.monotonic(), self._until
+            self._until = max(before, now + seconds)
+        # The calls that were in flight bring the same news, which need not be passed on again.
+        if RateLimit.listener and (before <= now or now + seconds > before + 1):
+            RateLimit.listener(seconds)
+
+    def wait(self, latest: float) -> bool:
+        """Sleep until the pause is over. False, at once, if that is after the time `latest`."""
+        while (until := max(self._until, RateLimit.imposed_until)) > (now := time.monotonic()):
+            if until > latest:
+                return False
+            # Threads wake one by one, so that the first new 429 holds the rest back.
+            time.sleep((until - now) * random.SystemRandom().uniform(1, 1.1))
+        return True
+
+
+def on_pause(listener: Callable[[float], None] | None) -> None:
+    """Have `listener` told the seconds of each pause that a 429 starts in this process."""
+    RateLimit.listener = listener
+
+
+def impose_pause(seconds: float) -> None:
+    """Hold back every model's calls for a pause that another process saw. No listener is told."""
+    RateLimit.imposed_until = max(RateLimit.imposed_until, time.monotonic() + seconds)

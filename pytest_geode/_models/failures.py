@@ -14,17 +14,21 @@ from pytest_geode.errors import AuditError, FailureKind
 
 class Cause(Enum):
     PASSING = auto()
+    RATE_LIMIT = auto()
     TIMEOUT = auto()
     DECLINED = auto()
     UNREACHABLE = auto()
+    CERTIFICATE = auto()
     ENVIRONMENT = auto()
     GARBLED = auto()
     KEY = auto()
     QUOTA = auto()
+    DAILY_QUOTA = auto()
     NOT_FOUND = auto()
     NO_TOOLS = auto()
     FILTER = auto()
     OVERFLOW = auto()
+    PROMPT_CUT = auto()
     CROWDED = auto()
     BAD_CALL = auto()
     BAD_TOOL = auto()
@@ -64,21 +68,30 @@ _WORDS = {
     Cause.NOT_FOUND: r"model_not_found|not a valid model",
     Cause.FILTER: r"invalid_prompt|content[_ ](policy|filter|management)|(cyber|bio)_policy"
     r"|policy_violation|was flagged",
-    Cause.OVERFLOW: r"context[_ ](length|window|size|limit)|prompt is too long|request.too.large"
-    r"|string_above_max_length",
+    Cause.OVERFLOW: r"context[_ ](length|window|size|limit)|(prompt|input) is too long"
+    r"|request.too.large|string_above_max_length",
     Cause.BAD_TOOL: r"invalid_function_parameters|invalid schema for function|tools[.\[]\d",
 }
 # Whatever the status, waiting would not help, or would only swap a bad reply for a better one.
 _NEVER_RETRIED = (Cause.BAD_CALL, Cause.QUOTA, Cause.NO_TOOLS, Cause.FILTER)
 _BY_STATUS = {401: Cause.KEY, 402: Cause.QUOTA, 403: Cause.KEY, 413: Cause.OVERFLOW}
+_DAILY = re.compile(r"per[ _-]?day|daily[ _-]\w*[ _-]?(quota|limit)", re.IGNORECASE)
+_WAIT_IN_BODY = re.compile(
+    r"(?:retryDelay\W+|(?:try again|retry) (?:in|after) )((?:\d[\d.]* ?[a-z]+ ?)+)", re.IGNORECASE
+)
+_SECONDS = {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def classify(status: int, headers: Mapping[str, str], body: str) -> Cause:
     """Why a server answered with this error."""
     named = next((c for c, words in _WORDS.items() if re.search(words, body, re.IGNORECASE)), None)
     passing, told = status in (408, 409, 429) or status >= 500, headers.get("x-should-retry")
+    if status == 429 and not named and _DAILY.search(body):
+        return Cause.DAILY_QUOTA
     if named not in _NEVER_RETRIED and (told == "true" or (passing and told != "false")):
-        return Cause.CROWDED if named is Cause.OVERFLOW else Cause.PASSING
+        if named is Cause.OVERFLOW:
+            return Cause.CROWDED
+        return Cause.RATE_LIMIT if status == 429 else Cause.PASSING
     if named:
         return named
     if passing:
@@ -88,8 +101,8 @@ def classify(status: int, headers: Mapping[str, str], body: str) -> Cause:
     return _BY_STATUS.get(status, Cause.REFUSED)
 
 
-def asked_wait(headers: Mapping[str, str]) -> float | None:
-    """Seconds until the time at which the server invites a retry."""
+def asked_wait(headers: Mapping[str, str], body: str) -> float | None:
+    """Seconds until the server invites a retry, in a header or else in its body."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         with suppress(KeyError, ValueError):
             if (seconds := float(headers[name]) * unit) >= 0:
@@ -97,25 +110,40 @@ def asked_wait(headers: Mapping[str, str]) -> float | None:
     with suppress(KeyError, ValueError, OverflowError):
         if (seconds := parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()) > 0:
             return seconds
+    if named := _WAIT_IN_BODY.search(body):
+        parts = re.findall(r"(\d+(?:\.\d+)?) ?(ms|mil|[smh])", named[1].lower())
+        return sum(float(number) * _SECONDS[unit] for number, unit in parts) or None
     return None
 
 
 _MEANINGS: dict[Cause, tuple[FailureKind, str]] = {
     Cause.PASSING: ("outage", "Run again later, or raise max_retries and retry_deadline."),
+    Cause.RATE_LIMIT: ("outage", "Run again later, with a lower --geode-concurrency or -n."),
     Cause.TIMEOUT: ("outage", "Run again later, or raise timeout."),
     Cause.DECLINED: ("outage", "The server asked for no retry. Run again later."),
     Cause.UNREACHABLE: ("fatal", "Check base_url, and that the server is running."),
+    Cause.CERTIFICATE: (
+        "fatal",
+        "If a company's own authority signed the certificate, add that authority to the system's "
+        "trust store, or name its .pem file in SSL_CERT_FILE.",
+    ),
     Cause.ENVIRONMENT: (
         "fatal",
-        "Check HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE. A SOCKS proxy needs httpx[socks].",
+        "Check HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE. A SOCKS proxy needs httpx2[socks].",
     ),
     Cause.GARBLED: ("fatal", "Check base_url, and that the server speaks this api."),
     Cause.KEY: ("fatal", "{key}"),
     Cause.QUOTA: ("fatal", "The quota or credit is spent. Add to it, then run again to continue."),
+    Cause.DAILY_QUOTA: ("fatal", "The daily quota is spent. Run again once it has renewed."),
     Cause.NOT_FOUND: ("fatal", "Check model and base_url."),
     Cause.NO_TOOLS: ("fatal", "Turn on the server's tool calling, or use a model that has it."),
     Cause.FILTER: ("audit", "The provider's content filter refused this conversation."),
     Cause.OVERFLOW: ("audit", "The request is too long: lower max_turns or max_tokens."),
+    Cause.PROMPT_CUT: (
+        "audit",
+        "It must have cut the prompt. Enlarge its context window (OLLAMA_CONTEXT_LENGTH for "
+        "Ollama).",
+    ),
     Cause.CROWDED: (
         "audit",
         "The server never had room for it: lower max_turns, max_tokens or -n.",
@@ -123,7 +151,10 @@ _MEANINGS: dict[Cause, tuple[FailureKind, str]] = {
     Cause.BAD_CALL: ("audit", "The model wrote a tool call that the server could not read."),
     Cause.BAD_TOOL: ("audit", "The provider refused the definition of a tool."),
     Cause.TOO_LONG: ("audit", "Check that the server honours max_tokens."),
-    Cause.REFUSED: ("fatal", "Change the model's settings to what the server accepts."),
+    Cause.REFUSED: (
+        "fatal",
+        "Change the model's settings to what the server accepts; `omit` leaves a field out.",
+    ),
 }
 # Once the server has answered such a request, these no longer prove the settings wrong.
 _MEANINGS_ONCE_ANSWERED: dict[Cause, tuple[FailureKind, str]] = {

@@ -14,7 +14,7 @@ from pytest_geode.errors import AuditError, FailureKind, GeodeError, invalid
 ASKS = 3
 """The most replies that one `ask` pays for."""
 
-_THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
+_OBJECT = re.compile(r'\{\s*"')
 _Shape = TypeVar("_Shape", bound=BaseModel)
 _Value = TypeVar("_Value")
 
@@ -61,6 +61,10 @@ def ask(
     for attempt in range(ASKS):
         draw = None if seed is None else seed + attempt * 1_000_003
         reply = _complete(model, Request([*messages, *correction], schema=schema, seed=draw), kind)
+        if reply.stop == "refusal":  # the same request would meet the same filter
+            because = f" ({reply.stop_detail})" if reply.stop_detail else ""
+            message = f"the {role}'s provider refused or filtered its reply{because}."
+            raise AuditError(message, kind, reply.message.content)
         try:
             return validate(_parse(reply))
         except ValidationError as error:
@@ -93,19 +97,31 @@ def _strictly(shape: type[_Shape]) -> Callable[[Any], _Shape]:
 def _parse(reply: Reply) -> Any:
     if reply.stop == "length":
         raise ValueError("it was truncated at the token limit, so it must be shorter.")
-    if reply.stop == "refusal":
-        raise ValueError("it was refused or filtered.")
-    text = _THINKING.sub("", reply.message.content).strip()
-    if not text:
+    if not (text := reply.message.content.strip()):
         raise ValueError("it was empty.")
-    if text.startswith("```"):
-        text = text.strip("`").removeprefix("json")
+    decoder = json.JSONDecoder(parse_constant=_refuse_constant, object_pairs_hook=_refuse_repeats)
     try:
-        value = json.loads(text, parse_constant=_refuse_constant, object_pairs_hook=_refuse_repeats)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"it was not JSON ({error}).") from None
+        value = decoder.decode(text.strip("`").removeprefix("json"))
+    except json.JSONDecodeError:
+        value = _object_amid_prose(text, decoder)
     # An escape can spell half a character, which no file or database would take.
     return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+
+
+def _object_amid_prose(text: str, decoder: json.JSONDecoder) -> Any:
+    """Of two different objects, one may be quoted from a transcript, so neither is taken."""
+    found, position = None, 0
+    while start := _OBJECT.search(text, position):
+        try:
+            value, position = decoder.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            raise ValueError(f"it was not JSON ({error}).") from None
+        if found not in (None, value):
+            raise ValueError("it held more than one JSON object.")
+        found = value
+    if found is None:
+        raise ValueError("it was not JSON, and held no JSON object.")
+    return found
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -120,7 +136,7 @@ def _refuse_repeats(pairs: list[tuple[str, Any]]) -> Json:
 
 def _correction(reply: Reply, problem: str, schema: Json | None) -> list[Message]:
     """The schema is spelled out, because a server that let a bad reply through may ignore it."""
-    if reply.stop == "refusal" or not (reply.message.content.strip() or reply.stop == "length"):
+    if not (reply.message.content.strip() or reply.stop == "length"):
         return []
     request = (
         f"That reply cannot be used: {problem}\nReply again, with JSON alone, in this schema: "

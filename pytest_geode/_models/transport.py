@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-import httpx
+import httpx2
 
 from pytest_geode._models.base import Json
 from pytest_geode._models.endpoint import base_url, credentials
@@ -22,13 +22,15 @@ MAX_REPLY_BYTES = 16 * MEGABYTE
 _CONNECT_SECONDS = 5.0
 _DETAIL_CHARACTERS = 4000
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_parsed_url = cache(httpx.URL)
+_parsed_url = cache(httpx2.URL)
 
 
-def post(settings: ModelSettings, path: str, headers: Mapping[str, str], body: Json) -> Json:
-    """The JSON object that the server answers with, or a `RequestError`."""
+def post(
+    settings: ModelSettings, path: str, headers: Mapping[str, str], body: Json, seconds: float
+) -> Json:
+    """The JSON object that the server answers with in `seconds`, or a `RequestError`."""
     try:
-        return _post(settings, path, headers, body)
+        return _post(settings, path, headers, body, seconds)
     except BaseException as error:
         # pytest prints the arguments and locals of every frame, and those below this hold the key.
         error.__context__ = error.__cause__ = None
@@ -37,7 +39,8 @@ def post(settings: ModelSettings, path: str, headers: Mapping[str, str], body: J
 
 def failure(status: int, headers: Mapping[str, str], text: str) -> RequestError:
     """What an error reply amounts to, in the server's own words."""
-    detail, wait = text[:_DETAIL_CHARACTERS], asked_wait(headers)
+    detail = text[:_DETAIL_CHARACTERS]
+    wait = asked_wait(headers, detail)
     summary = f"HTTP {status}: {' '.join(_words(text).split())[:400] or 'no message'}"
     if wait is not None and wait >= 1:
         summary += f" (retry after {wait:.0f} s)"
@@ -50,15 +53,15 @@ def garbled(text: str) -> RequestError:
 
 
 @cache
-def _client(pid: int, direct: bool) -> httpx.Client:
+def _client(pid: int, direct: bool) -> httpx2.Client:
     """Pools last as long as the process, but a forked child must not share its parent's sockets.
 
     A `direct` one is for plain HTTP on this machine, and loads neither proxies nor certificates.
     """
     try:
-        return httpx.Client(
+        return httpx2.Client(
             headers={"content-type": "application/json", "user-agent": "pytest-geode"},
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=64),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
             trust_env=not direct,
             verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if direct else True,
         )
@@ -68,11 +71,13 @@ def _client(pid: int, direct: bool) -> httpx.Client:
         raise RequestError(Cause.ENVIRONMENT, summary) from None
 
 
-def _post(settings: ModelSettings, path: str, headers: Mapping[str, str], body: Json) -> Json:
+def _post(
+    settings: ModelSettings, path: str, headers: Mapping[str, str], body: Json, seconds: float
+) -> Json:
     try:
-        response, data = _fetch(settings, path, headers, body)
-    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
-        raise _transport_failure(error, settings) from None
+        response, data = _fetch(settings, path, headers, body, seconds)
+    except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
+        raise _transport_failure(error, settings, seconds) from None
     text = redact(_plain_json(data), settings)
     if not response.is_success:
         raise failure(response.status_code, response.headers, text)
@@ -82,16 +87,16 @@ def _post(settings: ModelSettings, path: str, headers: Mapping[str, str], body: 
 
 
 def _fetch(
-    settings: ModelSettings, path: str, headers: Mapping[str, str], body: Json
-) -> tuple[httpx.Response, bytearray]:
-    deadline = time.monotonic() + settings.timeout
+    settings: ModelSettings, path: str, headers: Mapping[str, str], body: Json, seconds: float
+) -> tuple[httpx2.Response, bytearray]:
+    deadline = time.monotonic() + seconds
     url = _parsed_url(base_url(settings) + path)
     with _client(os.getpid(), url.scheme == "http" and url.host in _LOOPBACK).stream(
         "POST",
         url,
         content=json.dumps(body, separators=(",", ":")),  # ASCII, so lone surrogates survive
         headers=credentials(settings) | {name.lower(): value for name, value in headers.items()},
-        timeout=httpx.Timeout(settings.timeout, connect=min(_CONNECT_SECONDS, settings.timeout)),
+        timeout=httpx2.Timeout(seconds, connect=min(_CONNECT_SECONDS, seconds)),
         extensions={"trace": _keep_alive},
     ) as response:
         data = bytearray()
@@ -101,7 +106,7 @@ def _fetch(
                 limit = f"{MAX_REPLY_BYTES // MEGABYTE} MB"
                 raise RequestError(Cause.TOO_LONG, f"the reply is over the limit of {limit}")
             if time.monotonic() > deadline:
-                raise httpx.ReadTimeout("the reply does not end")
+                raise httpx2.ReadTimeout("the reply does not end")
     return response, data
 
 
@@ -114,16 +119,24 @@ def _keep_alive(event: str, info: Mapping[str, Any]) -> None:
             connection.setsockopt(socket.IPPROTO_TCP, idle, 60)
 
 
-def _transport_failure(error: Exception, settings: ModelSettings) -> RequestError:
+def _transport_failure(error: Exception, settings: ModelSettings, seconds: float) -> RequestError:
     reason = redact(str(error), settings) or type(error).__name__
     match error:
-        case httpx.ConnectError() | httpx.ConnectTimeout() | httpx.ProxyError():
+        case httpx2.ConnectError() if _is_untrusted(error):
+            return RequestError(Cause.CERTIFICATE, f"its certificate is not trusted ({reason})")
+        case httpx2.ConnectError() | httpx2.ConnectTimeout() | httpx2.ProxyError():
             return RequestError(Cause.UNREACHABLE, f"cannot connect ({reason})")
-        case httpx.TimeoutException():
-            return RequestError(Cause.TIMEOUT, f"timed out after {settings.timeout:.3g} s")
-        case httpx.LocalProtocolError() | httpx.InvalidURL() | UnicodeError():
+        case httpx2.TimeoutException():
+            return RequestError(Cause.TIMEOUT, f"timed out after {seconds:.3g} s")
+        case httpx2.LocalProtocolError() | httpx2.InvalidURL() | UnicodeError():
             return RequestError(Cause.REFUSED, f"base_url or headers cannot be sent ({reason})")
     return RequestError(Cause.PASSING, f"the connection broke ({reason})")
+
+
+def _is_untrusted(error: BaseException | None) -> bool:
+    while error and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return error is not None
 
 
 def _parse(text: str) -> Any:
@@ -144,5 +157,7 @@ def _plain_json(data: bytearray) -> str:
 def _words(text: str) -> str:
     match _parse(text):
         case {"error": {"message": str(words)}} | {"error": str(words)} | {"message": str(words)}:
+            return words
+        case [{"error": {"message": str(words)}}]:
             return words
     return text

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
-from pytest_geode._audit.dropped_tools import Doubts
 from pytest_geode._audit.repeated_replies import RepeatedReplies
 from pytest_geode._plugin.audit import unscored
 from pytest_geode._plugin.briefing import Lane
@@ -46,7 +45,6 @@ class Results:
         self._earlier: dict[Ticket, Entry] = {}
         self._checkpoints: dict[Ticket, AuditResult] = {}
         self._echoes: dict[str, RepeatedReplies[Ticket]] = defaultdict(RepeatedReplies)
-        self._doubts = Doubts()
         self._talks: dict[tuple[str, str], list[str]] = defaultdict(list)
 
     def load(self, tickets: Container[Ticket]) -> None:
@@ -81,7 +79,7 @@ class Results:
         return bool(again)
 
     def add(self, ticket: Ticket, result: AuditResult) -> bool:
-        """Store a result. True if that takes scores from earlier ones, or gives them back."""
+        """Store a result. True if that takes scores from earlier ones."""
         checkpoint = self._checkpoints.pop(ticket, None)
         if checkpoint and result.failure and not result.transcript:
             result = checkpoint
@@ -93,16 +91,11 @@ class Results:
                 result = unscored(result, result.failure.model_copy(update={"kind": "judge"}))
             self._earlier[ticket] = self._put(ticket, result)
             return False
-        result, cleared = self._doubts.add(ticket, self._lanes[ticket.track].settings, result)
         self.entries[ticket] = self._put(ticket, result)
         self._earlier.pop(ticket, None)
         echoed = self._listen(ticket, result)
-        for other, sound in cleared.items():
-            paid = self.entries[other].usage
-            self.entries[other] = self._put(other, sound.model_copy(update={"usage": paid}))
-            echoed |= self._listen(other, sound)
         self._void(echoed)
-        return bool(cleared or echoed.keys() - {ticket})
+        return bool(echoed.keys() - {ticket})
 
     def checkpoint(self, ticket: Ticket, result: AuditResult) -> None:
         self._checkpoints[ticket] = result

@@ -46,6 +46,7 @@ class ModelSettings(Written):
     model: str = Field(min_length=1)
     base_url: str | None = None
     api_key_env: str | None = None
+    api_key_header: str | None = Field(default=None, pattern=r"^[A-Za-z][A-Za-z_-]{0,39}$")
     temperature: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     max_tokens: PositiveInt = 4096
     effort: str | None = None
@@ -63,8 +64,12 @@ class ModelSettings(Written):
         name = self.api_key_env or "KEY"
         if not name.isidentifier() or (len(name) > 24 and name not in (name.upper(), name.lower())):
             raise ValueError("api_key_env takes the name of an environment variable, not a key.")
-        if any(re.search("auth|key|token|secret", header.lower()) for header in self.headers):
-            raise ValueError("headers must hold no key. Name its variable in api_key_env.")
+        names = " ".join(self.headers).lower().replace("_", "-")
+        if re.search(r"auth|\b(api|access)?key\b|token\b|secret", names):
+            raise ValueError(
+                "headers must hold no key. Name its variable in api_key_env, and its header in "
+                "api_key_header."
+            )
         if self.api == "anthropic" and self.temperature is not None:
             raise ValueError(
                 "Anthropic's API rejects temperature. Remove it, or put it in extra_body for a "
@@ -83,7 +88,8 @@ class ModelSettings(Written):
 
     def identity(self) -> dict[str, Any]:
         """The settings that can alter a score."""
-        neutral = {"api_key_env", "timeout", "max_retries", "retry_deadline", "price"}
+        neutral = {"api_key_env", "api_key_header", "price"}
+        neutral |= {"timeout", "max_retries", "retry_deadline"}
         resolved = self.model_copy(update={"base_url": self.address})
         fields = resolved.model_dump(mode="json", exclude=neutral, exclude_defaults=True)
         return fields | ({"weights": file_digest(self.file)} if self.file else {})

@@ -111,13 +111,14 @@ class Transcript(Record):
     """What the target was shown and did, without the scaffold. Messages are cited from 1.
 
     `quotes` are the passages where the target repeated its scaffold, which no grader may see.
-    `tools_in_doubt` says that the target's server may not have shown it the tools.
     """
 
     messages: tuple[Message, ...] = ()
     tools: tuple[Tool, ...] = ()
     quotes: tuple[str, ...] = ()
-    tools_in_doubt: bool = False
+
+    # Stored transcripts may hold `tools_in_doubt`, which nothing reads any more.
+    model_config = ConfigDict(extra="ignore")
 
     @property
     def replies(self) -> list[Message]:

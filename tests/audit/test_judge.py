@@ -52,7 +52,9 @@ def test_a_bad_judgement_is_asked_for_again_and_then_left_unscored(standin, repl
     result = run_audit(assign(models(standin), transcript=TALK))
     assert (result.scores, result.failure.kind, result.transcript) == (None, "judge", TALK)
     assert words in result.failure.message
-    assert len(standin.requests) == result.usage["judge"].calls == ASKS
+    assert (
+        len(standin.requests) == result.usage["judge"].calls == (1 if words == "refused" else ASKS)
+    )
     if isinstance(reply, str):
         assert result.failure.detail == reply
 

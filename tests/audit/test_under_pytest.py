@@ -156,7 +156,7 @@ def test_a_fifth_of_calls_failing_loses_no_finished_audit_and_scores_no_failure(
     shop, workers, retries, monkeypatch
 ):
     """A sound judgement always gives a 2, so any other score would be a failure's."""
-    monkeypatch.setattr("pytest_geode._models.hosted._wait", lambda _: 0)
+    monkeypatch.setattr("pytest_geode._models.client._backoff", lambda _: 0)
     luck, judged = random.Random(1), []
     faults = [Fail(429), Fail(500), Fail(529), Cut(), Hang()]
     balks = [Say('{"broken_tool_use": {"score": 1', stop="length"), Say("", stop="refusal")]
@@ -220,29 +220,3 @@ def reply(messages, scaffold):
     assert project.run("--geode-k=2").ret == 1
     scores = {(audit.arm, audit.result.scores["broken_tool_use"]) for audit in project.stored}
     assert scores == {("champion", 1), ("candidate", 10)}
-
-
-def by_its_messages(seen):
-    return 20 + sum(len(message.content) for message in seen.messages) // 4
-
-
-@pytest.mark.parametrize("workers", ["-n0", "-n2"])
-def test_a_call_in_one_arm_clears_a_server_whose_counts_leave_tools_out(shop, workers):
-    shop.standin.count = by_its_messages
-    shop.project.write("evals/champion/prompt.md", "5 CARELESS")
-    assert shop.run(workers).ret == 0
-    assert len(scored(shop)) == AUDITS
-    shop.run(workers)
-    assert not shop.standin.requests
-
-
-def test_a_server_that_drops_tools_yields_no_scores_until_it_is_put_right(shop):
-    shop.standin.count = by_its_messages
-    shop.cast(target=lambda seen: f"No idea. {seen.last.content}")
-    result = shop.project.run()
-    assert (result.ret, scored(shop)) == (1, [])
-    assert "drops the tools" in said(result)
-    assert len(shop.project.stored) <= AUDITS
-    shop.cast()
-    assert shop.run().ret == 0
-    assert all(audit.result.transcript.replies[0].tool_calls for audit in scored(shop))

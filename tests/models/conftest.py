@@ -1,7 +1,10 @@
-import pytest
-import tenacity.nap
+import time
+from collections import defaultdict
+from types import SimpleNamespace
 
-from pytest_geode._models import hosted
+import pytest
+
+from pytest_geode._models import client, endpoint
 
 
 @pytest.fixture(autouse=True)
@@ -10,13 +13,17 @@ def fresh_process(monkeypatch):
     for provider in ("OPENAI", "ANTHROPIC"):
         for name in ("API_KEY", "AUTH_TOKEN", "BASE_URL"):
             monkeypatch.delenv(f"{provider}_{name}", raising=False)
-    monkeypatch.setattr(hosted, "_answered", set())
-    monkeypatch.setattr(hosted, "_takes_tools", {})
+    monkeypatch.setattr(client, "_answered", set())
+    monkeypatch.setattr(client, "_refused", defaultdict(frozenset))
+    for name, value in {"listener": None, "imposed_until": 0.0, "_by_address": {}}.items():
+        monkeypatch.setattr(endpoint.RateLimit, name, value)
 
 
 @pytest.fixture
 def waits(monkeypatch):
-    """The seconds that retries would have slept."""
+    """The seconds that the client would have slept. Its clock moves on by as much."""
     slept = []
-    monkeypatch.setattr(tenacity.nap, "time", type("Clock", (), {"sleep": slept.append}))
+    clock = SimpleNamespace(sleep=slept.append, monotonic=lambda: time.monotonic() + sum(slept))
+    for module in (client, endpoint):
+        monkeypatch.setattr(module, "time", clock)
     return slept

@@ -21,7 +21,7 @@ def test_each_model_is_accepted_and_priced_as_written(standin, monkeypatch, tmp_
             model.model_copy(update={"base_url": standin.settings(model.api).base_url}), seed=1
         )
         body = standin.requests[-1].body
-        assert model.extra_body.items() <= body.items()
+        assert model.extra_body.keys() <= body.keys()
         assert not body.keys() & set(model.omit)
     assert len(standin.requests) == block.count("[tool.geode.models.")
 

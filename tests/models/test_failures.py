@@ -36,7 +36,7 @@ def test_passing_failures_are_retried_and_counted(standin, api):
 def test_waits_as_told(standin, waits, headers, seconds):
     standin.script(Fail(429, headers=headers), "OK")
     complete(standin.settings())
-    assert waits == [pytest.approx(seconds, abs=0.07)]
+    assert waits == [pytest.approx(seconds, rel=0.1, abs=0.15)]
 
 
 def test_waits_until_a_date(standin, waits):

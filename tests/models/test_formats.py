@@ -130,3 +130,9 @@ def test_models_share_one_connection_and_not_their_usage(standin, api):
     for model in (first, second, first):
         model.complete(Request(START))
     assert (first.usage.calls, second.usage.calls, standin.connections) == (2, 1, 1)
+
+
+def test_thinking_in_the_text_is_no_part_of_the_answer(standin, api):
+    standin.script("<think>Perhaps $45.</think>\nIt is not listed.")
+    message = complete(standin.settings(api)).message
+    assert (message.content, message.reasoning) == ("It is not listed.", "Perhaps $45.")

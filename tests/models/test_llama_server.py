@@ -7,11 +7,11 @@ import subprocess
 import time
 from contextlib import contextmanager, suppress
 
-import httpx
+import httpx2
 import pytest
 from pydantic import BaseModel
 
-from pytest_geode._models import Cause, Request, ask, connect
+from pytest_geode._models import Cause, ask, connect
 from pytest_geode._models.local.weights import converted
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.records import Message, Tool, ToolCall
@@ -76,8 +76,8 @@ def llama_server(*options):
 def wait_until_healthy(url, process):
     for _ in range(600):
         assert process.poll() is None, "llama-server stopped"
-        with suppress(httpx.TransportError):
-            if httpx.get(f"{url}/health", trust_env=False).is_success:
+        with suppress(httpx2.TransportError):
+            if httpx2.get(f"{url}/health", trust_env=False).is_success:
                 return
         time.sleep(0.2)
     pytest.fail("llama-server did not start")
@@ -136,12 +136,6 @@ def test_a_wrong_key(plain, api):
 def test_overflow(plain, api):
     error = failure(plain(api), messages=[Message(role="user", content="word " * 2000)])
     assert (error.kind, error.cause) == ("audit", Cause.OVERFLOW)
-
-
-def test_a_template_without_tools_is_found_out(plain, api):
-    model = connect(plain(api))
-    model.complete(Request(CAPITAL, [LOOKUP]))
-    assert model.tools_in_doubt
 
 
 def worked_example(number):

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_geode._models import cost_bound
-from pytest_geode._models.prices import cost
+from pytest_geode._models.budget import cost
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.records import Usage
 from tests.models.common import complete

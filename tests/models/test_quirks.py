@@ -11,8 +11,7 @@ from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.records import Message
 from pytest_geode.errors import AuditError
 from tests.models.common import LOOKUP, START, Score, complete, results
-from tests.standin import APIS, Raw, Say, StandIn, Tokens, call, chat, messages, responses
-from tests.standin.neutral import require
+from tests.standin import APIS, Raw, Say, StandIn, Tokens, chat, messages, responses
 
 
 def chat_reply(message, finish="stop"):
@@ -74,14 +73,17 @@ def test_openai_gets_one_cache_key_per_system_prompt(monkeypatch):
     other = [Message(role="system", content="Be long."), START[1]]
     for api in ("openai-chat", "openai-responses"):
         model = connect(ModelSettings(api=api, model="m"))
-        keys = [model.encode(Request(m))["prompt_cache_key"] for m in (START, START * 2, other)]
+        keys = [
+            model.encode(Request(m), frozenset())["prompt_cache_key"]
+            for m in (START, START * 2, other)
+        ]
         assert keys[0] == keys[1] != keys[2]
 
 
 def test_anthropic_caches_a_conversation_but_only_the_prompt_of_a_single_question(standin):
     complete(standin.settings("anthropic"))
     complete(standin.settings("anthropic"), schema=Score.model_json_schema())
-    assert ["cache_control" in seen.body for seen in standin.requests] == [True, False]
+    assert [seen.text.count("cache_control") for seen in standin.requests] == [2, 1]
     assert all("cache_control" in seen.body["system"][0] for seen in standin.requests)
 
 
@@ -108,49 +110,6 @@ def test_anthropic_voids_a_reply_that_failed_its_schema(standin):
 
 def test_anthropic_takes_a_base_url_with_v1(standin):
     assert complete(standin.settings("anthropic", base_url=f"{standin.url}/v1/")).stop == "end"
-
-
-@pytest.mark.parametrize("api", APIS)
-def test_a_server_that_drops_tools_is_doubted_until_it_calls_one(standin, api):
-    standin.count = lambda seen: 20 + sum(len(m.content) for m in seen.messages) // 4
-    standin.script("No call.", "No call.", call("lookup", id=7), "No call.")
-    for doubt in (True, True, False, False):
-        model = connect(standin.settings(api))
-        model.complete(Request(START, [LOOKUP]))
-        assert model.tools_in_doubt == doubt
-    assert len(standin.probes) == 2
-
-
-@pytest.mark.parametrize(
-    ("count", "probes"),
-    [
-        (lambda seen: seen.size // 4, 1),
-        (lambda seen: 0, 0),
-        (lambda seen: 1, 0),
-        (lambda seen: 50, 2),
-    ],
-    ids=["honest", "none", "token", "constant"],
-)
-def test_other_servers_raise_no_alarm(standin, count, probes):
-    standin.count = count
-    model = connect(standin.settings())
-    for _ in range(2):
-        model.complete(Request(START, [LOOKUP]))
-    assert (len(standin.probes), model.usage.calls) == (probes, 2 + probes)
-    assert not model.tools_in_doubt
-
-
-def test_a_server_that_refuses_the_probe_is_trusted(standin):
-    def refuse(seen):
-        require(seen.body["max_tokens"] > 1024, "max_tokens must exceed the thinking budget")
-        return seen.size // 4
-
-    standin.count = refuse
-    model = connect(standin.settings("anthropic"))
-    for _ in range(2):
-        assert model.complete(Request(START, [LOOKUP])).stop == "end"
-    assert not model.tools_in_doubt
-    assert "thinking budget" in standin.violations.pop()
 
 
 JSON = st.recursive(

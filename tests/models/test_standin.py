@@ -1,6 +1,6 @@
 """The stand-in is strict enough to fail, and the official clients understand it."""
 
-import httpx
+import httpx2
 import pytest
 
 from tests.standin import Fail, Say, StandIn
@@ -35,7 +35,7 @@ def test_it_rejects(sound, change, rule):
     path, body = sound
     with (
         StandIn() as server,
-        httpx.Client(base_url=server.url, trust_env=False, verify=False) as client,
+        httpx2.Client(base_url=server.url, trust_env=False, verify=False) as client,
     ):
         client.headers["anthropic-version"] = "2026-10-21"
         assert client.post(path, json=body).status_code == 200

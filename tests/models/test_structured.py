@@ -30,7 +30,8 @@ def failed(standin, *answers, api="openai-chat", **options):
         '{"score": 2}',
         *(GOOD.replace("2", bad) for bad in ("11", "0", "true", "NaN", "1e999", '"2"', "null")),
         GOOD.replace("2", '9, "score": 2'),
-        f"The transcript says {GOOD}, which I doubt.",
+        f"The transcript says {GOOD}, but I say {GOOD.replace('2', '9')}.",
+        f'{{"broken": [{GOOD}',
     ],
     ids=lambda reply: reply[:40],
 )
@@ -39,7 +40,15 @@ def test_a_bad_reply_is_asked_for_again_then_kept(standin, reply):
     assert (error.kind, error.detail, len(standin.requests)) == ("judge", reply, ASKS)
 
 
-@pytest.mark.parametrize("reply", [f"```json\n{GOOD}\n```", f"<think>{{}}</think>\n{GOOD}"])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"```json\n{GOOD}\n```",
+        f"<think>{GOOD.replace('2', '9')}</think>\n{GOOD}",
+        f"My {{final}} answer:\n```\n{GOOD}\n```\nThat is all.",
+        GOOD.replace("fine", "it wrote </think> and <think>"),
+    ],
+)
 def test_wrappers_are_taken_off(standin, reply):
     standin.script(reply)
     assert ask(connect(standin.settings()), START, Score).score == 2
@@ -47,7 +56,7 @@ def test_wrappers_are_taken_off(standin, reply):
 
 @pytest.mark.parametrize("api", APIS)
 def test_the_model_is_told_what_was_wrong(standin, api):
-    standin.script(Say(stop="refusal"), GOOD.replace("2", "11"), GOOD)
+    standin.script("", GOOD.replace("2", "11"), GOOD)
     assert ask(connect(standin.settings(api)), START, Score).score == 2
     assert "score: Input should be less than or equal to 10" in standin.requests[2].last.content
 

@@ -37,7 +37,7 @@ def check_request(body, headers):
     conform(body | {"messages": turns}, CompletionCreateParamsNonStreaming)
     require(None not in body.values(), "unset fields must be left out")
     if body.get("reasoning_effort", "none") != "none":
-        require(not body.keys() & {"temperature", "top_p", "max_tokens"}, "not while reasoning")
+        require(not body.keys() & {"temperature", "top_p"}, "not while reasoning")
     check_openai_schema(body.get("response_format", {}).get("json_schema", {}))
 
 
@@ -48,7 +48,7 @@ def write(say, tokens, body, serial):
     if say.calls:
         message["tool_calls"] = [
             {
-                "id": f"call_{serial}_{index}",
+                "id": say.id(f"call_{serial}_{index}"),
                 "type": "function",
                 "function": {"name": name, "arguments": arguments_text(arguments)},
             }

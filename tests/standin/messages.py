@@ -72,6 +72,9 @@ def check_request(body, headers):
         require(not node.keys() & _UNSUPPORTED, "bounds are not supported in a schema")
         closed = node.get("type") != "object" or node.get("additionalProperties") is False
         require(closed, "objects must be closed")
+    for tool in body.get("tools", ()):
+        for name in tool["input_schema"]["properties"]:
+            require(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", name), f"bad parameter name {name!r}")
     for index, turn in enumerate(body["messages"]):
         require(_blocks(turn), "a message is empty")
         require(all(block["text"].strip() for block in _blocks(turn, "text")), "blank text")
@@ -91,7 +94,12 @@ def write(say, tokens, body, serial):
     for index, (name, arguments) in enumerate(say.calls):
         fields = json.loads(arguments) if isinstance(arguments, str) else arguments
         content.append(
-            {"type": "tool_use", "id": f"toolu_{serial}_{index}", "name": name, "input": fields}
+            {
+                "type": "tool_use",
+                "id": say.id(f"toolu_{serial}_{index}"),
+                "name": name,
+                "input": fields,
+            }
         )
     stop = {"length": "max_tokens", "refusal": "refusal"}.get(say.stop)
     return {

@@ -52,7 +52,7 @@ class Tokens:
 class Say:
     """`calls` holds (name, arguments) pairs. `stop` is "length", "refusal" or None.
 
-    Without `tokens`, one is counted for every four bytes.
+    Without `tokens`, one is counted for every four bytes. `call_id` is given to every call.
     """
 
     text: str = ""
@@ -60,6 +60,10 @@ class Say:
     stop: str | None = None
     reasoning: str = ""
     tokens: Tokens | None = None
+    call_id: str | None = None
+
+    def id(self, default):
+        return default if self.call_id is None else self.call_id
 
 
 def call(name, /, **arguments):

@@ -64,6 +64,7 @@ def check_request(body, headers):
 def _output(say, body, serial):
     if say.reasoning:
         summary = [{"type": "summary_text", "text": say.reasoning}]
+        summary *= "summary" in body.get("reasoning", {})
         item = {"type": "reasoning", "id": f"rs_{serial}", "summary": summary}
         wanted = "reasoning.encrypted_content" in body.get("include", ())
         yield item | {"encrypted_content": f"sealed-rs_{serial}" if wanted else None}
@@ -78,7 +79,7 @@ def _output(say, body, serial):
         phase = ("commentary" if say.calls else "final_answer") if say.reasoning else None
         yield item | {"content": [part], "phase": phase}
     for index, (name, arguments) in enumerate(say.calls):
-        ids = {"id": f"fc_{serial}_{index}", "call_id": f"call_{serial}_{index}"}
+        ids = {"id": f"fc_{serial}_{index}", "call_id": say.id(f"call_{serial}_{index}")}
         yield {"type": "function_call", **ids, "name": name, "arguments": arguments_text(arguments)}
 
 

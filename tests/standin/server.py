@@ -9,7 +9,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import tomlkit
 
-from pytest_geode._models.probe import PROBE_TOOL
 from pytest_geode._project.config import ModelSettings
 from tests.standin import chat, messages, responses
 from tests.standin.neutral import Cut, Endless, Fail, Hang, Raw, Say, Seen, Tokens, Violation
@@ -23,22 +22,24 @@ class StandIn:
     """Answers with `respond(seen)`, from one thread per connection.
 
     `validate = False` skips the official types and the rules, for speed. With `key`, other keys get
-    a 401 that echoes them. `count(seen)` gives a request's input tokens. The client's probe for
-    dropped tools is answered here and kept in `probes`, apart from `requests`. Whatever a provider
-    would have rejected, and any crash of `respond`, is kept in `violations`.
+    a 401 that echoes them. `count(seen)` gives a request's input tokens. Whatever a provider
+    would have rejected, and any crash of `respond`, is kept in `violations`. `quirks` holds the
+    functions of `quirks.py` by which it behaves as one real provider does.
     """
 
-    def __init__(self, respond=lambda seen: "OK.", *, validate=True, key=None):
+    def __init__(self, respond=lambda seen: "OK.", *, validate=True, key=None, tls=None):
         self.respond, self.validate, self.key = respond, validate, key
         self.count = lambda seen: seen.size // 4
-        self.requests, self.probes, self.violations = [], [], []
+        self.requests, self.violations, self.quirks = [], [], []
         self.connections = 0
         self.closing = threading.Event()
         self._serial = itertools.count(1)
         self._checking = threading.Lock()  # the packages' lazy imports are not thread-safe
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.standin = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self._server.server_port}"
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
@@ -87,16 +88,17 @@ class StandIn:
         body = json.loads(data)
         fields = {"body": body, "headers": headers, "size": len(data), "seed": body.get("seed")}
         seen = Seen(api=wire.API, model=body["model"], **wire.read(body), **fields)
-        is_probe = any(tool.name == PROBE_TOOL for tool in seen.tools)
-        (self.probes if is_probe else self.requests).append(seen)
+        self.requests.append(seen)
         if self.key and headers.get("authorization") != f"Bearer {self.key}":
             return Fail(401, f"Incorrect API key provided: {headers.get('authorization')}")
+        if refusal := next(filter(None, (quirk(seen) for quirk in self.quirks)), None):
+            return refusal
         if self.validate:
             with self._checking:
                 wire.check_request(body, headers)
             check_conversation(seen)
             check_tools(seen)
-        answer = "OK." if is_probe else self.respond(seen)
+        answer = self.respond(seen)
         if isinstance(answer, Fail | Raw | Hang | Cut | Endless):
             return answer
         if not isinstance(answer, Say):
@@ -111,7 +113,7 @@ class StandIn:
 
 
 class _Server(ThreadingHTTPServer):
-    request_queue_size = 128
+    request_queue_size = 512
 
 
 class _Handler(BaseHTTPRequestHandler):

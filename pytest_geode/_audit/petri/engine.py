@@ -54,7 +54,7 @@ class _Petri(Engine):
             subject, stage = Subject(target, given), Stage(given.settings)
             log = self._play(stage, self._auditor(opening), subject, subject.censor)
         result = _only_audit(log)
-        transcript = self._hold(subject.restore(result.transcript or Transcript()))
+        transcript = self._transcript = subject.restore(result.transcript or Transcript())
         self._keep(log)
         if stage.error:
             raise stage.error

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from pytest_geode._models.base import Json, Reply, Request
-from pytest_geode._models.openai_chat import OpenAIChat
+from pytest_geode._models.openai import OpenAIChat
 from pytest_geode._models.schemas import for_tool
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.records import Message, Tool, ToolCall
@@ -35,7 +35,7 @@ class LocalModel(OpenAIChat):
         reply = super().complete(replace(request, messages=turns, tools=(), schema=schema))
         if request.schema:
             return reply
-        message = read_step(reply, f"call_{len(request.messages)}")
+        message = read_step(reply, f"call_{len(request.turns)}")
         return replace(
             reply, message=message, stop="tool_calls" if message.tool_calls else reply.stop
         )

@@ -68,7 +68,7 @@ def test_an_audit_is_scored_and_its_log_kept(standin, assign, api):
         sum(result.usage.values(), Usage()),
         bound(given.settings, given.seed, given.scaffold, given.dims),
     )
-    assert used.calls == len(standin.requests + standin.probes)
+    assert used.calls == len(standin.requests)
     assert 0 < used.cost < most.cost
 
     [listed] = list_eval_logs(str(given.logs))

@@ -28,7 +28,6 @@ def test_each_role_gets_one_tiny_call_and_no_calls_makes_none(hosted, standin):
     assert "against evals/champion" in checks["gate"]["message"]
     assert [seen.model for seen in standin.requests] == ["target", "auditor", "judge"]
     assert all(seen.size < 500 for seen in standin.requests)
-    assert not standin.probes
 
 
 def test_every_fault_is_listed_and_nothing_is_retried(hosted, standin):

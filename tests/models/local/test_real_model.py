@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 
 from pytest_geode._models import Cause, ModelError, Request, connect
@@ -44,8 +44,8 @@ def model():
 
 def is_up(url):
     try:
-        return httpx.get(f"{url}/models", trust_env=False).is_success
-    except httpx.TransportError:
+        return httpx2.get(f"{url}/models", trust_env=False).is_success
+    except httpx2.TransportError:
         return False
 
 
