@@ -1,7 +1,10 @@
-"""YAML that users write, alone or as the front matter of a Markdown file."""
+"""YAML that users write, alone or as the front matter of a Markdown file.
+
+Only JSON's values are read, so that `no`, `09:30`, `0042` and `2026-05-01` stay text.
+"""
 
 import re
-from typing import Any
+from typing import Any, Self
 
 import yaml
 
@@ -9,64 +12,153 @@ from pytest_geode.errors import GeodeError
 
 MAX_DEPTH = 40
 MAX_EXPANDED = 2_000_000
-"""Characters of content once every alias is written out."""
+"""Characters that a document's aliases may add to it."""
 
 _OPENING = re.compile(r"\s*+---+[ \t]*$\n?", re.MULTILINE)
 _CLOSING = re.compile(r"^(?:---+|\.\.\.)[ \t]*$", re.MULTILINE)
-_TAG = "tag:yaml.org,2002:"
-_SCALARS = {
-    "null": r"~|null|Null|NULL|",
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"-?(?:0|[1-9][0-9]{0,30})",
-    "float": r"-?(?:0|[1-9][0-9]{0,30})\.[0-9]+(?:[eE][-+]?[0-9]{1,3})?",
-    "merge": r"<<",
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]+(?:[eE][-+]?[0-9]{1,3})?)?")
+_WORDS = {
+    spelling: value
+    for word, value in {"": None, "~": None, "null": None, "true": True, "false": False}.items()
+    for spelling in (word, word.title(), word.upper())
 }
+_TAG = "tag:yaml.org,2002:"
 
 
-class _Loader(yaml.CSafeLoader):
-    """Gives JSON's values only, so that `no`, `09:30`, `0042` and `2026-05-01` stay as written."""
+class WrittenFloat(float):
+    """A number whose `str` is the text in the file, so that 3.10 can still serve as a version."""
 
-    yaml_implicit_resolvers: dict[Any, Any] = {}
-    yaml_constructors = {
-        tag: make
-        for tag, make in yaml.SafeLoader.yaml_constructors.items()
-        if tag is None or tag.removeprefix(_TAG) in {*_SCALARS, "str", "seq", "map"}
-    }
+    text: str
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        if not isinstance(node, yaml.MappingNode):
-            raise ValueError("only 'key: value' lines can be tagged !!map")
-        self.flatten_mapping(node)
-        return {self.construct_scalar(k): self.construct_object(v, deep) for k, v in node.value}
+    def __new__(cls, text: str | float) -> Self:
+        number = super().__new__(cls, text)
+        number.text = str(text)
+        return number
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class _Reader:
+    """Builds values from the parser's events in one pass, refusing what is over the limits."""
+
+    def __init__(self, text: str, source: object) -> None:
+        self._next = yaml.CSafeLoader(text).get_event
+        self._source = source
+        self._size = self._added = self._deepest = 0
+        self._anchors: dict[str, tuple[Any, int, int]] = {}  # value, size and height
+
+    def document(self) -> Any:
+        self._next()
+        if isinstance(self._next(), yaml.StreamEndEvent):
+            return None
+        value = self._value(self._next(), 0)
+        self._next()
+        if not isinstance(event := self._next(), yaml.StreamEndEvent):
+            raise self._error(event, "a second YAML document starts here. Keep one in a file.")
+        return value
+
+    def _value(self, event: Any, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event, depth)
+        if event.tag and event.tag.removeprefix(_TAG) not in ("str", "int", "float", "bool"):
+            raise self._error(event, f"broken YAML: {event.tag} is a tag. Quote or remove it.")
+        start, outer, self._deepest = self._size, self._deepest, depth
+        self._size += 1
+        value: Any
+        if isinstance(event, yaml.ScalarEvent):
+            self._size += len(event.value)
+            plain = event.tag != _TAG + "str" and not event.style
+            value = _plain(event.value) if plain else event.value
+        elif isinstance(event, yaml.MappingStartEvent):
+            value = self._mapping(self._descend(event, depth + 1))
+        else:
+            value, inner = [], self._descend(event, depth + 1)
+            while not isinstance(item := self._next(), yaml.SequenceEndEvent):
+                value.append(self._value(item, inner))
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._size - start, self._deepest - depth
+        self._deepest = max(outer, self._deepest)
+        return value
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        while not isinstance(key := self._next(), yaml.MappingEndEvent):
+            if not isinstance(key, yaml.ScalarEvent):
+                raise self._error(key, "broken YAML: a key must be text. Quote text with '{{'.")
+            if key.value in own:
+                raise self._error(key, f"the key {key.value!r} is given twice. Keep one.")
+            self._size += len(key.value)
+            value = self._value(self._next(), depth)
+            if key.value != "<<" or key.style:
+                own[key.value] = value
+                continue
+            for part in reversed(value) if isinstance(value, list) else [value]:
+                if not isinstance(part, dict):
+                    raise self._error(key, "broken YAML: `<<` takes lines of 'key: value'.")
+                merged |= part
+        return merged | own
+
+    def _alias(self, event: yaml.AliasEvent, depth: int) -> Any:
+        if event.anchor not in self._anchors:
+            raise self._error(
+                event,
+                f"the YAML alias *{event.anchor} does not name a finished value above it. Quote "
+                "text that starts with '*'.",
+            )
+        value, size, height = self._anchors[event.anchor]
+        self._descend(event, depth + height)
+        self._size += size
+        self._added += size
+        if self._added > MAX_EXPANDED:
+            raise self._error(
+                event,
+                f"the file grows by over {MAX_EXPANDED:,} characters once its YAML aliases are "
+                "written out. Use fewer aliases.",
+            )
+        return value
+
+    def _descend(self, event: Any, depth: int) -> int:
+        if depth > MAX_DEPTH:
+            raise self._error(event, f"the YAML nests deeper than {MAX_DEPTH} levels. Flatten it.")
+        self._deepest = max(self._deepest, depth)
+        return depth
+
+    def _error(self, event: Any, problem: str) -> GeodeError:
+        return GeodeError(f"{self._source}, line {event.start_mark.line + 1}: {problem}")
+
+
+def _plain(text: str) -> Any:
+    if number := _NUMBER.fullmatch(text):
+        return WrittenFloat(text) if number[1] else int(text)
+    return _WORDS.get(text, text)
 
 
 class _Dumper(yaml.SafeDumper):
-    """Quotes the text that `_Loader`, or any other YAML reader, would take for another type."""
+    """Quotes the text that any YAML reader would take for another type."""
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
         # Only double quotes keep every kind of line break, and no line inside them can be '---'.
-        return self.represent_scalar(_TAG + "str", data, None if data.isprintable() else '"')
+        safe = data.isprintable() and _plain(data) is data
+        return self.represent_scalar(_TAG + "str", data, None if safe else '"')
 
 
 _Dumper.add_representer(str, _Dumper.represent_str)
-for _name, _pattern in _SCALARS.items():
-    for _side in (_Loader, _Dumper):
-        _side.add_implicit_resolver(_TAG + _name, re.compile(rf"(?:{_pattern})\Z"), None)
+_Dumper.add_representer(WrittenFloat, _Dumper.represent_float)
 
 
 def load_yaml(text: str, source: object) -> Any:
     """One YAML document as JSON-like values, within `MAX_DEPTH` and `MAX_EXPANDED`."""
     try:
-        _check_limits(text, source)
-        _refuse_repeated_keys(yaml.compose(text, _Loader), source)
-        return yaml.load(text, _Loader)
+        return _Reader(text, source).document()
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise GeodeError(
             f"{source}{line}: broken YAML: {error.problem}. Indent with spaces, close every "
             "bracket and quote, and quote text that holds ': '."
         ) from None
-    except (yaml.YAMLError, ValueError, LookupError) as error:
+    except (yaml.YAMLError, ValueError) as error:
         raise GeodeError(f"{source}: broken YAML: {str(error).splitlines()[0]}.") from None
 
 
@@ -90,57 +182,3 @@ def split(text: str, source: object) -> tuple[dict[str, Any], str]:
     if not isinstance(fields, dict | None):
         raise GeodeError(f"{source}: the front matter must be lines of 'key: value'.")
     return fields or {}, text[closing.end() :].strip()
-
-
-def _check_limits(text: str, source: object) -> None:
-    """Measure the document from its events, before anything recursive is built from it."""
-    size = 0
-    open_nodes: list[tuple[str | None, int, int]] = []  # anchor, size at its start, height so far
-    anchors: dict[str | None, tuple[int, int]] = {}  # size and height
-    for event in yaml.parse(text, _Loader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            open_nodes.append((event.anchor, size, 0))
-            size, height = size + 1, 0
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start, height = open_nodes.pop()
-            height += 1
-            anchors[anchor] = size - start, height
-        elif isinstance(event, yaml.ScalarEvent):
-            anchors[event.anchor] = len(event.value) + 1, 0
-            size, height = size + len(event.value) + 1, 0
-        elif isinstance(event, yaml.AliasEvent):
-            if event.anchor not in anchors:
-                raise GeodeError(
-                    f"{source}: the YAML alias *{event.anchor} does not name a finished value "
-                    "above it. Quote text that starts with '*'."
-                )
-            added, height = anchors[event.anchor]
-            size += added
-        else:
-            continue
-        if open_nodes and height > open_nodes[-1][2]:
-            open_nodes[-1] = (*open_nodes[-1][:2], height)
-        if len(open_nodes) + height > MAX_DEPTH:
-            raise GeodeError(f"{source} nests deeper than {MAX_DEPTH} levels. Flatten it.")
-        if size > max(MAX_EXPANDED, 2 * len(text)):
-            raise GeodeError(
-                f"{source} is over {MAX_EXPANDED:,} characters once its YAML aliases are written "
-                "out. Use fewer aliases."
-            )
-
-
-def _refuse_repeated_keys(node: yaml.Node | None, source: object) -> None:
-    """PyYAML would silently keep the last, and so drop a check or a result."""
-    if isinstance(node, yaml.SequenceNode):
-        for item in node.value:
-            _refuse_repeated_keys(item, source)
-    elif isinstance(node, yaml.MappingNode):
-        seen = set()
-        for key, value in node.value:
-            if (name := str(key.value)) in seen:
-                raise GeodeError(
-                    f"{source}, line {key.start_mark.line + 1}: the key {name!r} is given twice. "
-                    "Keep one."
-                )
-            seen.add(name)
-            _refuse_repeated_keys(value, source)

@@ -1,4 +1,5 @@
 import json
+import pickle
 from contextlib import suppress
 
 import pytest
@@ -50,6 +51,16 @@ def test_words_that_yaml_would_misread_stay_text(word):
     assert load_yaml(f"value: {word}", "f") == {"value": word}
 
 
+def test_a_number_remembers_how_it_was_written():
+    number = load_yaml("3.10", "f")
+    assert (number, str(number), json.dumps(number)) == (3.1, "3.10", "3.1")
+    assert str(pickle.loads(pickle.dumps(number))) == "3.10"
+
+
+def test_a_long_file_without_aliases_is_not_refused():
+    assert len(load_yaml(f"- {'x' * 1000}\n" * 3000, "f")) == 3000
+
+
 def test_json_values_and_aliases_keep_their_meaning():
     text = "a: &a {x: 1, y: -2.5, z: null}\nb: {<<: *a, x: true}\n3: c"
     assert load_yaml(text, "f") == {
@@ -91,7 +102,7 @@ def chain():
         ("a: !!python/object/apply:os.getcwd []", "broken YAML"),
         ("a: !!binary aGk=", "broken YAML"),
         ("a: !!map [1]", "broken YAML"),
-        ("a: !!int ''", "broken YAML"),
+        ("a: {<<: 1}", "broken YAML"),
         ("a: {{name}}", "broken YAML"),
         ("a: &a [*a]", "does not name a finished value"),
         ("a: \ud800", "broken YAML"),
