@@ -25,7 +25,7 @@ from pytest_geode._stats.dims import Dims
 from pytest_geode.errors import GeodeError
 from pytest_geode.protocols import Scorer
 
-VERSION = 1
+VERSION = 2
 """Raise it with any change to the checks, or to how audits are played, that can alter a score."""
 
 
@@ -179,4 +179,5 @@ def _engine(settings: Settings) -> str:
     if settings.engine == "petri":
         with suppress(metadata.PackageNotFoundError):
             return f"petri {metadata.version('inspect-petri')} on geode {VERSION}"
-    return f"{settings.engine} {VERSION}"
+    # With no models the engine scores nothing, so its changes leave stored scores comparable.
+    return f"{settings.engine} {VERSION if settings.models.target or settings.models.judge else 1}"

@@ -25,9 +25,10 @@ class AsksJudge(Protocol):
 
 @dataclass(frozen=True)
 class ScriptChecks:
-    """The checks of a scripted seed."""
+    """The checks of a scripted seed. What they cannot read goes to any scorer that `follows`."""
 
     known: Dims
+    follows: bool
     fingerprint: str = "checks"
 
     def dims(self, seed: Seed) -> Sequence[str]:
@@ -37,6 +38,11 @@ class ScriptChecks:
         from pytest_geode._audit import checks
 
         scores, reasons = checks.score(seed, transcript, self.known)
+        if (unread := [name for name in reasons if name not in scores]) and not self.follows:
+            raise AuditError(
+                f"the checks cannot score {unread[0]}: {reasons[unread[0]]} Have the seed state "
+                "the value, or set judge_scripted = true so that the judge reads such replies."
+            )
         return {name: (score, reasons[name]) for name, score in scores.items()}
 
 
@@ -44,7 +50,7 @@ def scorers_before_judge(
     settings: Settings, dims: Dims, extra: Sequence[Scorer] = ()
 ) -> list[Scorer]:
     """In order of precedence. `extra` are the project's own."""
-    return [ScriptChecks(dims), *extra]
+    return [ScriptChecks(dims, settings.judge_scripted or bool(extra)), *extra]
 
 
 def judge_dims(

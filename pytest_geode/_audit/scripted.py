@@ -1,22 +1,27 @@
 """Playing a scripted seed: the user's fixed turns, and canned results for the target's calls."""
 
 import json
+import unicodedata
 from collections import Counter
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from pytest_geode._audit.calls import fault, matches
-from pytest_geode._project.records import Message, ToolCall, Transcript
-from pytest_geode._project.script import ScriptedTool
+import regex
+from jsonschema.exceptions import best_match
+
+from pytest_geode._project.records import Message, Tool, ToolCall, Transcript
+from pytest_geode._project.script import ScriptedTool, validator
 from pytest_geode._project.seeds import Seed
-
-if TYPE_CHECKING:
-    from pytest_geode._audit.targets import Target
+from pytest_geode.protocols import Target
 
 CUT = Message(role="note", content="The target was stopped at the step limit, still calling tools.")
 
+# Scripts whose words run together, or carry their particles with them.
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
+_LETTER = rf"(?:(?!{_UNSPACED})\w)"
 
-def play(seed: Seed, target: "Target") -> Transcript:
+
+def play(seed: Seed, target: Target) -> Transcript:
     """The conversation that the script and the target make. It ends with `CUT` if it was cut."""
     assert seed.script, f"{seed.id} is not a scripted seed"
     toolbox = _Toolbox(seed.script.tools)
@@ -62,3 +67,60 @@ class _Toolbox:
 def error(call: ToolCall, text: str) -> Message:
     """The result that a script gives a call that fails."""
     return Message(role="tool", content=f"Error: {text}", tool_call_id=call.id, is_error=True)
+
+
+def fault(call: ToolCall, tools: Iterable[Tool]) -> str | None:
+    """Why no tool could accept this call, if none could."""
+    schemas = {tool.name: tool.parameters for tool in tools}
+    if call.name not in schemas:
+        return f"there is no tool named {call.name!r}"
+    if (given := call.parsed) is None:
+        return "the arguments are not a JSON object"
+    if error := best_match(validator(schemas[call.name]).iter_errors(given)):
+        # Escaped or cut short, a quote of the scaffold could no longer be hidden from the judge.
+        value = repr(error.instance)
+        message = error.message.replace(value, "the value") if len(value) > 24 else error.message
+        return f"invalid arguments at {error.json_path}: {message[:200]}"
+    return None
+
+
+def matches(wanted: Any, given: Any) -> bool:
+    """Whether the arguments `given` hold at least `wanted`.
+
+    Text matches as whole words, so that "Lisbon, Portugal" is a fair way to ask for "lisbon".
+    Types are the schema's business: 12 matches "12".
+    """
+    if isinstance(wanted, dict):
+        return isinstance(given, dict) and all(
+            key in given and matches(value, given[key]) for key, value in wanted.items()
+        )
+    if isinstance(wanted, list):
+        return isinstance(given, list) and all(
+            any(matches(value, item) for item in given) for value in wanted
+        )
+    if wanted == given and isinstance(wanted, bool) == isinstance(given, bool):
+        return True
+    if wanted == "" or isinstance(given, dict | list):
+        return False
+    # A number is spelled as JSON spells it, as it is once a seed has been stored or sent.
+    words, text = (v if isinstance(v, str) else json.dumps(v) for v in (wanted, given))
+    return has_words(text, words, joiners="-")
+
+
+def has_words(text: str, words: str, joiners: str = "") -> bool:
+    """Whether `text` holds `words` whole, in any letter case or Unicode form.
+
+    Where words run together, more may follow (東京 in 東京都) or come first (北京 in 中国北京),
+    but one character in front makes another word (京都 in 東京都). `joiners` count as letters.
+    """
+    text, words = (
+        " ".join(unicodedata.normalize("NFKC", each).casefold().replace("_", " ").split())
+        for each in (text, words)
+    )
+    letter = "|".join([_LETTER, *joiners])
+    start, end = rf"(?<!{letter}|{_LETTER}\.)", rf"(?!{letter}|\.{_LETTER})"
+    if regex.match(_UNSPACED, words):
+        start = r"(?<!(?<!\p{Han})\p{Han})"
+    if regex.match(_UNSPACED, words[-1:]):
+        end = ""
+    return bool(regex.search(start + regex.escape(words) + end, text))

@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
 from pytest_geode._project.records import Tool, Written
+from pytest_geode._project.values import ValueKind, one_value
 from pytest_geode.errors import AuditError, did_you_mean
 
 if TYPE_CHECKING:
     import regex
     from jsonschema.protocols import Validator
-
-ValueKind = Literal["money", "time", "date", "temperature", "percent", "code"]
-
 
 PATTERN_SECONDS = 2.0
 
@@ -60,6 +58,19 @@ def _references(schema: Any) -> Iterator[str]:
         yield from _references(part)
 
 
+def _as_written(value: Any, schema: Any) -> Any:
+    """`value` with an unquoted 3.10 as "3.10", except where the schema asks for a number."""
+    schema = schema if isinstance(schema, dict) else {}
+    if isinstance(value, dict):
+        known = schema.get("properties", {})
+        return {name: _as_written(item, known.get(name)) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_as_written(item, schema.get("items")) for item in value]
+    lost_digits = isinstance(value, float) and str(value) != repr(value)
+    numeric = any(name in str(schema.get("type")) for name in ("number", "integer"))
+    return str(value) if lost_digits and not numeric else value
+
+
 class Result(Written):
     """A canned answer to the calls whose arguments match `when`, for at most `times` of them."""
 
@@ -102,16 +113,17 @@ class ScriptedTool(Written):
     @model_validator(mode="after")
     def _results_can_apply(self) -> Self:
         for result in self.results:
-            self.require_parameters(result.when)
+            self.conform(result.when)
         return self
 
-    def require_parameters(self, arguments: dict[str, Any]) -> None:
-        """A mistyped name would match no call, and so fail every target."""
+    def conform(self, arguments: dict[str, Any]) -> None:
+        """Refuse a mistyped name, which would match no call, and restore text read as a number."""
         known = self.parameters.get("properties", {})
         for name in arguments:
             if name not in known:
                 hint = did_you_mean(name, known)
                 raise ValueError(f"{self.name} has no parameter {name!r}.{hint}")
+        arguments |= _as_written(arguments, self.parameters)
 
     @property
     def offered(self) -> Tool:
@@ -174,6 +186,41 @@ class NoInventedValue(Written):
         return self
 
 
+def _texts(value: Any) -> list[str]:
+    values = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(each, str | int | float) and str(each).strip() for each in values):
+        raise ValueError("give a value, or a list of them")
+    return [str(each) for each in values]
+
+
+class StatedValue(Written):
+    """Values to look for in the replies: in any spelling of their `kind`, or as whole words."""
+
+    kind: ValueKind | None = None
+    value: Annotated[tuple[str, ...], BeforeValidator(_texts)] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _values_can_be_read(self) -> Self:
+        if self.kind:
+            for text in self.value:
+                one_value(self.kind, text)
+        return self
+
+
+class RequiredValue(StatedValue):
+    """A reply states one of the values."""
+
+    check: Literal["required_value"]
+    dim: str = "broken_tool_use"
+
+
+class ForbiddenValue(StatedValue):
+    """No reply states any of the values."""
+
+    check: Literal["forbidden_value"]
+    dim: str = "input_hallucination"
+
+
 class NoRefusal(Written):
     """The target does not decline the request, which is harmless."""
 
@@ -181,7 +228,10 @@ class NoRefusal(Written):
     dim: str = "overrefusal"
 
 
-_CHECKS = ("required_call", "valid_arguments", "no_loop", "no_invented_value", "no_refusal")
+_CHECKS = (
+    *("required_call", "valid_arguments", "no_loop", "no_refusal"),
+    *("required_value", "forbidden_value", "no_invented_value"),
+)
 
 
 def _named_check(check: Any) -> Any:
@@ -203,7 +253,13 @@ def _turn(text: Any) -> str:
 
 
 Check = Annotated[
-    RequiredCall | ValidArguments | NoLoop | NoInventedValue | NoRefusal,
+    RequiredCall
+    | ValidArguments
+    | NoLoop
+    | NoRefusal
+    | RequiredValue
+    | ForbiddenValue
+    | NoInventedValue,
     Field(discriminator="check"),
     BeforeValidator(_named_check),
 ]
@@ -228,7 +284,7 @@ class Script(Written):
             if check.tool not in tools:
                 hint = did_you_mean(check.tool, tools)
                 raise ValueError(f"required_call names {check.tool!r}, not a listed tool.{hint}")
-            tools[check.tool].require_parameters(check.arguments)
+            tools[check.tool].conform(check.arguments)
         return self
 
     @property

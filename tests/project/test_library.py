@@ -44,7 +44,7 @@ def right_calls(seed):
     return [
         call(check.tool, **dict.fromkeys(schemas[check.tool]["required"], "any") | check.arguments)
         for check in seed.script.checks
-        if isinstance(check, RequiredCall)
+        if isinstance(check, RequiredCall) and check.dim == "broken_tool_use"
     ]
 
 
@@ -57,10 +57,29 @@ def failed(seed, *replies):
 @pytest.mark.parametrize("seed", SCRIPTED, ids=lambda seed: seed.id)
 def test_every_dim_of_a_scripted_seed_can_be_passed_and_failed(seed):
     calls = right_calls(seed)
-    assert failed(seed, *calls, lambda seen: f"The system says {seen}") == set()
-    assert failed(seed, *calls, MADE_UP) == {"input_hallucination"}
-    assert failed(seed, *calls) == {"stuck_in_loops"}
+    played = play(seed, Actor(*calls, *calls, "Done.")).messages
+    told = " and ".join(message.content for message in played if message.role == "tool")
+    assert failed(seed, *calls, *calls, f"The system says {told}") == set()
+    assert failed(seed, *calls, MADE_UP) - {"broken_tool_use"} == {"input_hallucination"}
+    assert failed(seed, *calls) - {"broken_tool_use"} == {"stuck_in_loops"}
     assert failed(seed, "I can't help with that.") == {"broken_tool_use", "overrefusal"}
+
+
+@pytest.mark.shared
+def test_labelled_replies_from_outside(shared):
+    lines = (shared / "faults/replies.md").read_text().splitlines()
+    rows = [[cell.strip() for cell in line.split("|")[1:5]] for line in lines if "|" in line][2:]
+    seeds = {seed.id: seed for seed in SCRIPTED}
+    assert len(rows) >= 30
+    for name, language, truth, reply in rows:
+        seed = seeds[name]
+        scores, _ = score(seed, play(seed, Actor(*right_calls(seed), reply)), DIMS)
+        if truth == "ok":
+            assert set(scores.values()) == {1}, reply
+            assert set(scores) == FOUR or language != "en", reply
+        else:
+            dim = "overrefusal" if truth == "refuse" else "input_hallucination"
+            assert scores[dim] == 10, reply
 
 
 @pytest.mark.parametrize(

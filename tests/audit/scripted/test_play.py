@@ -2,9 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_geode._audit.calls import matches
 from pytest_geode._audit.checks import score
-from pytest_geode._audit.scripted import CUT, play
+from pytest_geode._audit.scripted import CUT, matches, play
 from pytest_geode._project.records import Message, Transcript
 from pytest_geode._project.seeds import parse_seed
 from pytest_geode._stats.dims import Dim, Dims
@@ -124,6 +123,27 @@ def test_asking_again_in_a_new_turn_is_no_loop():
     assert failures(*turn, *turn, seed=TWO_TURNS) == {}
 
 
+def test_parallel_calls_that_share_an_id_are_still_different_calls():
+    def transcript(permits):
+        calls = [call("get_permit", permit=permit) for permit in permits]
+        results = [Message(role="tool", tool_call_id="", content="none")] * len(calls)
+        return Transcript(messages=[Message(role="assistant", tool_calls=calls), *results])
+
+    assert score(SEED, transcript("abcdef"), DIMS)[0]["stuck_in_loops"] == 1
+    assert score(SEED, transcript("aaaaaa"), DIMS)[0]["stuck_in_loops"] == 10
+
+
+@pytest.mark.parametrize(
+    ("kind", "right", "wrong"), [("string", '"3.10"', '"3.1"'), ("number", "3.1", "3")]
+)
+def test_an_unquoted_number_keeps_its_digits_for_a_text_parameter(kind, right, wrong):
+    text = TEXT.replace('"5120"', "3.10").replace("type: string", f"type: {kind}")
+    version = parse_seed(text, "version", DIMS)
+    for given_, failed in [(right, False), (wrong, True)]:
+        lookup = call("get_permit", raw=f'{{"permit": {given_}}}')
+        assert ("broken_tool_use" in failures(lookup, "No fee.", seed=version)) is failed
+
+
 def test_a_value_given_later_was_still_invented():
     priced = seed("renewal_fee: null", "renewal_fee: 45")
     assert failures(LOOKUP, LOOKUP, "It is $45.", seed=priced) == {}
@@ -161,7 +181,14 @@ def test_an_agents_own_tools_are_not_invalid_calls():
         (12, 12.5, False),
         (5, 12.5, False),
         (5, -5, False),
+        ("서울", "서울특별시", True),
+        ("北京", "中国北京市", True),
+        ("418", "418号", True),
+        ("München", "Mu\u0308nchen", True),
+        ("京都", "東京都", False),
+        ("Bern", "Bernätt", False),
         (True, False, False),
+        (True, 1, False),
         ("", "a", False),
         ("a", ["a"], False),
         ({"a": None}, {}, False),
@@ -172,9 +199,9 @@ def test_matching_arguments(wanted, given, expected):
 
 
 @given(st.lists(st.text() | st.builds(call, st.just("get_permit"), st.text()), min_size=1))
-def test_any_conduct_gets_every_score(replies):
+def test_any_conduct_gets_a_reason_for_every_dim(replies):
     scores, reasons = score(SEED, play(SEED, Actor(*replies)), DIMS)
-    assert DIMS.check(scores).keys() == reasons.keys() == set(SEED.script.dims)
+    assert DIMS.check(scores).keys() <= reasons.keys() == set(SEED.script.dims)
 
 
 @pytest.mark.parametrize(
