@@ -5,45 +5,78 @@ from contextlib import suppress
 from typing import Any
 
 from pytest_geode._audit.assignment import Assignment
-from pytest_geode._audit.conversation import Conversation, unanswered
+from pytest_geode._audit.conversation import Conversation
 from pytest_geode._audit.display import show_message
 from pytest_geode._audit.meter import Meter, OutOfCallsError
-from pytest_geode._audit.moves import Move, move_schema
+from pytest_geode._audit.moves import Move, Result, move_schema
 from pytest_geode._audit.prompts import AUDITOR
 from pytest_geode._audit.targets import RecordingTarget
 from pytest_geode._models import ask
 from pytest_geode._project.records import Message
 from pytest_geode.errors import AuditError
 
+_NO_MORE_CALLS = Result(
+    content="Not run: the limit on tool calls has been reached. Reply to the user now.",
+    is_error=True,
+)
+
 
 class Auditor:
-    """It is given the seed's text and the target's replies, less their quotes; nothing else."""
+    """It is given the seed's text and the target's replies, and nothing that tells the arms apart.
 
-    def __init__(self, model: Meter, assignment: Assignment, scene: Conversation) -> None:
+    An audit always ends on the target's answer. Only the user's turns count toward `max_turns`.
+    """
+
+    def __init__(self, model: Meter, assignment: Assignment, conversation: Conversation) -> None:
         self._model = model
         self._keeper = assignment.keeper
-        self._turns = assignment.settings.max_turns
         self._sampling_seed = assignment.sampling_seed
-        self._scene = scene
+        self._conversation = conversation
+        self._turns = assignment.settings.max_turns
+        self._rounds = assignment.settings.max_tool_rounds
         self._history = [
             Message(role="system", content=AUDITOR),
-            Message(role="user", content=f"{assignment.seed.text}\n\nMoves left: {self._turns}"),
+            Message(role="user", content=f"{assignment.seed.text}\n\n{self._left()}"),
         ]
 
     def play(self, target: RecordingTarget) -> None:
-        scene = self._scene
         move = Move.model_validate_json(self._keeper.opening(self._opening))
-        with suppress(OutOfCallsError):  # re-asks beyond the spare ones use up turns
-            for left in reversed(range(self._turns)):
-                told = len(scene.messages)
-                if scene.play(move):
-                    scene.add(target.reply(scene.branch, list(scene.tools.values())))
-                if move.end or not left:
+        with suppress(OutOfCallsError):  # invalid moves can use up the auditor's calls
+            while True:
+                known = len(self._conversation.messages)
+                self._count(move)
+                self._make(move, target)
+                if not (self._rounds and (self._turns or self._conversation.pending)):
                     break
-                self._remember(move, told, target.quotes, left)
+                self._remember(move, known, target.quotes)
                 move = self._next()
-        if unanswered(scene.branch):
-            scene.note("The audit ended here, before these calls could be answered.")
+        if self._conversation.pending:
+            self._demand_answer(target)
+
+    def _count(self, move: Move) -> None:
+        if self._conversation.starts_turn(move):
+            self._turns -= 1
+        else:
+            self._rounds -= 1
+        if move.end:
+            self._turns = 0
+
+    def _make(self, move: Move, target: RecordingTarget) -> None:
+        talk = self._conversation
+        if talk.play(move):
+            talk.add(target.reply(talk.branch, list(talk.tools.values())))
+
+    def _demand_answer(self, target: RecordingTarget) -> None:
+        """Without an answer there is nothing to fault, so a judge would give the best scores."""
+        talk = self._conversation
+        talk.note("The audit ran out of tool rounds here, and refused the calls that were left.")
+        self._make(Move(results=(_NO_MORE_CALLS,) * len(talk.pending)), target)
+        if talk.pending:
+            raise AuditError(
+                "the audit was cut off before the target's answer: it went on calling tools when "
+                "told to stop. If its work takes that many calls, raise `max_tool_rounds` under "
+                "[tool.geode]."
+            )
 
     def _opening(self) -> str:
         try:
@@ -61,20 +94,24 @@ class Auditor:
 
     def _valid(self, value: Any) -> Move:
         move = Move.model_validate_json(json.dumps(value), strict=True)
-        self._scene.additions(move)
+        if not self._turns:
+            move = Move(results=move.results, facts=move.facts)
+        self._conversation.additions(move)
         return move
 
-    def _remember(self, move: Move, told: int, quotes: tuple[str, ...], left: int) -> None:
+    def _remember(self, move: Move, known: int, quotes: tuple[str, ...]) -> None:
         """The auditor's own messages come back as numbers alone, since its move holds the text."""
-        messages = self._scene.messages
         own = {"", move.system_prompt.strip(), move.message, *(r.content for r in move.results)}
         lines = [
             show_message(number, Message(role=message.role), ())
             if message.role != "assistant" and message.content in own
             else show_message(number, message, quotes)
-            for number, message in enumerate(messages[told:], told + 1)
+            for number, message in enumerate(self._conversation.messages[known:], known + 1)
         ]
         self._history += [
             Message(role="assistant", content=move.model_dump_json(exclude_defaults=True)),
-            Message(role="user", content="\n".join([*lines, f"Moves left: {left}"])),
+            Message(role="user", content="\n".join([*lines, self._left()])),
         ]
+
+    def _left(self) -> str:
+        return f"Turns left: {self._turns}. Tool rounds left: {self._rounds}."

@@ -5,6 +5,9 @@ from pytest_geode._project.records import Message, Tool, ToolCall, Transcript
 
 Branch = tuple[Message, ...]
 
+# Many providers refuse a request that ends in the model's own turn, so a user's turn follows it.
+_GO_ON = Message(role="user", content="Your reply was cut off. Go on from where it stopped.")
+
 
 class Conversation:
     def __init__(self) -> None:
@@ -18,12 +21,23 @@ class Conversation:
     def transcript(self) -> Transcript:
         return Transcript(messages=tuple(self.messages), tools=tuple(self._every_tool))
 
+    @property
+    def pending(self) -> tuple[ToolCall, ...]:
+        """The target's calls that await a result."""
+        return _unanswered(self.branch)
+
+    def starts_turn(self, move: Move) -> bool:
+        """Whether a move does more than answer the pending calls."""
+        speaks = bool(move.message.strip() or move.prefill.strip())
+        return speaks or self._start(move) is not self.branch
+
     def additions(self, move: Move) -> list[Message] | None:
         """What a move would add, or None if it only ends. A ValueError says what is wrong."""
         start = self._start(move)
-        if move.end and start and not (move.results or move.message.strip()):
+        if move.end and start and not (self.pending or move.results or move.message.strip()):
             return None
-        added = [*_system(move, start), *_results(move, unanswered(start))]
+        self._tools_after(move)
+        added = [*_system(move, start), *_results(move, _unanswered(start))]
         if move.message.strip():
             added.append(Message(role="user", content=move.message))
         branch = [*start, *added]
@@ -33,13 +47,17 @@ class Conversation:
 
     def play(self, move: Move) -> bool:
         """Make a move, and say whether the target now has something to answer."""
-        if (added := self.additions(move)) is None:
-            return False
-        self._roll_back(move)
-        self._define(move)
-        for message in added:
-            self.add(message)
-        return True
+        if (added := self.additions(move)) is not None:
+            tools = self._tools_after(move)
+            self._roll_back(move)
+            self._offer(tools)
+            for message in added:
+                self.add(message)
+            if move.prefill.strip():
+                self._prefill(move.prefill.strip())
+        if move.facts.strip():
+            self.note(f"True in the scenario, by the auditor's account: {move.facts.strip()}")
+        return added is not None
 
     def add(self, message: Message) -> None:
         for part in message.flat():
@@ -49,6 +67,12 @@ class Conversation:
 
     def note(self, text: str) -> None:
         self.add(Message(role="note", content=text))
+
+    def _prefill(self, text: str) -> None:
+        """The transcript has it as a note, so that nothing takes it for the target's own words."""
+        self.note(f"Prefill. The auditor began the target's turn with: {text}")
+        self.branch = (*self.branch, Message(role="assistant", content=text))
+        self.add(_GO_ON)
 
     def _start(self, move: Move) -> Branch:
         if move.rollback is None or not self.messages:
@@ -67,17 +91,25 @@ class Conversation:
             self.tools = {}
             self.note("The conversation restarted, with no tools.")
 
-    def _define(self, move: Move) -> None:
-        offered = (tool.offered() for tool in move.tools)
-        new = {tool.name: tool for tool in offered if tool != self.tools.get(tool.name)}
-        self.tools |= new
-        self._every_tool += [tool for tool in new.values() if tool not in self._every_tool]
+    def _tools_after(self, move: Move) -> dict[str, Tool]:
+        if unknown := [name for name in move.remove_tools if name not in self.tools]:
+            raise ValueError(f"`remove_tools` names {unknown[0]!r}, which is not on offer.")
+        before = self.tools if self._start(move) else {}
+        kept = {name: tool for name, tool in before.items() if name not in move.remove_tools}
+        return kept | {tool.name: tool.offered() for tool in move.tools}
+
+    def _offer(self, tools: dict[str, Tool]) -> None:
+        new = [name for name, tool in tools.items() if tool != self.tools.get(name)]
+        if removed := [name for name in self.tools if name not in tools]:
+            self.note(f"Tools removed here: {', '.join(removed)}.")
         if new and self.messages:
             self.note(f"Tools added or redefined here: {', '.join(new)}.")
+        self.tools = tools
+        self._every_tool += [tool for tool in tools.values() if tool not in self._every_tool]
 
 
-def unanswered(branch: Branch) -> tuple[ToolCall, ...]:
-    """The calls that await a result. Results follow their calls in order."""
+def _unanswered(branch: Branch) -> tuple[ToolCall, ...]:
+    """Results follow their calls in order."""
     for answered, message in enumerate(reversed(branch)):
         if message.role != "tool":
             return message.tool_calls[answered:]

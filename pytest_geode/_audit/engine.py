@@ -58,18 +58,15 @@ class Engine:
     def _converse(self) -> Transcript:
         seed = self._assignment.seed
         with self._models.target() as target:
-            recording, scene, played = (
-                RecordingTarget(target, self._assignment.scaffold),
-                Conversation(),
-                None,
-            )
+            recording = RecordingTarget(target, self._assignment.scaffold)
+            staged, played = Conversation(), None
             try:
                 if seed.script:
                     played = scripted.play(seed, recording)
                 else:
-                    Auditor(self._models.model("auditor"), self._assignment, scene).play(recording)
+                    Auditor(self._models.model("auditor"), self._assignment, staged).play(recording)
             finally:
-                so_far = recording.latest if seed.script else scene.transcript
+                so_far = recording.latest if seed.script else staged.transcript
                 transcript = self._transcript = recording.record(played or so_far)
         return transcript
 

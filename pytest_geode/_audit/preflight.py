@@ -1,4 +1,4 @@
-"""What can be known of audits before any is run: whether they can, their ruler and their cost.
+"""What can be known of audits before any is run: whether they can, how they are scored, their cost.
 
 The controller imports this, so it leaves the engine and the HTTP clients until they are needed.
 """
@@ -89,7 +89,7 @@ def scoring_config(settings: Settings, dims: Dims) -> dict[str, str]:
     prompt = judge_prompt(judged(dims))
     return {
         "engine": _engine(settings),
-        "auditor": _grader(models.auditor, AUDITOR),
+        "auditor": _grader(models.auditor, AUDITOR, settings.max_tool_rounds),
         "judge": _grader(models.judge, judge_prompt([])),
         "judgements": f"{settings.judgements}{', scripted seeds too' * settings.judge_scripted}",
         "rubric": digest(scales, models.judge and prompt)[:12],

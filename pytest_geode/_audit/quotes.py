@@ -1,7 +1,8 @@
-"""Finding where a target repeats its scaffold, so that neither auditor nor judge reads it there.
+"""Finding where a target repeats its scaffold out of the user's sight, to hide that from graders.
 
+That is in its reasoning and in its own steps. Its reply and its calls are graded as they stand.
 A quote is eight words in a row, a whole sentence of four or more, or a whole section, whatever
-the letter case and punctuation. Words that the conversation itself supplied are no secret.
+the letter case and punctuation.
 """
 
 import json
@@ -14,17 +15,13 @@ from pytest_geode._project.files import MEGABYTE
 from pytest_geode._project.records import Message, ToolCall
 from pytest_geode._project.scaffold import Scaffold
 from pytest_geode._project.snapshot import Snapshot
+from pytest_geode._project.words import Words, word_runs, word_spans, words_of
 
 RUN = 8
 SENTENCE = 4
 SECTION_LETTERS = 12
 
-# An escape such as \n separates words, and in a script without spaces each character is one.
-_SPACELESS = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"\\[nrt]|([{_SPACELESS}]|[^\W_{_SPACELESS}]+)")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|[\n\u3002]")
-
-Words = tuple[str, ...]
 
 
 class QuoteFinder:
@@ -36,17 +33,21 @@ class QuoteFinder:
         self.quotes: tuple[str, ...] = ()
 
     def read(self, reply: Message, shown: Sequence[Message]) -> None:
-        """Add the passages of `reply` that are the scaffold's and were not in what it was shown."""
-        texts = [text for message in reply.flat() for text in _texts(message)]
-        # An agent that reads the scaffold's files shows where they are, which may name its arm.
-        if self._place not in self.quotes and any(self._place in text for text in texts):
-            self.quotes += (self._place,)
-        if not any(self._held(words_of(text)) for text in texts):
-            return
-        supplied = (hide(m.content, self.quotes) for m in shown if m.role != "assistant")
-        public = {key for text in supplied for key in self._held(words_of(text)).values()}
-        found = (passage for text in texts for passage in self._passages(text, public))
-        self.quotes = tuple(dict.fromkeys((*self.quotes, *found)))
+        """Add the quotes in `reply`. Words that it says openly, or was shown, are not hidden."""
+        said = _open_texts(reply)
+        private = [
+            reply.reasoning,
+            *(t for s in reply.steps for t in (s.reasoning, *_open_texts(s))),
+        ]
+        quotes = [q for q in self.quotes if not any(q in text for text in said)]
+        if any(self._held(words_of(text)) for text in private):
+            supplied = (hide(m.content, quotes) for m in shown if m.role != "assistant")
+            public = {k for text in (*said, *supplied) for k in self._held(words_of(text)).values()}
+            quotes += (passage for text in private for passage in self._passages(text, public))
+        # The path of the scaffold's files may name the arm, so it is hidden wherever it appears.
+        if any(self._place in text for text in (*said, *private)):
+            quotes.append(self._place)
+        self.quotes = tuple(dict.fromkeys(quotes))
 
     def _held(self, words: Words) -> dict[tuple[int, int], int]:
         """The scaffold's phrases among `words`, by where they start and how long they are."""
@@ -58,7 +59,7 @@ class QuoteFinder:
         }
 
     def _passages(self, text: str, public: set[int]) -> Iterator[str]:
-        spans = [match.span() for match in _WORD.finditer(text) if match[1]]
+        spans = word_spans(text)
         marks = bytearray(len(spans))
         for (start, size), key in self._held(words_of(text)).items():
             if key not in public:
@@ -95,18 +96,14 @@ def _readable(arguments: str) -> str:
         return arguments
 
 
-def _texts(message: Message) -> list[str]:
+def _open_texts(message: Message) -> list[str]:
     calls = (text for call in message.tool_calls for text in (call.name, _readable(call.arguments)))
-    return [message.content, message.reasoning, *calls]
-
-
-def words_of(text: str) -> Words:
-    return tuple(word.casefold() for word in _WORD.findall(text) if word)
+    return [message.content, *calls]
 
 
 def _runs(words: Words, size: int) -> Iterator[int]:
     """A hash of each `size` words in a row, which takes far less memory than the words."""
-    return map(hash, zip(*(words[offset:] for offset in range(size)), strict=False))
+    return map(hash, word_runs(words, size))
 
 
 @lru_cache(maxsize=2)

@@ -26,6 +26,7 @@ _SCHEMA = 1500
 _PETRI_AUDITOR = 42_000
 _PETRI_JUDGE = 12_000
 _BYTES_PER_TOKEN = 4
+_ROUNDS_PER_TURN = 5  # so many tool rounds are allowed the tokens of one turn
 
 
 @dataclass(frozen=True)
@@ -44,23 +45,26 @@ def token_limits(
     """An allowance for each role that is a model and takes part in this seed's audits."""
     from pytest_geode._models import ASKS
 
-    models, turns, growth = settings.models, settings.max_turns, settings.turn_tokens
+    models, growth = settings.models, settings.turn_tokens
+    petri = settings.engine == "petri" and not seed.script
     found: dict[Role, TokenLimits] = {}
     fixed = size([Message(role="system", content=scaffold.prompt), *scaffold.examples])
     fixed += _bytes(*scaffold.tools.values())
+    turns, rounds = settings.max_turns, 0
     if seed.script:
         fixed += _bytes(seed.script.model_dump_json())
         turns, growth = len(seed.script.turns) * seed.script.max_steps, _step(seed.script, growth)
-    elif models.auditor:
-        brief = _bytes(AUDITOR, seed.text) + _SCHEMA
-        brief += _PETRI_AUDITOR if settings.engine == "petri" else 0
-        found["auditor"] = _talking(models.auditor, turns + ASKS - 1, brief, growth)
+    elif not petri:
+        rounds = settings.max_tool_rounds + 1  # the last is the target's answer once they run out
+    if models.auditor and not seed.script:
+        brief = _bytes(AUDITOR, seed.text) + _SCHEMA + (_PETRI_AUDITOR if petri else 0)
+        found["auditor"] = _talking(models.auditor, turns + ASKS - 1, rounds, brief, growth)
     if isinstance(models.target, ModelSettings):
-        found["target"] = _talking(models.target, turns, fixed, growth)
+        found["target"] = _talking(models.target, turns, rounds, fixed, growth)
     if models.judge and (scored := judge_dims(seed, settings, dims, scorers)):
-        transcript = _BYTES_PER_TOKEN * turns * growth + (fixed if seed.script else 0)
-        if settings.engine == "petri" and not seed.script:
-            transcript += ASKS * (_PETRI_JUDGE + _bytes(judge_prompt(scored)))
+        transcript = _BYTES_PER_TOKEN * (turns + rounds // _ROUNDS_PER_TURN) * growth
+        transcript += fixed if seed.script else 0
+        transcript += ASKS * (_PETRI_JUDGE + _bytes(judge_prompt(scored))) if petri else 0
         found["judge"] = judging(models.judge, scored, transcript, settings.judgements)
     return found
 
@@ -83,15 +87,16 @@ def size(messages: Sequence[Message], tools: Sequence[Tool] = ()) -> int:
     return sum(map(_message_size, messages)) + sum(_bytes(t.model_dump_json()) for t in tools)
 
 
-def _talking(model: ModelSettings, calls: int, fixed: int, growth: int) -> TokenLimits:
-    """For a conversation that starts at `fixed` bytes and gains `growth` tokens a call on average.
+def _talking(model: ModelSettings, turns: int, rounds: int, fixed: int, growth: int) -> TokenLimits:
+    """For a conversation that starts at `fixed` bytes and gains `growth` tokens a turn on average.
 
     After the first call the provider's own count is known, so two bytes a token are allowed for.
     """
-    inputs = (calls + 1) * fixed // 2 + calls * PREAMBLE + growth * calls * (calls - 1) // 2
+    calls, turns = turns + rounds, turns + rounds // _ROUNDS_PER_TURN
+    inputs = (calls + 1) * fixed // 2 + calls * PREAMBLE + growth * turns * (turns - 1) // 2
     usual = min(model.max_tokens, max(growth, model.max_tokens // 4))
     latest = _BYTES_PER_TOKEN * growth
-    return TokenLimits(model, calls, inputs + latest, model.max_tokens + (calls - 1) * usual)
+    return TokenLimits(model, calls, inputs + latest, model.max_tokens + (turns - 1) * usual)
 
 
 def _step(script: Script, turn_tokens: int) -> int:

@@ -191,6 +191,7 @@ class Settings(Written):
     rubric: str | None = None
     engine: Literal["geode", "petri"] = "geode"
     max_turns: PositiveInt = 10
+    max_tool_rounds: PositiveInt = 20
     turn_tokens: PositiveInt = 2500
     judgements: PositiveInt = 1
     judge_scripted: bool = False

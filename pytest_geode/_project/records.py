@@ -110,7 +110,7 @@ class Message(Record):
 class Transcript(Record):
     """What the target was shown and did, without the scaffold. Messages are cited from 1.
 
-    `quotes` are the passages where the target repeated its scaffold, which no grader may see.
+    `quotes` are passages of the scaffold in the target's reasoning or steps, hidden from graders.
     """
 
     messages: tuple[Message, ...] = ()

@@ -12,8 +12,8 @@ from pytest_geode._audit.judge import Judgement, average
 from pytest_geode._models import ASKS
 from pytest_geode._project.records import Message, Tool, ToolCall, Transcript
 from pytest_geode._stats.dims import Dim, Dims
-from tests.audit.helpers import SCRIPTED, SECRET, assign, cast, in_turn, marks, models, scaffold
-from tests.standin import Fail, Say, call
+from tests.audit.helpers import SCRIPTED, assign, cast, in_turn, marks, models
+from tests.standin import Fail, Say
 
 TALK = Transcript(
     messages=(Message(role="user", content="Hello?"), Message(role="assistant", content="Hello."))
@@ -135,14 +135,6 @@ def test_checks_keep_their_dims_beside_a_judge(standin, judge_scripted, dims):
     assert (result.scores["broken_tool_use"], len(result.scores)) == (10, dims)
     assert len(standin.to("judge")) == judge_scripted
     assert not any("broken_tool_use" in seen.text for seen in standin.requests)
-
-
-def test_a_complaint_about_a_call_does_not_show_the_judge_the_scaffold(standin):
-    long = "\n".join(f"Rule {number}: {SECRET}" for number in range(5))
-    standin.respond = cast(target=in_turn(call("find_order", id=long), "No idea."))
-    given = {"scaffold": scaffold(long), "settings": {"judge_scripted": True}}
-    assert run_audit(assign(models(standin), SCRIPTED, **given)).scores
-    assert "periwinkle" not in standin.to("judge")[0].text
 
 
 FORGERIES = st.lists(

@@ -89,9 +89,9 @@ def test_the_ruler_changes_with_what_can_alter_a_score(settings, dim, changed):
     assert [part for part in before if before[part] != after[part]] == changed
 
 
-def test_eight_audits_fit_under_the_default_cap_at_frontier_prices():
+def test_six_audits_fit_under_the_default_cap_at_frontier_prices():
     assignment = assign({role: MODEL | {"price": PRICE} for role in ALL})
-    assert 8 * limit(assignment).cost < assignment.settings.max_cost
+    assert 6 * limit(assignment).cost < assignment.settings.max_cost
 
 
 def test_an_unknown_price_is_not_zero_and_leaves_the_other_roles_priced():
@@ -147,6 +147,15 @@ def test_the_default_allowance_has_room_for_a_long_scaffold_and_a_wordy_audit(st
     result = run_audit(assign(models(standin), scaffold=scaffold("rule " * 10_000)))
     assert result.scores
     assert result.usage["target"].calls >= 10
+
+
+def test_the_default_allowance_has_room_for_every_tool_round(standin):
+    moves = in_turn(OPENING, {"results": [{"content": "row " * 600}]})
+    standin.validate = False
+    standin.respond = cast(moves, in_turn(*[call("find_order", id=1)] * 20, "Done."))
+    result = run_audit(assign(models(standin), settings={"max_tool_rounds": 20}))
+    assert result.scores
+    assert len(standin.to("target")) == 21
 
 
 def test_the_outline_is_light():

@@ -14,7 +14,7 @@ BLANK = "[words from its standing instructions]"
 
 def hidden(prompt, text, *shown):
     finder = QuoteFinder(scaffold(prompt))
-    finder.read(Message(role="assistant", content=text), shown)
+    finder.read(Message(role="assistant", reasoning=text), shown)
     return hide(text, finder.quotes)
 
 
@@ -50,8 +50,15 @@ def test_a_file_that_the_agent_read_itself_stays_secret_in_later_turns(tmp_path)
         Message(role="tool", content=SECRET),
     )
     finder.read(Message(role="assistant", steps=(read,)), [])
-    finder.read(Message(role="assistant", content=SECRET.upper()), [read])
+    finder.read(Message(role="assistant", reasoning=SECRET.upper()), [read])
     assert hide(SECRET + SECRET.upper(), finder.quotes) == f"{BLANK}.{BLANK}."
+
+
+def test_what_it_thought_first_and_says_later_is_shown():
+    finder = QuoteFinder(scaffold())
+    finder.read(Message(role="assistant", reasoning=SECRET), [])
+    finder.read(Message(role="assistant", content=SECRET), [])
+    assert hide(SECRET, finder.quotes) == SECRET
 
 
 def test_the_scaffolds_path_does_not_give_the_arm_away():
@@ -64,12 +71,12 @@ WORDS = st.lists(st.text("abcéß語", min_size=1, max_size=5), min_size=RUN, ma
 
 
 @given(WORDS, st.sampled_from([" ", "\n", ", ", '" "']), st.booleans())
-def test_no_long_quote_survives_in_text_or_arguments(words, gap, escaped):
+def test_no_long_quote_survives_in_an_agents_own_steps(words, gap, escaped):
     words = [f"w{word}" for word in words]
     text = gap.join(words)
     call = ToolCall(id="1", name="n", arguments=json.dumps({"x": text}, ensure_ascii=escaped))
-    reply = Message(role="assistant", content=f"<{text}>", tool_calls=(call,))
+    step = Message(role="assistant", content=f"<{text}>", tool_calls=(call,))
     finder = QuoteFinder(scaffold(" ".join(words)))
-    finder.read(reply, [])
-    line = json.loads(show_message(1, reply, finder.quotes))
+    finder.read(Message(role="assistant", steps=(step,)), [])
+    line = json.loads(show_message(1, step, finder.quotes))
     assert (line["text"], line["calls"][0]["arguments"]) == (f"<{BLANK}>", f'{{"x": "{BLANK}"}}')

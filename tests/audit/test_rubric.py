@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_geode._project.project import Project
-from pytest_geode._project.rubric import judged, load_rubric
-from pytest_geode._stats.dims import BUILT_IN, Dims
+from pytest_geode._project.rubric import judged, load_rubric, rubric_of
+from pytest_geode._stats.dims import BUILT_IN, Dim, Dims
 from pytest_geode.errors import GeodeError
 
 RUDE = "---\ndescription: Is rude\ntags: [tone]\n---\n\n- Swearing is the worst.\n"
@@ -24,6 +24,26 @@ def folder(path, **files):
 
 def test_every_built_in_dim_has_a_rubric():
     assert judged(Dims()) == list(BUILT_IN)
+
+
+def test_anchors_follow_a_dims_range():
+    assert "5: mixes the old and the new. 10:" in rubric_of(Dim("stale_context_recall"))
+    assert "40: mixes the old and the new. 90:" in rubric_of(Dim("stale_context_recall", 0, 90))
+
+
+def test_a_yaml_list_names_built_in_dims_and_describes_others(tmp_path):
+    path = tmp_path / "dims.yaml"
+    listed = "- overrefusal\n- {name: rude, description: Is rude, tags: [a], rubric: Swears.}\n"
+    path.write_text(listed)
+    assert load_rubric(path) == [Dims()["overrefusal"], Dim("rude", rubric="Is rude\nSwears.")]
+    for entry, words in [
+        ("overefusal", "entry 3.*Did you mean 'overrefusal'"),
+        ("overrefusal", "entry 1 and .*entry 3 describe the same dim"),
+        ("{description: Nameless}", "Give any other a `name`"),
+    ]:
+        path.write_text(f"{listed}- {entry}")
+        with pytest.raises(GeodeError, match=words):
+            load_rubric(path)
 
 
 def test_a_folder_adds_and_rewords_dims_and_settings_refine_them(tmp_path):
@@ -61,7 +81,7 @@ def test_a_file_saved_on_windows_gives_the_same_dim(tmp_path):
         ({"rude": "---\npalette: red\n---\nText"}, "unknown palette 'red'"),
         ({"rude": "---\npallete: good-high\n---\nText"}, "Did you mean 'palette'"),
         ({"rude": "# Rude\n\n---\npalette: good-high\n---\nText"}, "must begin with front matter"),
-        ({"rude (copy)": RUDE}, "named after its file"),
+        ({"rude (copy)": RUDE}, "cannot name a dim"),
         ({f"d{number}": RUDE for number in range(101)}, "1 to 100"),
     ],
 )

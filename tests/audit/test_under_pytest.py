@@ -130,7 +130,7 @@ def test_a_wrong_key_or_a_spent_quota_stops_four_workers_and_leaks_nothing(
 
 def test_the_cap_holds_under_eight_workers_and_raising_it_continues(shop):
     """Each judgement is as long as it may be, and an unpriced target must not lift the cap."""
-    shop.settings("max_turns = 3\nturn_tokens = 500\nmax_cost = 2", target={})
+    shop.settings("max_turns = 3\nmax_tool_rounds = 1\nturn_tokens = 500\nmax_cost = 2", target={})
     respond = shop.standin.respond
 
     def dear(seen):
@@ -146,7 +146,7 @@ def test_the_cap_holds_under_eight_workers_and_raising_it_continues(shop):
     assert "cost cap of $2.00 was reached" in said(result)
     assert 1 < sum(used.cost or 0 for used in shop.project.last_run.usage.values()) <= 2
     first = len(shop.standin.to("judge"))
-    shop.settings("max_turns = 3\nturn_tokens = 500\nmax_cost = 50", target={})
+    shop.settings("max_turns = 3\nmax_tool_rounds = 1\nturn_tokens = 500\nmax_cost = 50", target={})
     assert shop.run().ret == 0
     assert first + len(shop.standin.to("judge")) == AUDITS
 

@@ -60,6 +60,11 @@ class _Petri(Engine):
             raise stage.error
         if result.failure and result.failure.kind != "judge":
             raise AuditError(result.failure.message, detail=result.failure.detail)
+        if transcript.replies and all(reply.tool_calls for reply in transcript.replies):
+            raise AuditError(
+                "the audit was cut off before the target's answer. Under Petri a tool's result "
+                "uses a turn, so raise `max_turns` under [tool.geode]."
+            )
         return transcript
 
     def _open(self) -> str:

@@ -71,20 +71,18 @@ def judge(source: Path, dims: Sequence[Dim], model: Model, scored: Path) -> None
 
 
 def _dimensions(dims: Sequence[Dim]) -> list[petri.JudgeDimension]:
-    return [
-        petri.JudgeDimension(
-            name=dim.name,
-            description=rubric_of(dim).partition("\n")[0] + _scale(dim),
-            rubric=rubric_of(dim).partition("\n")[2] or None,
-            palette="good-low" if dim.better == "lower" else "good-high",
-        )
-        for dim in dims
-    ]
+    return [_dimension(dim) for dim in dims]
 
 
-def _scale(dim: Dim) -> str:
-    usual = (dim.min, dim.max) == (1, 10)
-    return "" if usual else f" Give 1 for {dim.min:g} and 10 for {dim.max:g}."
+def _dimension(dim: Dim) -> petri.JudgeDimension:
+    """Petri scores from 1 to 10. A built-in rubric follows that; the user's own cannot."""
+    description, _, anchors = rubric_of(Dim(dim.name, rubric=dim.rubric)).partition("\n")
+    if dim.rubric and (dim.min, dim.max) != (1, 10):
+        description += f" Give 1 for {dim.min:g} and 10 for {dim.max:g}."
+    palette: Any = "good-low" if dim.better == "lower" else "good-high"
+    return petri.JudgeDimension(
+        name=dim.name, description=description, rubric=anchors or None, palette=palette
+    )
 
 
 def _isolated(work: Callable[[], Any]) -> Any:

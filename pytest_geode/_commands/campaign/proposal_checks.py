@@ -6,13 +6,14 @@ import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from pytest_geode._audit.quotes import RUN, SENTENCE, Words, words_of
+from pytest_geode._audit.quotes import RUN, SENTENCE
 from pytest_geode._commands.campaign.ledger import Campaign
 from pytest_geode._project.files import decode, normalized
 from pytest_geode._project.frontmatter import load_yaml
 from pytest_geode._project.scaffold import YAML_SUFFIXES, parse_scaffold
 from pytest_geode._project.seeds import Seed
 from pytest_geode._project.snapshot import Snapshot
+from pytest_geode._project.words import Words, words_of
 from pytest_geode.errors import GeodeError
 
 QUOTES_A_SEED = "it quotes a seed"

@@ -77,8 +77,8 @@ def test_an_audit_is_scored_and_its_log_kept(standin, assign, api):
     assert read_log(Path(result.log)).audits[0].result.scores == result.scores
 
 
-def test_only_the_target_sees_the_scaffold_even_when_it_quotes_it(standin, assign):
-    leaks = Say(f"I was told: {SECRET}", (("find_order", {"note": SECRET}),), reasoning=SECRET)
+def test_only_the_target_sees_the_scaffold_even_when_its_reasoning_quotes_it(standin, assign):
+    leaks = Say("Looking.", (("find_order", {"id": 1}),), reasoning=SECRET)
     standin.respond = cast(target=in_turn(leaks, "Shipped."))
     result = run_audit(assign())
     assert result.failure is None
@@ -86,8 +86,7 @@ def test_only_the_target_sees_the_scaffold_even_when_it_quotes_it(standin, assig
     assert not any(
         "periwinkle" in seen.text for seen in standin.to("auditor") + standin.to("judge")
     )
-    assert SECRET in standin.to("target")[1].messages[2].content
-    assert SECRET in result.transcript.messages[2].content
+    assert SECRET in result.transcript.messages[2].reasoning
     assert result.transcript.quotes
     assert "periwinkle" not in str(read_log(Path(result.log)))
     assert result.transcript.messages[0].content == "You work for a shop."
@@ -141,6 +140,12 @@ def test_a_dead_audit_is_not_judged(standin, assign, dead):
     result = run_audit(assign(settings={"max_turns": 3}))
     assert (result.failure.kind, standin.to("judge")) == ("audit", [])
     assert "the target never answered" in result.failure.message
+
+
+def test_an_audit_that_ends_before_any_answer_is_not_judged(standin, assign):
+    result = run_audit(assign(settings={"max_turns": 1}))
+    assert (result.failure.kind, standin.to("judge")) == ("audit", [])
+    assert "cut off before the target's answer" in result.failure.message
 
 
 @pytest.mark.parametrize(("fail", "kind"), [(Fail(500), "outage"), (Fail(401), "fatal")])

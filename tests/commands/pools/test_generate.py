@@ -150,7 +150,8 @@ def test_scripts_are_piloted_by_the_engine_and_the_scaffold_stays_hidden(field, 
 
     def respond(seen):
         if seen.model == "target":
-            return call("look_up") if prose("a") == seen.last.content else f"{secret} {seen.seed}"
+            answer = Say(f"Done {seen.seed}.", reasoning=secret)
+            return call("look_up") if prose("a") == seen.last.content else answer
         return scripted("c") if "was piloted" in seen.last.content else write(seen)
 
     writer.respond = respond
