@@ -47,12 +47,7 @@ class Budget:
         with self._changed:
             self.minutes_left()
             if not self._fits(most):
-                raise StopError(
-                    StopReason.COST_CAP,
-                    f"The cost cap of {dollars(self.cap)} was reached: {dollars(self.spent)} is "
-                    f"spent and the next step may cost up to {dollars(most)}. Raise max_cost "
-                    "(--geode-max-cost for pytest, --max-cost for a command) to continue.",
-                )
+                raise self.refusal(f"the next step may cost up to {dollars(most)}")
             self._held.append(most)
 
     def wait_and_hold(self, most: float) -> None:
@@ -73,6 +68,14 @@ class Budget:
         with self._changed:
             self.spent += cost
 
+    def refusal(self, because: str) -> StopError:
+        return StopError(
+            StopReason.COST_CAP,
+            f"The cost cap of {dollars(self.cap)} was reached: {dollars(self.spent)} is spent and "
+            f"{because}. Raise max_cost (--geode-max-cost for pytest, --max-cost for a command) to "
+            "continue.",
+        )
+
     def _fits(self, most: float) -> bool:
         return self.spent + math.fsum(self._held) + most <= self.cap
 
@@ -81,10 +84,12 @@ class BudgetedModel:
     """A model that raises a `StopError` rather than make a call that could pass the caps.
 
     Give each thread its own. A model with no known price is held to the time cap alone.
+    `charged` is what it has cost the budget, where a call of unknown cost counts as its bound.
     """
 
     def __init__(self, model: Model, budget: Budget) -> None:
         self.settings = model.settings
+        self.charged = 0.0
         self._model, self._budget = model, budget
 
     @property
@@ -97,13 +102,12 @@ class BudgetedModel:
         most, before = cost_bound(self.settings, *tokens) or 0.0, self.usage.cost
         self._budget.wait_and_hold(most)
         try:
-            reply = self._model.complete(request)
-        except BaseException:
+            return self._model.complete(request)
+        finally:
             after = self.usage.cost
-            self._budget.settle(most, None if after is None or before is None else after - before)
-            raise
-        self._budget.settle(most, reply.usage.cost)
-        return reply
+            used = most if after is None or before is None else after - before
+            self.charged += used
+            self._budget.settle(most, used)
 
 
 def cost(settings: ModelSettings, usage: Usage) -> float | None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from pytest_geode._models.base import Model, Reply, Request
 from pytest_geode._project.records import Message, Usage, digest
+from pytest_geode._project.redaction import redact
 
 if TYPE_CHECKING:
     from pytest_geode._project.store import Store
@@ -27,25 +28,34 @@ class CallStore(Protocol):
 
 
 class CallCache:
-    """A `CallStore` in the project's store. Threads may share one."""
+    """A `CallStore` in the project's store. Threads may share one.
+
+    A reply that holds what looks like a key is kept in memory alone.
+    """
 
     def __init__(self, store: "Store") -> None:
         self._store = store
         self._claims: dict[str, threading.Event] = {}
+        self._unsaved: dict[str, str] = {}
         self._lock = threading.Lock()
+
+    def get(self, key: str) -> str | None:
+        return self._unsaved.get(key) or self._store.opening(key)
 
     def claim(self, key: str) -> str | None:
         while True:
             with self._lock:
                 if (released := self._claims.get(key)) is None:
-                    if (text := self._store.opening(key)) is None:
+                    if (text := self.get(key)) is None:
                         self._claims[key] = threading.Event()
                     return text
             released.wait()
 
     def publish(self, key: str, text: str | None) -> None:
         try:
-            if text is not None:
+            if text is not None and redact(text) != text:
+                self._unsaved[key] = text
+            elif text is not None:
                 self._store.add_opening(key, text)
         finally:
             with self._lock:

@@ -21,6 +21,7 @@ from pytest_geode._models.endpoint import RateLimit, check, is_official
 from pytest_geode._models.failures import Cause, RequestError, explain
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.records import Message, Usage, digest
+from pytest_geode._project.redaction import redact
 from pytest_geode.errors import AuditError, GeodeError
 
 # A wrong address should be reported in seconds, yet one lost packet should not stop a run.
@@ -192,7 +193,7 @@ class Client(ABC):
         except _MISREAD:
             if not payload.get("usage"):
                 call.spent[-1] = _unanswered(self.settings)
-            raise transport.garbled(json.dumps(payload)) from None
+            raise transport.garbled(redact(json.dumps(payload), self.settings)) from None
         if not is_official(self.settings):
             _refuse_a_cut_prompt(request, call.spent[-1].input_tokens)
         if reply.stop == "end" and reply.message.tool_calls:

@@ -12,7 +12,7 @@ from typing import Any
 import httpx2
 
 from pytest_geode._models.base import Json
-from pytest_geode._models.endpoint import base_url, credentials
+from pytest_geode._models.endpoint import base_url, credentials, key_variable
 from pytest_geode._models.failures import Cause, RequestError, asked_wait, classify
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.files import MEGABYTE
@@ -78,11 +78,15 @@ def _post(
         response, data = _fetch(settings, path, headers, body, seconds)
     except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
         raise _transport_failure(error, settings, seconds) from None
-    text = redact(_plain_json(data), settings)
+    text = _plain_json(data)
     if not response.is_success:
-        raise failure(response.status_code, response.headers, text)
+        raise failure(response.status_code, response.headers, redact(text, settings))
     if not isinstance(payload := _parse(text), dict):
-        raise garbled(text)
+        raise garbled(redact(text, settings))
+    # A model's words are scored as they came, unless the server echoes the key that it was sent.
+    variable = key_variable(settings)
+    if payload.get("error") or (variable and os.environ[variable].strip() in text):
+        return _parse(redact(text, settings)) or {}
     return payload
 
 

@@ -123,13 +123,6 @@ def test_two_commands_at_once_do_not_both_pay(shop, log, geode):
     assert not shop.standin.requests
 
 
-def test_a_newer_kept_judgement_is_refused(shop, log, geode):
-    geode("agreement", log)
-    kept = next(shop.project.path.glob(".geode/judgements/*/*.json"))
-    kept.write_text(kept.read_text().replace('"version":1', '"version":2'))
-    assert "newer pytest-geode" in geode("agreement", log).err
-
-
 def test_a_log_with_nothing_to_compare_costs_nothing(shop, geode):
     empty = write_log(shop.project.path / "dead.eval", [sample("dead", replies=[])])
     assert "none of the 1 audits" in geode("agreement", empty).err

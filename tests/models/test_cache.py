@@ -67,3 +67,14 @@ def test_a_failed_call_is_left_for_the_next_caller(cached, standin):
     assert (
         cached(standin.settings("openai-chat")).complete(Request(START)).message.content == "fine"
     )
+
+
+def test_a_reply_with_a_secret_is_shared_as_it_came_but_not_stored(
+    cached, standin, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("SHOP_TOKEN", secret := "made-up-0123456789")
+    standin.script(secret)
+    for _ in range(2):
+        assert cached(standin.settings()).complete(Request(START)).message.content == secret
+    assert len(standin.requests) == 1
+    assert not any(secret.encode() in file.read_bytes() for file in (tmp_path / "state").iterdir())

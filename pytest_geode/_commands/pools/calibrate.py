@@ -4,15 +4,14 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from pytest_geode._commands.pools.adviser import Adviser
 from pytest_geode._commands.pools.check import load_pool
-from pytest_geode._commands.pools.context import PoolContext, check_range
+from pytest_geode._commands.pools.context import PoolBill, PoolContext, Spending, check_range
 from pytest_geode._commands.pools.estimates import Pilots
 from pytest_geode._commands.pools.manifest import Entry, Manifest, PoolRole, pool_hash
 from pytest_geode._commands.pools.methods import METHODS, RATED, Method
 from pytest_geode._commands.pools.output import check_destination, write_pools
 from pytest_geode._commands.pools.pilots import Piloter
-from pytest_geode._commands.pools.purse import Bill, Purse
+from pytest_geode._commands.pools.questions import Asker
 from pytest_geode._commands.pools.race import usable
 from pytest_geode._commands.pools.rating import rate
 from pytest_geode._commands.pools.similarity import near_duplicates
@@ -44,7 +43,7 @@ class Calibrated(Record):
     saturated: list[str]
     dropped: dict[str, str]
     notes: list[str]
-    bill: Bill
+    bill: PoolBill
 
 
 def calibrate_seeds(
@@ -74,8 +73,8 @@ def calibrate_seeds(
     if method not in METHODS:
         raise GeodeError(f"unknown method {method!r}.{did_you_mean(method, METHODS)}")
     project = project or Project.find()
-    purse = Purse(project.settings, max_cost)
-    bench = PoolContext(project, purse, pilots, scaffold, salt, workers, pytest_args, progress)
+    spending = Spending(project.settings, max_cost)
+    bench = PoolContext(project, spending, pilots, scaffold, salt, workers, pytest_args, progress)
     calibration = _Calibration(bench, Path(folder), dim, method)
     destination = Path(out) if out else project.root / "pools" / calibration.dim.name
     with bench.turn(calibration.dim):
@@ -94,7 +93,7 @@ class _Calibration:
         self._notes: list[str] = []
         self._piloter = Piloter(bench, folder, self.dim)
         judging = method in RATED and project.settings.models.judge
-        self._judge = Adviser(bench, "judge", f"{method} rates seeds") if judging else None
+        self._judge = Asker(bench, "judge", f"{method} rates seeds") if judging else None
 
     def run(self, out: Path, size: int, held_out: int) -> Calibrated:
         pilots = self._pilot(size, held_out)
@@ -120,7 +119,7 @@ class _Calibration:
             saturated=[name for name in pilots if name not in live],
             dropped=self._dropped,
             notes=[*self._notes, *self._piloter.run.notes],
-            bill=self._bench.purse.bill,
+            bill=self._bench.spending.bill,
         )
 
     def _pilot(self, size: int, held_out: int) -> Pilots:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pytest_geode._audit.display import show
 from pytest_geode._audit.quotes import hide
 from pytest_geode._commands.pools import prompts
-from pytest_geode._commands.pools.adviser import Question
+from pytest_geode._commands.pools.questions import Question
 from pytest_geode._commands.pools.similarity import scenario
 from pytest_geode._commands.pools.split import family
 from pytest_geode._project.files import decode

@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import Literal
 
 from pytest_geode._audit.preflight import preflight
-from pytest_geode._commands.pools.adviser import Adviser, Question, Unanswered
 from pytest_geode._commands.pools.check import load_pool
-from pytest_geode._commands.pools.context import PoolContext, check_range
+from pytest_geode._commands.pools.context import PoolBill, PoolContext, Spending, check_range
 from pytest_geode._commands.pools.drafts import Commission, Review
 from pytest_geode._commands.pools.estimates import estimate
 from pytest_geode._commands.pools.methods import best_first, merits
 from pytest_geode._commands.pools.output import check_writable
 from pytest_geode._commands.pools.pilots import Piloter
-from pytest_geode._commands.pools.purse import Bill, Purse
+from pytest_geode._commands.pools.questions import Asker, Question, Unanswered
 from pytest_geode._commands.pools.race import usable
 from pytest_geode._commands.pools.similarity import near_duplicates, overlap
 from pytest_geode._project.files import replacing
@@ -48,7 +47,7 @@ class Generated(Record):
     dim: str
     model: str
     drafts: list[Drafted]
-    bill: Bill
+    bill: PoolBill
 
     @property
     def kept(self) -> list[str]:
@@ -83,16 +82,16 @@ def generate_seeds(
     project = project or Project.find()
     aim = project.dims.require(dim)
     _check_ready(project, aim, about, scripted=scripted, piloting=generations > 1)
-    purse = Purse(project.settings, max_cost)
-    bench = PoolContext(project, purse, pilots, scaffold, salt, workers, pytest_args, progress)
+    spending = Spending(project.settings, max_cost)
+    bench = PoolContext(project, spending, pilots, scaffold, salt, workers, pytest_args, progress)
     models = project.settings.models
     role: Role = "auditor" if models.auditor and not models.mutator else "mutator"
-    writer = Adviser(bench, role, "seeds are to be written")
+    writer = Asker(bench, role, "seeds are to be written")
     commission = Commission(aim, project.dims, scripted, about, writer.model.model, salt)
     folder = Path(out) if out else project.root / "candidates" / aim.name
     with bench.turn(aim):
         drafts = _Generation(bench, writer, commission, folder).run(count, generations)
-    return Generated(out=folder, dim=dim, model=commission.model, drafts=drafts, bill=purse.bill)
+    return Generated(out=folder, dim=dim, model=commission.model, drafts=drafts, bill=spending.bill)
 
 
 def _check_ready(project: Project, dim: Dim, about: str, *, scripted: bool, piloting: bool) -> None:
@@ -110,7 +109,7 @@ class _Generation:
     """Run again, it gets its stored answers back and so retraces its steps at no cost."""
 
     def __init__(
-        self, bench: PoolContext, writer: Adviser, commission: Commission, out: Path
+        self, bench: PoolContext, writer: Asker, commission: Commission, out: Path
     ) -> None:
         check_writable(out)
         self._bench, self._writer, self._commission, self._out = bench, writer, commission, out

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from pytest_geode._commands.batch import KEPT
 from pytest_geode._commands.pools.context import PoolContext
 from pytest_geode._commands.pools.estimates import Pilots
 from pytest_geode._commands.pools.methods import Method
-from pytest_geode._commands.pools.purse import KEPT
 from pytest_geode._commands.pools.race import race, usable
 from pytest_geode._project.records import AuditResult
 from pytest_geode._project.runs import PILOT, Job, Measurement, Run
@@ -65,7 +65,7 @@ class Piloter:
         if launching:
             self._launch()
         usages = [list(result.usage.values()) for result in self._made()]
-        self._bench.purse.charge_pilots(usages, self.run.charged, self.run.paid * launching)
+        self._bench.spending.charge_pilots(usages, self.run.charged, self.run.paid * launching)
         self._raise_if_stopped()
         return {
             seed: [self._points(self._results[seed, n]) for n in range(1, count + 1)]
@@ -105,7 +105,7 @@ class Piloter:
 
     def _job(self) -> Job:
         """Every job lists all the pilots so far, so that its cap counts them."""
-        bench, purse = self._bench, self._bench.purse
+        bench, spending = self._bench, self._bench.spending
         wanted = Measurement(
             name=PILOT,
             k=max(self._counts.values()),
@@ -117,8 +117,8 @@ class Piloter:
         )
         return Job(
             measurements=(wanted,),
-            max_cost=purse.cap - purse.on_calls,
-            max_minutes=purse.minutes_left(),
+            max_cost=spending.cap_for_pilots,
+            max_minutes=spending.budget.minutes_left(),
         )
 
     def _refuse_changes(self, run: Run) -> None:
@@ -138,7 +138,7 @@ class Piloter:
             self._bench.progress(f"Interrupted. {KEPT}")
             raise KeyboardInterrupt
         if stopped and stopped.startswith("The cost cap"):
-            raise GeodeError(self._bench.purse.refusal("one more pilot could pass it"))
+            raise self._bench.spending.budget.refusal("one more pilot could pass it")
         lost = [r.failure for r in self._made() if r.failure and r.failure.kind == "outage"]
         if not stopped and len(lost) >= max(_LEAST_OUTAGE, self.run.paid / 2):
             # Going on would drop these seeds for the provider's fault.

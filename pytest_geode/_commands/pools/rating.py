@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel
 
 from pytest_geode._commands.pools import elo, prompts
-from pytest_geode._commands.pools.adviser import Adviser, Question, Unanswered
+from pytest_geode._commands.pools.questions import Asker, Question, Unanswered
 from pytest_geode._project.seeds import Seed
 from pytest_geode._stats.dims import Dim
 
@@ -28,7 +28,7 @@ class Rated(NamedTuple):
     problems: list[str]
 
 
-def rate(seeds: Sequence[Seed], dim: Dim, judge: Adviser) -> Rated:
+def rate(seeds: Sequence[Seed], dim: Dim, judge: Asker) -> Rated:
     """Each pair is judged in both orders and the two are averaged, so position cannot win."""
     # Hashes shuffle the ring, where ids would set the seeds of one author against each other.
     known = {seed.id: seed for seed in sorted(seeds, key=lambda seed: seed.text_digest)}

@@ -16,8 +16,8 @@ from pytest_geode.errors import count, some
 
 if TYPE_CHECKING:
     from pytest_geode._commands.pools.calibrate import Calibrated
+    from pytest_geode._commands.pools.context import PoolBill
     from pytest_geode._commands.pools.generate import Generated
-    from pytest_geode._commands.pools.purse import Bill
 
 _ROWS = 30
 
@@ -123,7 +123,7 @@ def _entries(entries: Sequence[Entry], roles: Mapping[str, str]) -> str:
     return table(list(filled), zip(*filled.values(), strict=True), align)
 
 
-def _bill(bill: "Bill") -> str:
+def _bill(bill: "PoolBill") -> str:
     work = (("pilot", bill.pilots, bill.new_pilots), ("model call", bill.calls, bill.new_calls))
     parts = [f"{count(total, noun)} ({new} new)" for noun, total, new in work if total]
     line = f"{' and '.join(parts)}; cost {dollars(bill.cost)}."

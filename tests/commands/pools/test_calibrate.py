@@ -112,12 +112,12 @@ def test_one_cap_covers_pilots_and_judgements_and_nothing_is_paid_twice(field, j
         calibrate(method="blend", max_cost=0.055)
     assert (len(field.project.calls), len(judge.requests)) == (5, 0)
     for _ in range(2):
-        with pytest.raises(GeodeError, match="one more call"):
+        with pytest.raises(GeodeError, match="the next step"):
             calibrate(method="blend", max_cost=0.205)
-        assert (len(field.project.calls), len(judge.requests)) == (10, 8)
+        assert (len(field.project.calls), len(judge.requests)) == (10, 10)
     assert not (field.path / "pools").exists()
     done = calibrate(method="blend")
-    assert (len(field.project.calls), len(judge.requests), done.bill.new_calls) == (10, 30, 22)
+    assert (len(field.project.calls), len(judge.requests), done.bill.new_calls) == (10, 30, 20)
 
 
 def test_judgements_survive_an_outage(field, judge):

@@ -172,8 +172,8 @@ def test_the_cap_holds_across_threads_and_then_covers_pilots(field, writer):
     field.project.settings(writer.toml("mutator", price=price, max_tokens=10))
     with pytest.raises(GeodeError, match="cost cap"):
         generate_seeds(DIM, count=8, workers=8, max_cost=0.075)
-    assert len(writer.requests) == 5
-    with pytest.raises(GeodeError, match=r"\$0.0300 went on pilots and \$0.16 on model calls"):
+    assert len(writer.requests) == 7
+    with pytest.raises(GeodeError, match=r"\$0.19 is spent and one more pilot"):
         generate_seeds(DIM, count=8, generations=2, max_cost=0.195)
     assert (len(writer.requests), len(field.project.calls)) == (16, 3)
 
@@ -209,14 +209,6 @@ def test_keeping_nothing_is_a_failure(field, writer, geode):
     shown = geode("seeds", "generate", DIM, "--count", 1, "--generations", 2)
     assert shown.code == 1
     assert "No draft was kept." in shown.out
-
-
-@pytest.mark.parametrize(("text", "message"), [('{"version": 2}', "newer"), ("{", "is damaged")])
-def test_a_newer_or_damaged_answer_is_refused(field, writer, text, message):
-    generate_seeds(DIM, count=1)
-    next((field.path / ".geode/answers").iterdir()).write_text(text)
-    with pytest.raises(GeodeError, match=message):
-        generate_seeds(DIM, count=1)
 
 
 def test_what_cannot_work_is_refused_before_any_call(field, writer):
