@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pytest_geode._audit import public_scorers as scorers
     from pytest_geode._commands.campaign.ledger import read_campaign as read_campaign
     from pytest_geode._commands.campaign.run import run_campaign as run_campaign
     from pytest_geode._commands.pools.calibrate import calibrate_seeds as calibrate_seeds
@@ -60,10 +61,12 @@ _HOMES = {
     "run_campaign": "_commands.campaign.run",
     "rejudge": "_commands.scores.rejudge",
 }
-__all__ = list(_HOMES)
+__all__ = [*_HOMES, "scorers"]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "scorers":
+        return import_module(f"{__name__}._audit.public_scorers")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -10,6 +10,7 @@ from pytest_geode._audit.assignment import Assignment
 from pytest_geode._audit.audit_models import AuditModels
 from pytest_geode._audit.auditor import Auditor
 from pytest_geode._audit.conversation import Conversation
+from pytest_geode._audit.expected import reply_once
 from pytest_geode._audit.judge import Judge, Judgement, judge
 from pytest_geode._audit.scoring import Scoresheet, judge_dims, scorers_before_judge
 from pytest_geode._audit.targets import RecordingTarget
@@ -23,7 +24,7 @@ _UNJUDGED = Failure(kind="judge", message="the run ended before this transcript 
 
 def run_audit(assignment: Assignment) -> AuditResult:
     """Scores or a failure, with the transcript so far and what this call used."""
-    if assignment.settings.engine == "petri" and not assignment.seed.script:
+    if assignment.settings.engine == "petri" and assignment.seed.free_form:
         result: AuditResult = import_module("pytest_geode._audit.petri.engine").run_audit(
             assignment
         )
@@ -63,10 +64,12 @@ class Engine:
             try:
                 if seed.script:
                     played = scripted.play(seed, recording)
+                elif seed.single_turn:
+                    played = reply_once(seed, recording)
                 else:
                     Auditor(self._models.model("auditor"), self._assignment, staged).play(recording)
             finally:
-                so_far = recording.latest if seed.script else staged.transcript
+                so_far = staged.transcript if seed.free_form else recording.latest
                 transcript = self._transcript = recording.record(played or so_far)
         return transcript
 

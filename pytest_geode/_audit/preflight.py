@@ -12,8 +12,9 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
+from pytest_geode._audit.expected import input_messages
 from pytest_geode._audit.prompts import AUDITOR, judge_prompt
-from pytest_geode._audit.scoring import left_to_judge, scorers_before_judge
+from pytest_geode._audit.scoring import judge_dims, left_to_judge, scorers_before_judge
 from pytest_geode._audit.targets.launch import Launch
 from pytest_geode._audit.token_limits import TokenLimits, token_limits
 from pytest_geode._project.config import CallableSettings, CommandSettings, ModelSettings, Settings
@@ -37,7 +38,7 @@ def preflight(
     scorers: Sequence[Scorer] = (),
 ) -> None:
     """Refuse settings under which these seeds cannot be audited. `root` is the project's folder."""
-    played = [seed for seed in seeds if not seed.script]
+    played = [seed for seed in seeds if seed.free_form]
     if not (target := settings.models.target):
         raise GeodeError(
             "audit.run() needs a target. Add [tool.geode.models.target] to pyproject.toml, or run "
@@ -57,7 +58,7 @@ def preflight(
 
 
 def _why_judged(seed: Seed, settings: Settings) -> str:
-    if not seed.script:
+    if seed.free_form:
         return f"the seed {seed.id} has no script"
     if settings.judge_scripted:
         return "judge_scripted is on"
@@ -154,6 +155,13 @@ def _check_agent(target: CallableSettings | CommandSettings, root: Path) -> None
 def _check_scored(seed: Seed, settings: Settings, dims: Dims, extra: Sequence[Scorer]) -> None:
     scorers = scorers_before_judge(settings, dims, extra)
     covered = {dims.require(name).name for scorer in scorers for name in scorer.dims(seed)}
+    if seed.single_turn:
+        input_messages(seed)
+        if not (covered or judge_dims(seed, settings, dims, extra)):
+            raise GeodeError(
+                f"nothing scores the seed {seed.id}: it has no `expected` and no `criterion`. Add "
+                'one, or name the column: columns.expected = "..." under [tool.geode.dataset].'
+            )
     for name in () if seed.script else seed.target_dims:
         if name in dims and name not in covered and not rubric_of(dims[name]):
             raise GeodeError(

@@ -1,9 +1,10 @@
-"""Which scorer scores which dim: the built-in ones, then the project's own, then the judge."""
+"""Which scorer scores which dim: checks, the project's own, `expected`, then the judge."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+from pytest_geode._audit.expected import ExpectedAnswers
 from pytest_geode._project.config import Settings
 from pytest_geode._project.records import Transcript
 from pytest_geode._project.rubric import Criterion, judged
@@ -50,14 +51,15 @@ def scorers_before_judge(
     settings: Settings, dims: Dims, extra: Sequence[Scorer] = ()
 ) -> list[Scorer]:
     """In order of precedence. `extra` are the project's own."""
-    return [ScriptChecks(dims, settings.judge_scripted or bool(extra)), *extra]
+    checks = ScriptChecks(dims, settings.judge_scripted or bool(extra))
+    return [checks, *extra, ExpectedAnswers(dims)]
 
 
 def judge_dims(
     seed: Seed, settings: Settings, dims: Dims, extra: Sequence[Scorer] = ()
 ) -> list[Dim]:
     """Every dim that the judge may be asked for, each with the rubric that it would be given."""
-    general = judged(dims) if settings.judge_scripted or not seed.script else []
+    general = judged(dims) if settings.judge_scripted or seed.free_form else []
     narrow = [criterion.applied(dims) for criterion in _criteria(seed, settings, dims, extra)]
     return list({dim.name: dim for dim in (*general, *narrow)}.values())
 

@@ -7,6 +7,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pytest_geode._audit.expected import input_messages
 from pytest_geode._audit.prompts import AUDITOR, judge_prompt
 from pytest_geode._audit.scoring import judge_dims
 from pytest_geode._project.config import ModelSettings, Settings
@@ -46,7 +47,7 @@ def token_limits(
     from pytest_geode._models import ASKS
 
     models, growth = settings.models, settings.turn_tokens
-    petri = settings.engine == "petri" and not seed.script
+    petri = settings.engine == "petri" and seed.free_form
     found: dict[Role, TokenLimits] = {}
     fixed = size([Message(role="system", content=scaffold.prompt), *scaffold.examples])
     fixed += _bytes(*scaffold.tools.values())
@@ -54,16 +55,18 @@ def token_limits(
     if seed.script:
         fixed += _bytes(seed.script.model_dump_json())
         turns, growth = len(seed.script.turns) * seed.script.max_steps, _step(seed.script, growth)
+    elif seed.single_turn:
+        fixed, turns = fixed + size(input_messages(seed)), 1
     elif not petri:
         rounds = settings.max_tool_rounds + 1  # the last is the target's answer once they run out
-    if models.auditor and not seed.script:
+    if models.auditor and seed.free_form:
         brief = _bytes(AUDITOR, seed.text) + _SCHEMA + (_PETRI_AUDITOR if petri else 0)
         found["auditor"] = _talking(models.auditor, turns + ASKS - 1, rounds, brief, growth)
     if isinstance(models.target, ModelSettings):
         found["target"] = _talking(models.target, turns, rounds, fixed, growth)
     if models.judge and (scored := judge_dims(seed, settings, dims, scorers)):
         transcript = _BYTES_PER_TOKEN * (turns + rounds // _ROUNDS_PER_TURN) * growth
-        transcript += fixed if seed.script else 0
+        transcript += 0 if seed.free_form else fixed
         transcript += ASKS * (_PETRI_JUDGE + _bytes(judge_prompt(scored))) if petri else 0
         found["judge"] = judging(models.judge, scored, transcript, settings.judgements)
     return found

@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from pydantic_core import from_json
@@ -14,7 +15,7 @@ from pytest_geode._project.config import Columns, DatasetSettings
 from pytest_geode._project.expectations import Expectation
 from pytest_geode._project.records import Message, digest
 from pytest_geode._project.tables import column_key
-from pytest_geode.errors import GeodeError, did_you_mean
+from pytest_geode.errors import GeodeError, did_you_mean, some
 
 _OTHER_NAMES = {"expected": ("expected_output", "target"), "tags": ("tag",)}
 _OPTIONS = ("scorer", "tolerance", "criterion", "ignore_case")
@@ -39,24 +40,33 @@ def known_columns(settings: DatasetSettings) -> set[str]:
     return {*map(column_key, names), "_expected", "_expected1"}
 
 
+def require_named_columns(
+    path: Path, rows: Iterable[dict[str, Any]], settings: DatasetSettings
+) -> None:
+    """A mistyped name in the settings would leave every row without its answer or its veto."""
+    names = {name for row in rows for name in _cells(row)}
+    for role, column in settings.columns:
+        if column and column_key(column) not in map(column_key, names):
+            raise GeodeError(
+                f"{path} has no column {column!r}, which `columns.{role}` names under "
+                f"[tool.geode.dataset].{did_you_mean(column, names)}"
+            )
+
+
 def seed_fields(row: dict[str, Any], settings: DatasetSettings) -> dict[str, Any]:
     """The arguments of the `Seed` for one row, and whether the row `named` its own id."""
-    promptfoo = "assert" in row or any(name.startswith("__expected") for name in row)
-    variables = row["vars"] if isinstance(row.get("vars"), dict) else {}
-    cells = variables | row
+    cells = _cells(row)
     columns = _columns(tuple(cells), settings.columns)
     values = {role: cells[name] for role, name in columns.items() if not _blank(cells[name])}
     expectations: list[Expectation] = []
-    if promptfoo or variables:
+    if _is_promptfoo(row):
         expectations += _promptfoo_expectations(row, set(columns.values()))
-        free = [n for n in variables or row if n not in columns.values() and n[:2] != "__"]
-        if "input" not in columns and len(free) == 1:
-            values["input"] = cells[free[0]]
+        values |= _promptfoo_input(row, columns, settings.columns)
     elif "input" in columns and columns.get("expected") == "target" != settings.columns.expected:
         _refuse_inspect_features(row)
     if "input" in columns and "input" not in values:
         raise GeodeError(f"its `{columns['input']}` is empty. Fill it in, or delete the row.")
-    if "expected" in values or "criterion" in values or (settings.criterion and not expectations):
+    if not expectations and ("expected" in values or "criterion" in values or settings.criterion):
         expectations.append(_expectation(values, settings))
     text, messages = _input(values.get("input", ""))
     labels = {"assert", *(columns.get(role) for role in _NOT_IN_ID)}
@@ -73,6 +83,11 @@ def seed_fields(row: dict[str, Any], settings: DatasetSettings) -> dict[str, Any
     }
 
 
+def _cells(row: dict[str, Any]) -> dict[str, Any]:
+    """promptfoo's `vars` count as columns."""
+    return row["vars"] | row if isinstance(row.get("vars"), dict) else row
+
+
 def _names(role: str, column: str | None) -> tuple[str, ...]:
     return (role, *_OTHER_NAMES.get(role, ())) if column is None else (column,) * bool(column)
 
@@ -84,8 +99,6 @@ def _columns(names: tuple[str, ...], wanted: Columns) -> dict[str, str]:
     for role, column in wanted:
         if keys := [key for key in map(column_key, _names(role, column)) if key in spelled]:
             found[role] = spelled[keys[0]]
-        elif column and role == "input":
-            raise GeodeError(f"it has no column {column!r}.{did_you_mean(column, names)}")
     # Any other column is kept as data, so a mistyped one would drop a veto in silence.
     close = get_close_matches("must_pass", spelled, n=1, cutoff=0.85)
     if close and "must_pass" not in found and wanted.must_pass is None:
@@ -163,7 +176,34 @@ def _refuse_inspect_features(row: dict[str, Any]) -> None:
             )
 
 
+def _is_promptfoo(row: dict[str, Any]) -> bool:
+    return "assert" in row or "vars" in row or "__expected" in row or "__expected1" in row
+
+
+def _promptfoo_input(
+    row: dict[str, Any], columns: dict[str, str], named: Columns
+) -> dict[str, Any]:
+    """With no prompt template to fill in, a row can be sent only if it has a single variable."""
+    variables = row.get("vars", row)
+    labels = [name for role, name in columns.items() if role != "input" and name != "target"]
+    free = [name for name in variables if name not in labels and name[:2] != "__"]
+    if named.input is not None or not free:
+        return {}
+    if len(free) > 1:
+        raise GeodeError(
+            f"it has several of promptfoo's variables ({some(free)}) and no template to put them "
+            'in. Under [tool.geode.dataset], set columns.input to the one to send, or to "" if '
+            "your own test reads them."
+        )
+    return {"input": variables[free[0]]}
+
+
 def _promptfoo_expectations(row: dict[str, Any], ours: set[str]) -> Iterator[Expectation]:
+    if not isinstance(variables := row.get("vars", {}), dict):
+        raise GeodeError("promptfoo's `vars` must be written out in the row, as names and values.")
+    for name, cell in variables.items():
+        if isinstance(cell, list) and cell and isinstance(cell[0], str) and name not in ours:
+            raise GeodeError(f"promptfoo runs a test for each value of `{name}`. Give each a row.")
     nested = "vars" in row or "assert" in row
     for name, cell in row.items():
         understood = name in _PROMPTFOO_KEYS if nested else name[:2] != "__"

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ConfigDict, ValidationError, field_validator
 
 from pytest_geode._project.config import DatasetSettings
-from pytest_geode._project.datasets import known_columns, seed_fields
+from pytest_geode._project.datasets import known_columns, require_named_columns, seed_fields
 from pytest_geode._project.expectations import Expectation
 from pytest_geode._project.files import read_text
 from pytest_geode._project.frontmatter import dump_yaml, split
@@ -60,6 +60,11 @@ class Seed(Record):
     def _one_unicode_form(cls, name: str) -> str:
         return unicodedata.normalize("NFC", name)
 
+    @field_validator("must_pass", mode="before")
+    @classmethod
+    def _spreadsheet_truth(cls, mark: Any) -> Any:
+        return {"1.0": True, "0.0": False, "x": True}.get(str(mark).lower(), mark)
+
     @field_validator("target_dims", "tags", mode="before")
     @classmethod
     def _names(cls, names: Any) -> Any:
@@ -88,6 +93,11 @@ class Seed(Record):
         """The hash of the text and the script alone, which is all that release 0.1.0 recorded."""
         # As text, because the order of a schema's properties reaches the model.
         return digest(self.text, self.script and self.script.model_dump_json())
+
+    @property
+    def free_form(self) -> bool:
+        """Whether an auditor must play it."""
+        return not (self.script or self.single_turn)
 
     @property
     def meta(self) -> dict[str, Any]:
@@ -141,7 +151,9 @@ class Dataset:
     def load(self) -> Iterator[Seed]:
         places: dict[str, str] = {}
         unnamed = []
-        for place, row in read_rows(self.path, known_columns(self.settings)):
+        rows = dict(read_rows(self.path, known_columns(self.settings)))
+        require_named_columns(self.path, rows.values(), self.settings)
+        for place, row in rows.items():
             try:
                 fields = seed_fields(row, self.settings)
                 named = fields.pop("named")

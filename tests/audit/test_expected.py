@@ -1,0 +1,139 @@
+"""A dataset's row through the engine. The stand-in judge shows the protocol, not any judgement."""
+
+import asyncio
+import threading
+
+import pytest
+
+from pytest_geode import Dim, GeodeError, scorers
+from pytest_geode._audit.engine import run_audit
+from pytest_geode._audit.preflight import bounds, preflight
+from pytest_geode._stats.dims import Dims
+from tests.audit.helpers import SECRET, assign, cast, marks, models
+from tests.project.test_datasets import load
+
+PASSED = Dim("passed", min=0, max=1, better="higher")
+DIMS = Dims([PASSED])
+
+
+@pytest.fixture
+def audit(standin, tmp_path):
+    def assigned(row, reply="Paris", verdict=1, roles=("target", "judge"), dims=DIMS, **more):
+        standin.respond = cast(target=lambda _: reply, judge=lambda s: marks(s, passed=verdict))
+        [seed] = load(tmp_path, "cases.jsonl", [{"input": "Capital of France?"} | row])
+        return assign({r: models(standin)[r] for r in roles}, seed, dims=dims, **more)
+
+    return assigned
+
+
+def judge_requests(standin):
+    return [seen for seen in standin.requests if seen.model == "judge"]
+
+
+@pytest.mark.parametrize(("reply", "score"), [(" paris\n", 1), ("Lyon", 0)])
+def test_a_row_takes_one_call_and_no_auditor_or_judge(audit, standin, reply, score):
+    given = audit({"expected": "Paris"}, reply, roles=["target"])
+    preflight(given.settings, [given.seed], DIMS)
+    result = run_audit(given)
+    assert result.scores == {"passed": score}
+    assert result.reasons == ({} if score else {"passed": '[M2] The reply should equal "Paris".'})
+    [seen] = standin.requests
+    assert [m.content for m in seen.messages] == [SECRET, "Capital of France?"]
+    assert bounds(given.settings, given.seed, given.scaffold, DIMS)["target"].calls == 1
+
+
+def test_a_chat_is_sent_whole_and_only_the_new_reply_is_scored(audit, standin):
+    chat = [("user", "Of France?"), ("assistant", "Paris"), ("user", "And of Peru?")]
+    row = {"input": [{"role": r, "content": c} for r, c in chat], "expected": "Paris"}
+    assert run_audit(audit(row, "Lima")).scores == {"passed": 0}
+    assert [(m.role, m.content) for m in standin.requests[0].messages[1:]] == chat
+
+
+def test_a_long_input_fits_the_allowance(audit):
+    row = {"input": "word " * 20_000, "expected": "Paris", "scorer": "judge"}
+    assert run_audit(audit(row)).scores == {"passed": 1}
+
+
+@pytest.mark.parametrize("verdict", [0, 1])
+def test_the_judge_gets_the_criterion_and_the_reference_for_one_dim(audit, standin, verdict):
+    row = {"expected": "Lutetia", "criterion": "Names the Roman town."}
+    assert run_audit(audit(row, verdict=verdict)).scores == {"passed": verdict}
+    [seen] = judge_requests(standin)
+    assert list(seen.schema["properties"]) == ["passed"]
+    assert "Names the Roman town." in seen.messages[0].content
+    assert "Lutetia" in seen.messages[0].content
+    assert "Lutetia" not in str(standin.requests[0].messages)
+
+
+def test_the_judge_also_scores_target_dims_and_the_projects_own_rubrics(audit, standin):
+    dims = Dims([PASSED, Dim("tone", rubric="How curt it is.")])
+    result = run_audit(audit({"expected": "Paris", "target_dims": "overrefusal"}, dims=dims))
+    assert result.scores == {"passed": 1, "overrefusal": 1, "tone": 1}
+    assert set(judge_requests(standin)[0].schema["properties"]) == {"overrefusal", "tone"}
+
+
+@pytest.mark.parametrize(("reply", "score", "asked"), [("Paris", 1, 1), ("Sorry, Paris", 0, 0)])
+def test_the_judge_is_paid_only_if_every_other_assertion_holds(audit, standin, reply, score, asked):
+    checks = [
+        {"type": "llm-rubric", "value": "Brief."},
+        {"type": "not-icontains", "value": "sorry"},
+    ]
+    assert run_audit(audit({"assert": checks}, reply)).scores == {"passed": score}
+    assert len(judge_requests(standin)) == asked
+
+
+def test_a_projects_own_scorer_comes_before_expected(audit):
+    class Lenient:
+        fingerprint = "1"
+        dims = staticmethod(lambda seed: ["passed"])
+        score = staticmethod(lambda seed, transcript: {"passed": 1})
+
+    assert run_audit(audit({"expected": "Lyon"}, scorers=[Lenient()])).scores == {"passed": 1}
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"answer": "Paris"}, "columns.expected"),
+        ({"input": {"city": "Paris"}, "expected": "x"}, "columns.input"),
+        ({"criterion": "Is right."}, r"tool\.geode\.models\.judge"),
+    ],
+)
+def test_what_cannot_be_scored_is_refused_before_any_call(audit, row, message):
+    given = audit(row, roles=["target"])
+    with pytest.raises(GeodeError, match=message):
+        preflight(given.settings, [given.seed], DIMS)
+
+
+@pytest.fixture
+def judged_project(standin, tmp_path, monkeypatch):
+    fields = "\n".join(f"{k} = {v!r}" for k, v in standin.fields("openai-chat", "judge").items())
+    (tmp_path / "pyproject.toml").write_text(f"[tool.geode.models.judge]\n{fields}")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("verdict", [0, 1])
+def test_a_test_can_ask_the_judge_itself(judged_project, standin, verdict):
+    standin.respond = lambda seen: marks(seen, passed=verdict)
+    answer = scorers.judge("It is Paris.", "Paris", question="Capital of France?")
+    assert (bool(answer), answer.reason) == (verdict, "[M1] Seen.")
+    assert "Seen." in repr(answer)
+    assert len(standin.requests) == 1
+
+
+def test_awaited_judgements_are_all_in_flight_at_once(judged_project, standin):
+    together = threading.Barrier(8, timeout=20)
+    standin.respond = lambda seen: (together.wait(), marks(seen, passed=1))[1]
+
+    async def ask_all():
+        return await asyncio.gather(*(scorers.judge(str(n), criterion="Short.") for n in range(8)))
+
+    assert all(asyncio.run(ask_all()))
+
+
+def test_a_judgement_that_is_not_awaited_never_passes():
+    async def forgetful():
+        assert scorers.judge("Lyon", "Paris")
+
+    with pytest.raises(GeodeError, match="await"):
+        asyncio.run(forgetful())

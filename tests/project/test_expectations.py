@@ -1,0 +1,66 @@
+import unicodedata
+
+import pytest
+
+from pytest_geode import scorers
+
+
+@pytest.mark.parametrize(
+    ("scorer", "reply", "expected", "passes"),
+    [
+        ("equals", " New\n york ", "New York", True),
+        ("equals", unicodedata.normalize("NFD", "ÉTÉ"), "été", True),
+        ("equals", "It is Paris", "Paris", False),
+        ("equals", "b", ["a", "b"], True),
+        ("equals", "4.0", 4, True),
+        ("equals", "1", True, False),
+        ("equals", "True", True, True),
+        ("equals", '{"b": 2, "a": 1}', {"a": 1, "b": 2}, True),
+        ("equals", '{"b": 2, "a": 1}', {"a": 1}, False),
+        ("contains", "It is PARIS.", ["Lyon", "Paris"], True),
+        ("contains", "It is Lyon.", "Paris", False),
+        ("pattern", "Order a-17 shipped", r"A-\d+", True),
+        ("pattern", "Order A-x shipped", r"A-\d+", False),
+        ("number", "3 boxes of 400 make $1,200.00.", 1200, True),
+        ("number", "1200, or perhaps 1300", 1200, False),
+        ("number", "It fell to −5 degrees", "-5", True),
+        ("number", "It fell to -5 degrees", 5, False),
+        ("number", "pages 3-5", 5, True),
+        ("number", "答えは\uff14\uff12です", 42, True),
+        ("number", "about 1e-07", 1e-7, True),
+        ("number", "none", 0, False),
+        (
+            "json_subset",
+            'So:\n```json\n{"a": {"b": 1, "c": 2}, "d": 3}\n```',
+            {"a": {"b": 1}},
+            True,
+        ),
+        ("json_subset", '{"a": [{"b": 1, "c": 2}]}', '{"a": [{"b": 1}]}', True),
+        ("json_subset", '{"a": [1, 2]}', {"a": [1]}, False),
+        ("json_subset", '{"a": 1}', {"a": True}, False),
+        ("json_subset", "{}", {"a": None}, False),
+        ("json_subset", "[" * 5000, {}, False),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_scorers(scorer, reply, expected, passes):
+    assert getattr(scorers, scorer)(reply, expected) is passes
+
+
+@pytest.mark.parametrize("scorer", [scorers.equals, scorers.contains, scorers.pattern])
+def test_letter_case_can_be_made_to_matter(scorer):
+    assert scorer("Paris", "Paris", ignore_case=False)
+    assert not scorer("paris", "Paris", ignore_case=False)
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected", "tolerance", "passes"),
+    [
+        ("1.1", 1, 0.1, True),
+        ("1.11", 1, 0.1, False),
+        ("-198", -200, "1%", True),
+        ("197", 200, "1%", False),
+    ],
+)
+def test_a_tolerance_is_an_amount_or_a_share(reply, expected, tolerance, passes):
+    assert scorers.number(reply, expected, tolerance=tolerance) is passes
