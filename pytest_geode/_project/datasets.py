@@ -185,7 +185,8 @@ def _promptfoo_input(
 ) -> dict[str, Any]:
     """With no prompt template to fill in, a row can be sent only if it has a single variable."""
     variables = row.get("vars", row)
-    labels = [name for role, name in columns.items() if role != "input" and name != "target"]
+    labels = list(_PROMPTFOO_KEYS) if variables is row else []
+    labels += [name for role, name in columns.items() if role != "input" and name != "target"]
     free = [name for name in variables if name not in labels and name[:2] != "__"]
     if named.input is not None or not free:
         return {}
