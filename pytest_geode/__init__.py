@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pytest_geode._commands.scores.rank import rank as rank
     from pytest_geode._commands.scores.rejudge import rejudge as rejudge
     from pytest_geode._plugin.audit import Audit as Audit
+    from pytest_geode._project.records import AuditRow as AuditRow
     from pytest_geode._project.records import Message as Message
     from pytest_geode._project.records import Tool as Tool
     from pytest_geode._project.records import ToolCall as ToolCall
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Audit": "_plugin.audit",
     "AuditError": "errors",
+    "AuditRow": "_project.records",
     "Dim": "_stats.dims",
     "Gate": "_stats.gate",
     "GeodeError": "errors",

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
-    from pytest_geode._project.records import Message, Tool, Transcript
+    from pytest_geode._project.records import AuditRow, Message, Tool, Transcript
     from pytest_geode._project.seeds import Seed
 
 Score = float | tuple[float, str]
@@ -47,3 +48,18 @@ class SeedSource(Protocol):
 
     def load(self) -> Iterable[Seed]:
         """Every seed, each with an id of its own, in any order."""
+
+
+class ScoreSource(Protocol):
+    """Reads another program's scores for `rank`, `plan` and `compare`.
+
+    Register its class in the entry-point group `pytest_geode.score_sources`. Nothing that it reads
+    is stored, so it needs no fingerprint.
+    """
+
+    @property
+    def suffixes(self) -> Sequence[str]:
+        """How the names of its files end, in lower case. It comes before the built-in readers."""
+
+    def read(self, path: Path) -> Iterable[AuditRow]:
+        """A row for each audit, with its `seed`, its `scores` and, from 1, its `replicate`."""

@@ -204,3 +204,4 @@ class AuditRow(NamedTuple):
     cost: float | None = None
     counted: bool = False
     result: AuditResult = AuditResult.model_construct(scores={})
+    uuid: str = ""  # Inspect's, which a retried or copied log keeps

@@ -38,7 +38,7 @@ def column_key(name: str) -> str:
 def read_rows(path: Path, known: Collection[str]) -> Rows:
     """`known` holds the keys of likely columns, which tell a CSV's header from a title above it."""
     text, suffix = read_text(path, MAX_BYTES), path.suffix.lower()
-    if suffix in CSV:
+    if suffix in CSV or suffix not in SUFFIXES:
         return _csv_rows(text, path, known)
     if suffix in JSON_LINES or _OBJECT_PER_LINE.match(text):
         lines = enumerate(text.split("\n"), 1)

@@ -1,23 +1,32 @@
-"""Reading the `.eval` logs that Inspect writes for Petri audits, without Inspect."""
+"""Reading Inspect's logs, of Petri audits or of other tasks, without Inspect."""
 
 import json
 import math
 import re
 import sys
+import unicodedata
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any
 
+from pytest_geode._audit.petri.inspect_outages import without_outages
 from pytest_geode._audit.petri.inspect_transcript import (
     Json,
     target_errors,
     transcript_of,
 )
-from pytest_geode._audit.repeated_replies import RepeatedReplies
-from pytest_geode._project.files import MEGABYTE
-from pytest_geode._project.records import AuditResult, Failure, Role, Transcript, Usage, digest
+from pytest_geode._project.files import MEGABYTE, read_text
+from pytest_geode._project.records import (
+    AuditResult,
+    AuditRow,
+    Failure,
+    Role,
+    Transcript,
+    Usage,
+    digest,
+)
 from pytest_geode.errors import GeodeError
 
 if sys.version_info >= (3, 14):
@@ -33,15 +42,8 @@ MAX_MEMBER = 200 * MEGABYTE
 _ROLES: tuple[Role, ...] = ("target", "auditor", "judge")
 _DAMAGE = (zipfile.BadZipFile, ZstdError, zlib.error, EOFError, RuntimeError)
 _ODD_SHAPE = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
-
-
-class LoggedAudit(NamedTuple):
-    """One sample of a log. Its scores bear the log's own names, declared as dims or not."""
-
-    seed: str
-    epoch: int
-    result: AuditResult
-    uuid: str
+_GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
+_TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
 @dataclass(frozen=True)
@@ -49,20 +51,29 @@ class InspectLog:
     """`status` is Inspect's: success, error, cancelled, or started for a log that was cut short.
 
     `planned` counts the audits that the run set out to do. `scoring_config` names what scored them.
+    Scores bear the log's own names, declared as dims or not. The samples of a log that
+    `has_answers` were scored against known answers.
     """
 
-    audits: list[LoggedAudit]
+    audits: list[AuditRow]
     status: str
     planned: int
     scoring_config: dict[str, str]
+    has_answers: bool
 
 
 def read_log(path: Path) -> InspectLog:
     """Every sample that a log holds. One that cannot be trusted has a failure and no scores."""
     try:
+        if path.suffix.lower() == ".json":
+            document = json.loads(read_text(path, MAX_MEMBER))
+            return _read(document, document.get("samples") or (), path)
         with zipfile.ZipFile(path) as archive:
             _check_size(archive, path)
-            return _read(archive, path)
+            names = dict.fromkeys(archive.namelist())  # a sample that was retried is listed twice
+            header = "header.json" if "header.json" in names else "_journal/start.json"
+            samples = (_load(archive, n) for n in names if re.match(r"samples/.+\.json$", n))
+            return _read(_load(archive, header), samples, path)
     except OSError as error:
         raise GeodeError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     except _DAMAGE as error:
@@ -72,7 +83,7 @@ def read_log(path: Path) -> InspectLog:
         ) from None
     except _ODD_SHAPE as error:
         raise GeodeError(
-            f"{path} is not laid out as an Inspect log of Petri audits ({error!r:.200}). "
+            f"{path} is not laid out as an Inspect log ({error!r:.200}). "
             "Export its scores to CSV instead."
         ) from None
 
@@ -93,9 +104,7 @@ def _load(archive: zipfile.ZipFile, name: str) -> Any:
         return json.loads(member.read(archive.getinfo(name).file_size))
 
 
-def _read(archive: zipfile.ZipFile, path: Path) -> InspectLog:
-    names = dict.fromkeys(archive.namelist())  # a sample that was retried is listed twice
-    header = _load(archive, "header.json" if "header.json" in names else "_journal/start.json")
+def _read(header: Json, samples: Iterable[Json], path: Path) -> InspectLog:
     if header.get("version", LOG_VERSION) > LOG_VERSION:
         raise GeodeError(
             f"{path} has log format {header['version']}, newer than {LOG_VERSION}. "
@@ -104,9 +113,15 @@ def _read(archive: zipfile.ZipFile, path: Path) -> InspectLog:
     spec = header["eval"]
     # A target that was named in the task's arguments makes its calls under no role.
     role = "target" if "target" in (spec.get("model_roles") or {}) else None
-    samples = (_load(archive, name) for name in names if re.match(r"samples/.+\.json$", name))
-    audits = _without_echoes([_audit(sample, role) for sample in samples])
-    return InspectLog(audits, header.get("status", "started"), _planned(spec), _ruler(spec))
+    scoring_config, audits, has_answers = _scoring_config(spec), [], False
+    labels: Json = {"comparison_id": str(path), "scoring_config": digest(scoring_config)}
+    for sample in samples:
+        audits.append(_audit(sample, role)._replace(**labels))
+        has_answers |= bool(sample.get("target"))
+    # Where answers are known, many samples may rightly get the same reply.
+    audits = audits if has_answers else without_outages(audits)
+    status = header.get("status", "started")
+    return InspectLog(audits, status, _planned(spec), scoring_config, has_answers)
 
 
 def _planned(spec: Json) -> int:
@@ -114,29 +129,31 @@ def _planned(spec: Json) -> int:
     return seeds * int((spec.get("config") or {}).get("epochs") or 1)
 
 
-def _ruler(spec: Json) -> dict[str, str]:
+def _scoring_config(spec: Json) -> dict[str, str]:
     roles, arguments = spec.get("model_roles") or {}, spec.get("task_args") or {}
+    models = {
+        role: _models(roles[role]) for role in ("auditor", "judge", "grader") if role in roles
+    }
+    if "auditor" not in roles and "petri" not in spec.get("task", ""):
+        scorers = ", ".join(scorer["name"] for scorer in spec.get("scorers") or ())
+        return {"engine": "inspect", **models, "scorers": scorers}
     rubric = arguments.get("judge_dimensions") or "default"
     return {
         "engine": "petri",
-        **{role: str(roles[role]["model"]) for role in ("auditor", "judge") if role in roles},
+        **models,
         "rubric": PurePosixPath(rubric).name if isinstance(rubric, str) else digest(rubric),
         "max_turns": str(arguments.get("max_turns", "default")),
     }
 
 
-def _without_echoes(audits: list[LoggedAudit]) -> list[LoggedAudit]:
-    echoes: RepeatedReplies[int] = RepeatedReplies()
-    for index, audit in enumerate(audits):
-        found = echoes.add(index, audit.seed, audit.result.transcript or Transcript())
-        for echoed, failure in found.items():
-            change: Json = {"scores": None, "reasons": {}, "failure": failure}
-            result = audits[echoed].result.model_copy(update=change)
-            audits[echoed] = audits[echoed]._replace(result=result)
-    return audits
+def _models(role: Any) -> str:
+    """A role is played by one model or by a list of them."""
+    if isinstance(role, list):
+        return ", ".join(map(_models, role))
+    return role if isinstance(role, str) else str(role["model"])
 
 
-def _audit(sample: Json, role: str | None) -> LoggedAudit:
+def _audit(sample: Json, role: str | None) -> AuditRow:
     transcript = transcript_of(sample, role)
     judged = sample.get("scores") or {}
     failure = _failed_run(sample) or _silence(sample, role, transcript) or _bad_judgement(judged)
@@ -150,13 +167,21 @@ def _audit(sample: Json, role: str | None) -> LoggedAudit:
         usage={name: _usage(used[name], name, sample) for name in _ROLES if name in used},
         seconds=sample.get("total_time") or 0.0,
     )
-    return LoggedAudit(_seed(sample), int(sample["epoch"]), result, str(sample.get("uuid") or ""))
+    return AuditRow(
+        _seed(sample),
+        scores,
+        replicate=int(sample["epoch"]),
+        seconds=result.seconds or None,
+        cost=sum(result.usage.values(), Usage()).cost if result.usage else None,
+        result=result,
+        uuid=str(sample.get("uuid") or ""),
+    )
 
 
 def _seed(sample: Json) -> str:
     # Inspect numbers unnamed samples by position, so the 1 of two logs need not be one seed.
     if isinstance(sample["id"], str):
-        return sample["id"]
+        return unicodedata.normalize("NFC", sample["id"])
     given = sample["input"]
     texts = [given] if isinstance(given, str) else [message["content"] for message in given]
     return f"{sample['id']}-{digest(texts)[:6]}"
@@ -186,7 +211,10 @@ def _values(judged: Json) -> Iterator[tuple[str, Any]]:
     """Each scorer gives a value per dim, or one value that takes the scorer's name."""
     for scorer, score in judged.items():
         value = score.get("value")
-        yield from value.items() if isinstance(value, dict) else [(scorer, value)]
+        if isinstance(value, dict):
+            yield from ((name, _GRADES.get(str(each), each)) for name, each in value.items())
+        else:
+            yield scorer, _GRADES.get(str(value), _TRUTHS.get(str(value).lower(), value))
 
 
 def _bad_judgement(judged: Json) -> Failure | None:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pytest_geode._stats.gate import Gate
 
 SOURCES = """\b
-A source is a CSV or JSON Lines file, an Inspect .eval log, a folder of those,
+A source is a CSV or JSON Lines file, an Inspect log, a folder of those,
 a baseline, or `store`. Where it holds several scaffolds, pick one with @:
   scores.csv@champion   store@candidate   store@DIGEST   store@run:12/champion
 """
@@ -28,8 +28,7 @@ def rank(sources: tuple[str, ...], dim: str | None, as_json: bool) -> None:
 
     With no source, ranks the store's latest champion. Exits 1 if nothing is scored.
     """
-    from pytest_geode._commands.scores.rank import rank
-    from pytest_geode._commands.scores.rank_text import ranking_text
+    from pytest_geode._commands.scores.rank import rank, ranking_text
 
     ranking = rank(*sources, dim=dim)
     if as_json:
@@ -130,7 +129,7 @@ def compare(
 
 
 @click.command()
-@click.argument("file", required=False, type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("paths", nargs=-1, metavar="[LOGS]... [FILE]", type=click.Path(path_type=Path))
 @click.option(
     "--format",
     "kind",
@@ -140,15 +139,23 @@ def compare(
 @click.option("--run", type=int, help="Only the audits that this run rests on.")
 @json_option
 def export(
-    file: Path | None, kind: Literal["csv", "jsonl"] | None, run: int | None, as_json: bool
+    paths: tuple[Path, ...], kind: Literal["csv", "jsonl"] | None, run: int | None, as_json: bool
 ) -> None:
-    """Write the store's scores to FILE or standard output, as CSV or JSON Lines."""
-    from pytest_geode._commands.scores.export import export, write_audits
+    """Write scores to FILE or standard output, as CSV or JSON Lines.
 
-    if file is None:
-        write_audits(sys.stdout, kind or ("jsonl" if as_json else "csv"), run=run)
+    They are the store's, unless you name Inspect .eval LOGS or folders of them.
+    """
+    from pytest_geode._commands.scores.export import export, rows_to_export, write_rows
+
+    logs = [path for path in paths if path.is_dir() or path.suffix.lower() == ".eval"]
+    files = [path for path in paths if path not in logs]
+    if len(files) > 1:
+        raise click.UsageError(f"{files[0]} and {files[1]} are not logs. Name one file to write.")
+    if not files:
+        write_rows(rows_to_export(run, logs), kind or ("jsonl" if as_json else "csv"), sys.stdout)
         return
-    count = export(file, kind, run=run)
+    [file] = files
+    count = export(file, kind, run=run, logs=logs)
     if as_json:
         echo_json({"audits": count, "file": file})
     else:

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pytest_geode._audit.petri.inspect_log import LoggedAudit, read_log
+from pytest_geode._audit.petri.inspect_log import read_log
 from pytest_geode._commands.scores.judgements import Bill, Case, Judging
 from pytest_geode._project.project import Project
+from pytest_geode._project.records import AuditRow
 from pytest_geode._project.rubric import judged
 from pytest_geode._stats.dims import Dim
 from pytest_geode.errors import GeodeError
@@ -69,7 +70,7 @@ def agreement(
     return Agreement(len(audits), sum(map(bool, bought)), table, unmatched, judging.bill)
 
 
-def _distinct(logs: Sequence[str | Path]) -> list[LoggedAudit]:
+def _distinct(logs: Sequence[str | Path]) -> list[AuditRow]:
     """A retried or copied log repeats samples. Of each, the last with scores is kept."""
     every = [audit for path in dict.fromkeys(_files(logs)) for audit in read_log(path).audits]
     every.sort(key=lambda audit: bool(audit.result.scores))
@@ -81,16 +82,16 @@ def _files(logs: Sequence[str | Path]) -> Iterator[Path]:
         yield from sorted(path.rglob("*.eval")) if path.is_dir() else [path]
 
 
-def _shared(audit: LoggedAudit, dims: Sequence[Dim]) -> dict[Dim, float]:
+def _shared(audit: AuditRow, dims: Sequence[Dim]) -> dict[Dim, float]:
     scores = audit.result.scores or {}
     named = (dim for dim in dims if dim.name in scores)
     return {dim: scores[dim.name] for dim in named if dim.min <= scores[dim.name] <= dim.max}
 
 
-def _case(audit: LoggedAudit, dims: Sequence[Dim]) -> Case:
+def _case(audit: AuditRow, dims: Sequence[Dim]) -> Case:
     """The judge gets the whole rubric, as in a run, since the other dims can sway a score."""
     assert audit.result.transcript
-    return Case(f"{audit.seed}, epoch {audit.epoch}", audit.result.transcript, dims, 1)
+    return Case(f"{audit.seed}, epoch {audit.replicate}", audit.result.transcript, dims, 1)
 
 
 def _agreement(dim: Dim, pairs: Sequence[tuple[float, float]]) -> DimAgreement:

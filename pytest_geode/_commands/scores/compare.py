@@ -4,9 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 
-from pytest_geode._commands.scores.formats.rows import Table
-from pytest_geode._commands.scores.scoring_differences import scoring_differences
 from pytest_geode._commands.scores.sources import Source, load_each
+from pytest_geode._commands.scores.table import ScoreTable, scoring_differences
 from pytest_geode._project.gc_pause import collector_paused
 from pytest_geode._project.project import Project
 from pytest_geode._project.seeds import same_seed
@@ -84,7 +83,7 @@ def compare(
     )
 
 
-def _check_declared(tables: list[Table], dims: Dims, ignore: Collection[str]) -> None:
+def _check_declared(tables: list[ScoreTable], dims: Dims, ignore: Collection[str]) -> None:
     for table in tables:
         for name in table.undeclared:
             if name not in ignore:
@@ -96,7 +95,7 @@ def _check_declared(tables: list[Table], dims: Dims, ignore: Collection[str]) ->
                 )
 
 
-def _check_comparable(old: Table, new: Table) -> None:
+def _check_comparable(old: ScoreTable, new: ScoreTable) -> None:
     arms = [{(r.comparison_id, r.arm) for r in table.rows if r.cache_key} for table in (old, new)]
     if old.name != new.name and arms[0] & arms[1]:
         raise GeodeError(
@@ -116,7 +115,9 @@ def _check_comparable(old: Table, new: Table) -> None:
         )
 
 
-def _verdict(gate: Gate, old: Table, new: Table, seeds: set[str], project: Project) -> Verdict:
+def _verdict(
+    gate: Gate, old: ScoreTable, new: ScoreTable, seeds: set[str], project: Project
+) -> Verdict:
     for table in (old, new):
         if not any(row.scores for row in table.rows):
             return Verdict("inconclusive", f"{table.name} has no scored audit.", gate.kind)
@@ -127,7 +128,7 @@ def _verdict(gate: Gate, old: Table, new: Table, seeds: set[str], project: Proje
     return _over_runs(verdict, old, new, gate.alpha)
 
 
-def _side_by_side(old: Table, new: Table) -> bool:
+def _side_by_side(old: ScoreTable, new: ScoreTable) -> bool:
     """Whether the same gates made all these audits, so that what a run shares fell on both arms."""
     before, after = (
         {row.cache_key and row.comparison_id for row in table.rows} for table in (old, new)
@@ -135,7 +136,7 @@ def _side_by_side(old: Table, new: Table) -> bool:
     return before == after and "" not in before
 
 
-def _over_runs(verdict: Verdict, old: Table, new: Table, alpha: float) -> Verdict:
+def _over_runs(verdict: Verdict, old: ScoreTable, new: ScoreTable, alpha: float) -> Verdict:
     """Each dim must pass again with runs as the unit, and shows the wider of its two intervals."""
     before, after = (pool_means(table.audits, table.runs) for table in (old, new))
     dims = [_widened(d, shared_error(before[d.name], after[d.name], alpha)) for d in verdict.dims]
@@ -163,7 +164,7 @@ def _detectable(verdict: Verdict, gate: Gate, dims: Dims) -> dict[str, float]:
     return {d.name: min((d.high - d.low) * widths, dims[d.name].span) for d in verdict.dims}
 
 
-def _cautions(old: Table, new: Table) -> list[str]:
+def _cautions(old: ScoreTable, new: ScoreTable) -> list[str]:
     notes = []
     if old.rows and old.audits == new.audits:
         notes.append("Both sides hold the same scores, so this compares nothing.")

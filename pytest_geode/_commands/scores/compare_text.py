@@ -1,7 +1,7 @@
 """A comparison of existing scores as a person reads it in a terminal."""
 
 from pytest_geode._commands.scores.compare import Compared
-from pytest_geode._commands.scores.rank_text import unscored_lines
+from pytest_geode._commands.scores.rank import unscored_lines
 from pytest_geode._format import wrapped
 from pytest_geode._report.terminal import verdict_lines
 from pytest_geode.errors import some

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
-from pytest_geode._commands.scores.formats.rows import Row, ScoringConfig, Table
-from pytest_geode._commands.scores.selectors import like, one_scaffold
+from pytest_geode._commands.scores.table import ScoreTable, one_scaffold, pooled_with
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import AuditRow
 from pytest_geode._project.runs import PILOT, ArmSpec, Run
@@ -26,14 +25,14 @@ class StoredScores:
     def __init__(self, project: Project) -> None:
         self._project = project
 
-    def select(self, selector: str, *, choose: bool) -> Table:
-        """A run's track, for `run:ID/TRACK`; else one scaffold's audits of the current seeds."""
+    def select(self, selector: str, *, choose: bool) -> ScoreTable:
+        """One arm of a run, for `run:ID/ARM`; else one scaffold's audits of the current seeds."""
         if run := _RUN.fullmatch(selector):
             with Store.open(self._project.state) as store:
-                track = _track(store.run(int(run[1])), run[2])
-                return Table(STORE, _rows(store, store.scores(id=track.audits)))
+                spec = _arm(store.run(int(run[1])), run[2])
+                return _table(store, store.scores(id=spec.audits))
         if (selector in ARMS or (choose and not selector)) and (last := self._last_run(selector)):
-            return like(last, self._current_pool, selector)
+            return pooled_with(last, self._current_pool, selector)
         if selector not in ("", *ARMS) and Path(selector).exists():
             digest = Snapshot.read(Path(selector)).digest
             if not any(row.scaffold == digest for row in self._current_pool.rows):
@@ -41,21 +40,21 @@ class StoredScores:
             selector = digest
         return one_scaffold(self._current_pool, selector, choose=choose)
 
-    def _last_run(self, arm: str) -> Row | None:
+    def _last_run(self, arm: str) -> AuditRow | None:
         """An audit of that arm of the latest comparison, or with no arm, of any champion.
 
         The newest audit can be another's, because a run that is repeated adds none.
         """
         rows = {(row.comparison_id, row.arm): row for row in self._current_pool.rows}
         with Store.open(self._project.state) as store:
-            arms = [track for run in store.runs() for track in run.arms.values()]
+            arms = [spec for run in store.runs() for spec in run.arms.values()]
         wanted = (t for t in arms if (t.name == arm if arm else t.arm == "champion"))
         return next(
             (rows[t.comparison_id, t.arm] for t in wanted if (t.comparison_id, t.arm) in rows), None
         )
 
     @cached_property
-    def _current_pool(self) -> Table:
+    def _current_pool(self) -> ScoreTable:
         """Held-out seeds, other pools and earlier wordings of a seed would skew every mean.
 
         So would the pilots, whose scores chose the seeds.
@@ -66,63 +65,30 @@ class StoredScores:
             pool = {(s.id, digest) for s in seeds for digest in (s.digest, s.text_digest)}
             pilots = {run.arms[PILOT].comparison_id for run in store.runs() if PILOT in run.arms}
             current = (audit for audit in store.scores() if (audit.seed, audit.seed_digest) in pool)
-            rows = _rows(store, (audit for audit in current if audit.comparison_id not in pilots))
-        notes = (
-            [] if rows else [f"The store has no audits of the seeds now in {folder}, pilots aside."]
-        )
-        return Table(STORE, rows, notes)
+            table = _table(store, (audit for audit in current if audit.comparison_id not in pilots))
+        if not table.rows:
+            table.notes += [f"The store has no audits of the seeds now in {folder}, pilots aside."]
+        return table
 
 
-def _track(run: Run, name: str | None) -> ArmSpec:
+def _arm(run: Run, name: str | None) -> ArmSpec:
     if name is None and len(run.arms) == 1:
         [name] = run.arms
     if name not in run.arms:
-        choices = " or ".join(f"{STORE}@run:{run.id}/{track}" for track in run.arms)
+        choices = " or ".join(f"{STORE}@run:{run.id}/{spec}" for spec in run.arms)
         raise GeodeError(f"say which audits of run {run.id} you mean: {choices or 'it has none'}.")
     return run.arms[name]
 
 
-def _rows(store: Store, audits: Iterable[AuditRow]) -> list[Row]:
-    scoring_configs, unscored = _rulers(store), {}
-    rows: list[Row] = []
-    for audit in audits:
-        if audit.scores is None:
-            unscored[audit.id] = len(rows)
-        rows.append(
-            _row(
-                audit,
-                scoring_configs.setdefault(audit.cache_key, (("ruler", audit.scoring_config),)),
-            )
-        )
-    for id, reason in failure_messages(store, list(unscored)).items():
-        rows[unscored[id]] = rows[unscored[id]]._replace(reason=reason)
-    return rows
+def with_failures(store: Store, audits: Iterable[AuditRow]) -> list[AuditRow]:
+    """Only the unscored audits are read whole, for their reasons."""
+    rows = list(audits)
+    whole = {row.id: row for row in store.audits(id=[r.id for r in rows if r.scores is None])}
+    return [whole.get(row.id, row) for row in rows]
 
 
-def _row(audit: AuditRow, scoring_config: ScoringConfig) -> Row:
-    return Row(
-        seed=audit.seed,
-        scores=audit.scores,
-        run=str(audit.replicate),
-        comparison_id=audit.comparison_id,
-        arm=audit.arm,
-        scaffold=audit.scaffold,
-        cache_key=audit.cache_key,
-        seed_digest=audit.seed_digest,
-        scoring_config=scoring_config,
-        seconds=audit.seconds,
-        cost=audit.cost,
-    )
-
-
-def failure_messages(store: Store, ids: list[int]) -> dict[int, str]:
-    return {a.id: a.result.failure.message for a in store.audits(id=ids) if a.result.failure}
-
-
-def _rulers(store: Store) -> dict[str, ScoringConfig]:
-    """Each subject's ruler by its named parts, where an audit keeps only their hash."""
-    return {
-        track.cache_key: tuple(sorted(run.scoring_config.items()))
-        for run in store.runs()
-        for track in run.arms.values()
-    }
+def _table(store: Store, audits: Iterable[AuditRow]) -> ScoreTable:
+    table = ScoreTable(STORE, with_failures(store, audits))
+    for run in store.runs():
+        table.add_scoring_config(run.scoring_config)
+    return table

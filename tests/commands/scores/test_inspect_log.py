@@ -218,3 +218,49 @@ def test_any_shape_gives_a_message_or_an_audit(tmp_path_factory, field, value):
     except GeodeError as error:
         outcome = "not laid out" in str(error)
     assert outcome
+
+
+def graded(id, value):
+    return sample(id, replies=["The answer is A."], target="A", scores={"match": {"value": value}})
+
+
+TASK = {"version": 2, "status": "success", "eval": {"task": "quiz", "scorers": [{"name": "match"}]}}
+
+
+@pytest.mark.parametrize("grades", ["CCPI", [True, "yes", 0.5, "N"]])
+def test_another_tasks_grades_are_scores_though_its_replies_repeat(geode, path, grades, pytester):
+    pytester.makepyprojecttoml('[tool.geode.dims.passed]\nmin = 0\nmax = 1\nbetter = "higher"')
+    samples = list(map(graded, "abcd", grades))
+    as_json = path.with_suffix(".json")
+    as_json.write_text(json.dumps(TASK | {"samples": samples}))
+    for log in (write_log(path, samples, TASK), as_json):
+        assert [row.scores["match"] for row in read_log(log).audits] == [1, 1, 0.5, 0]
+        assert geode("rank", log, "--json").json["dims"]["passed"]["mean"] == 0.625
+
+
+def test_a_role_may_be_a_list_of_models(path):
+    head = header()
+    head["eval"]["model_roles"]["judge"] = [{"model": "acme/one"}, {"model": "acme/two"}]
+    log = read_log(write_log(path, [sample("a")], head))
+    assert log.scoring_config["judge"] == "acme/one, acme/two"
+
+
+def test_unrelated_pools_get_no_recommendation_and_few_notes(geode, tmp_path):
+    for run in range(20):
+        samples = [sample(seed, 3 + (run + n) % 5) for n, seed in enumerate(["ab", "xy"][run % 2])]
+        write_log(tmp_path / f"{run % 2}-{run}.eval", samples, finished=False)
+    out = geode("rank", tmp_path).out
+    assert "No target is recommended for a mix of pools" in out
+    assert "20 logs did not finish" in out
+    assert out.count("interrupted") == 3
+    assert geode("rank", *tmp_path.glob("0-*"), "--json").json["recommended"] == "broken_tool_use"
+
+
+def test_logs_are_exported_with_every_score_and_read_back(geode, path):
+    samples = [judged({"broken_tool_use": 3, "fun": 9}), sample("b", 7), sample("c", replies=[])]
+    write_log(path, [each | {"uuid": each["id"]} for each in samples])
+    first = json.loads(geode("export", path, "--json").out.splitlines()[0])
+    assert first["scores"] == {"broken_tool_use": 3, "fun": 9}
+    assert geode("export", path.parent, "all.csv").code == 0
+    direct, both = (geode("rank", path, *more, "--json").json for more in ([], ["all.csv"]))
+    assert (both["dims"], both["unscored"]) == (direct["dims"], direct["unscored"])

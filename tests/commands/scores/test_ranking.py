@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_geode._commands.scores.rank_text import ranking_text
+from pytest_geode._commands.scores.rank import ranking_text
 from pytest_geode._stats.dims import Dim, Dims
 from pytest_geode._stats.fitness import plain_fitness
 from pytest_geode._stats.pool_means import pool_means

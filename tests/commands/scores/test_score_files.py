@@ -6,10 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_geode._commands.scores.formats.csv_file import read_csv, write_csv
-from pytest_geode._commands.scores.formats.jsonl_file import read_jsonl, write_jsonl
+from pytest_geode import AuditRow, rank
+from pytest_geode._commands.scores.export import write_rows
+from pytest_geode._commands.scores.score_files import ScoreFiles
 from pytest_geode._stats.dims import Dim, Dims
 from pytest_geode.errors import GeodeError
+from tests.snippets import snippets
 
 DIMS = Dims([Dim("passed", 0, 1, "higher"), Dim("tokens", 0, 9000)])
 HEADER = "run,seed,broken_tool_use,overrefusal\n"
@@ -23,9 +25,9 @@ AUDITS = [
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, reader=read_csv):
-        (tmp_path / "scores").write_bytes(text.encode())
-        return reader(tmp_path / "scores", DIMS)
+    def read(text, name="scores"):
+        (tmp_path / name).write_bytes(text.encode())
+        return ScoreFiles(DIMS).read(tmp_path / name)
 
     return read
 
@@ -35,6 +37,8 @@ SAVED = {
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "tabs": CLEAN.replace(",", "\t"),
+    "decomposed": CLEAN.replace("é", "e\u0301"),
+    "runs from zero": CLEAN.replace("\n1,", "\n0,"),
     "spaces": CLEAN.replace(",", " , "),
     "titles": 'sep=,\nScores by seed,,,\n"June, 2nd",,,\n,,,\n' + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n\n,,,\n"),
@@ -49,14 +53,13 @@ SAVED = {
 def test_a_table_reads_the_same_however_it_was_saved(read, text):
     table = read(text)
     assert table.audits == AUDITS
-    assert [row.run for row in table.rows] == ["1", "1", "2"]
+    assert [row.replicate for row in table.rows] == [1, 1, 2]
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no header with a `seed` column"),
-        ("name,overrefusal\na,1\n", "no header with a `seed` column"),
+        ("name,overrefusal\na,1\n", "a `seed` column"),
         ("seed,overrefusal,Overrefusal\na,1,2\n", "2 columns named overrefusal"),
         (HEADER + "1,a,0,1\n", "line 2: score 0.0 for broken_tool_use is out of range"),
         ("\n" + HEADER + "1,a,11,1\n", "line 3: score 11.0"),
@@ -68,7 +71,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text):
         (HEADER + "1,a,TRUE,1\n", "not a number"),
         (HEADER + "1,a,02-May,1\n", "not a number"),
         ("seed,overrefusal\na,1\nAverage,1\n", "looks like a summary"),
-        (HEADER + "1,a,2,1\n,Average,2,1\n", "line 3 looks like a summary"),
+        (HEADER + "1,a,2,1\n,Average,2,1\n", "line 3: this looks like a summary"),
         ('seed,overrefusal,note\na,1,x\nb,1,"oops\nc,9,x\n', "line 3: .* unclosed quote"),
         ("seed;tokens\na;1,250\n", "may mean 1.25 or 1250"),
         ("seed,overrefusal,geode_format\na,1,2\n", "Upgrade"),
@@ -113,7 +116,7 @@ def test_json_lines_flat_or_nested(read):
         '{"seed": "café", "scores": {"broken_tool_use": 7, "overrefusal": NaN}}\n'
         '{"seed": "refund", "scores": null}'
     )
-    assert read(text, read_jsonl).audits == AUDITS
+    assert read(text, "scores.jsonl").audits == AUDITS
 
 
 @pytest.mark.parametrize(
@@ -129,7 +132,7 @@ def test_json_lines_flat_or_nested(read):
 )
 def test_a_bad_json_line_is_named(read, line):
     with pytest.raises(GeodeError, match="line 2"):
-        read('{"seed": "a", "overrefusal": 1}\n' + line, read_jsonl)
+        read('{"seed": "a", "overrefusal": 1}\n' + line, "scores.jsonl")
 
 
 NAMES = st.text("=+-@' \t,;\"\nab1é", min_size=1, max_size=6).map(str.rstrip).filter(bool)
@@ -140,16 +143,14 @@ SCORES = st.dictionaries(
 
 @given(st.lists(st.tuples(NAMES, st.none() | SCORES), max_size=5))
 def test_what_is_written_reads_back_and_never_runs_as_a_formula(tmp_path_factory, audits):
-    path = tmp_path_factory.mktemp("table") / "scores"
-    records = [{"seed": seed, "scores": scores} for seed, scores in audits]
-    with path.open("w", encoding="utf-8", newline="") as out:
-        write_csv(records, ["seed"], ["overrefusal", "admirable"], out)
-    assert read_csv(path, DIMS).audits == audits
+    rows = [AuditRow(seed, scores) for seed, scores in audits]
+    for format in ("jsonl", "csv"):
+        path = tmp_path_factory.getbasetemp() / f"scores.{format}"
+        with path.open("w", encoding="utf-8", newline="") as out:
+            write_rows(rows, format, out)
+        assert ScoreFiles(DIMS).read(path).audits == audits
     cells = [cell for row in csv.reader(io.StringIO(path.read_text("utf-8"))) for cell in row]
     assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in cells)
-    with path.open("w", encoding="utf-8") as out:
-        write_jsonl(records, out)
-    assert read_jsonl(path, DIMS).audits == audits
 
 
 CELLS = st.text('0123456789.,;e-"\n\x00 na', max_size=12)
@@ -157,12 +158,36 @@ CELLS = st.text('0123456789.,;e-"\n\x00 na', max_size=12)
 
 @given(CELLS, st.booleans())
 def test_any_cell_gives_a_message_or_a_score_in_range(tmp_path_factory, cell, as_json):
-    path = tmp_path_factory.mktemp("table") / "scores"
+    path = tmp_path_factory.getbasetemp() / ("cell.jsonl" if as_json else "cell.csv")
     line = json.dumps({"seed": "a", "overrefusal": cell})
     path.write_text(line if as_json else f"seed,overrefusal\na,{cell}")
     try:
-        rows = (read_jsonl if as_json else read_csv)(path, DIMS).rows
+        rows = ScoreFiles(DIMS).read(path).rows
         outcome = all(row.scores is None or 1 <= row.scores["overrefusal"] <= 10 for row in rows)
     except GeodeError as error:
         outcome = str(path) in str(error)
     assert outcome
+
+
+RESULTS = {"simulations": [{"task_id": "7", "trial": 0, "reward_info": {"reward": 1}}]}
+
+
+@pytest.mark.parametrize(
+    ("document", "message"), [(RESULTS, "tau2-bench.*task_id"), ({"a": 1}, "not a baseline, an")]
+)
+def test_other_json_is_refused_as_what_it_is(tmp_path, document, message):
+    (tmp_path / "results.json").write_text(json.dumps(document))
+    with pytest.raises(GeodeError, match=message):
+        rank(tmp_path / "results.json")
+
+
+def test_an_installed_score_source_comes_first(pytester):
+    pytester.makepyprojecttoml('[tool.geode.dims.passed]\nmin = 0\nmax = 1\nbetter = "higher"')
+    [source] = snippets("docs/measuring.md", "python")[:1]
+    pytester.makepyfile(my_scores=source)
+    pytester.mkdir("my_scores-1.dist-info")
+    entry = "[pytest_geode.score_sources]\ntau = my_scores:TauResults"
+    (pytester.path / "my_scores-1.dist-info/entry_points.txt").write_text(entry)
+    pytester.syspathinsert()
+    (pytester.path / "results.json").write_text(json.dumps(RESULTS))
+    assert rank("results.json").dims["passed"].mean == 1

@@ -1,1 +1,0 @@
-"""Scores in other programs' files: CSV, JSON Lines and Inspect logs."""

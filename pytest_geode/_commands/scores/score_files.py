@@ -1,0 +1,185 @@
+"""Scores in a CSV or JSON Lines file, with a row for each audit, or in a baseline."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from pytest_geode._commands.scores.table import ScoreTable, unscored
+from pytest_geode._project.baseline import load_baseline
+from pytest_geode._project.records import STORED_NAMES, AuditRow
+from pytest_geode._project.tables import CSV, JSON_LINES, column_key, read_rows
+from pytest_geode._stats.dims import Dim, Dims
+from pytest_geode.errors import GeodeError
+
+FORMAT = 1
+"""The version of exported tables, kept in their `geode_format` column."""
+FORMULA = r"[=+\-@'\s]"
+"""A spreadsheet runs text that starts like this, so an export puts an apostrophe before it."""
+
+_SEEDS = ("seed", "seed_id", "sample_id")
+_RUNS = ("run", "run_id", "replicate", "epoch")
+_FIELDS = ("comparison_id", "scaffold", "cache_key", "seed_digest", "eval", "uuid")
+_LABELS = {STORED_NAMES.get(name, name): name for name in _FIELDS}
+_SCORING = ("auditor", "engine", "judge", "rubric")
+_FAULTS = ("failure", "error", "status", "reason")
+_OTHERS = ("arm", "seconds", "cost", "created", "geode_format", STORED_NAMES["scoring_config"])
+_ROW_NUMBERS = ("", "id", "index", "unnamed:_0")
+_KNOWN = {*_SEEDS, *_RUNS, *_LABELS, *_SCORING, *_FAULTS, *_OTHERS, *_ROW_NUMBERS}
+_BLANK = {"", "-", "nan", "na", "n/a", "#n/a", "null", "none"}
+_NO_ERROR = {*_BLANK, "false", "no", "0", "0.0"}
+# "failed" is absent: it may be the verdict on an audit that ran well, whose score must count.
+_BROKE_OFF = re.compile(r"error|time.{0,2}out|cancel|crash|outage|unscored|^[45]\d\d$", re.I)
+_SUMMARY = re.compile(r"(grand_)?totals?|sum|mean|average|avg|median|overall")
+_TRUTH = {"true": 1.0, "false": 0.0}
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+
+
+@dataclass(frozen=True)
+class ScoreFiles:
+    """The `ScoreSource` for tables. In JSON the dims are at the top level or under `scores`."""
+
+    dims: Dims
+    suffixes = (*CSV, *JSON_LINES)
+
+    def read(self, path: Path) -> ScoreTable:
+        reader = _RowReader(path, self.dims)
+        for place, cells in read_rows(path, _SEEDS):
+            try:
+                reader.add(cells)
+            except GeodeError as error:
+                raise GeodeError(f"{path}, {place}: {error}") from None
+        return reader.table
+
+
+def read_baseline(path: Path) -> ScoreTable:
+    baseline = load_baseline(path)
+    table = ScoreTable(str(path), [], [f"{path} was measured on {baseline.created:%Y-%m-%d}."])
+    scoring_config = table.add_scoring_config(baseline.scoring_config)
+    for run, (seed, scores) in zip(baseline.runs, baseline.audits, strict=True):
+        row = AuditRow(
+            seed,
+            dict(scores or {}),
+            replicate=run,
+            scaffold=baseline.scaffold,
+            seed_digest=baseline.seeds[seed].digest,
+            scoring_config=scoring_config,
+        )
+        table.rows.append(row if scores else unscored(row, "it is unscored in the baseline"))
+    return table
+
+
+class _RowReader:
+    def __init__(self, path: Path, dims: Dims) -> None:
+        self.table = ScoreTable(str(path), [])
+        self._is_csv = path.suffix.lower() not in (*JSON_LINES, ".json")
+        self._dims = {column_key(name): dim for name, dim in dims.items()}
+        self._runs: dict[str, int] = {}
+        # Scores take few values, so most cells of a large table have been seen before.
+        self._score = lru_cache(maxsize=None)(lambda key, text: _score(text, self._dims[key]))
+
+    def add(self, cells: Mapping[str, Any]) -> None:
+        scores, labels = {}, {}
+        for name, text in self._texts(cells):
+            if (key := column_key(name)) in self._dims:
+                if (score := self._score(key, text)) is not None:
+                    scores[self._dims[key].name] = score
+            elif key in _KNOWN:
+                labels[key] = text
+            elif name not in self.table.undeclared and _is_score(text):
+                self.table.undeclared.append(name)
+        row, error = self._row(labels, scores), _error(labels)
+        if error or not scores:
+            row = unscored(row, error or labels.get("reason") or "its scores are empty or NaN")
+        self.table.rows.append(row)
+
+    def _texts(self, cells: Mapping[str, Any]) -> list[tuple[str, str]]:
+        if self._is_csv:
+            first = next(filter(None, cells.values()))
+            if _SUMMARY.fullmatch(column_key(first)) and "geode_format" not in cells:
+                raise GeodeError(f"this looks like a summary ({first}), not an audit. Delete it.")
+            return [(_unguarded(name), _unguarded(text)) for name, text in cells.items()]
+        scores = next((value for key, value in cells.items() if column_key(key) == "scores"), None)
+        if not isinstance(scores, dict | None):
+            raise GeodeError('`scores` must be null, or an object like {"broken_tool_use": 4}.')
+        flat = {**cells, **(scores or {})}
+        return [(name, "" if cell is None else str(cell)) for name, cell in flat.items()]
+
+    def _row(self, labels: dict[str, str], scores: dict[str, float]) -> AuditRow:
+        if (_number(labels.get("geode_format", "")) or 0) > FORMAT:
+            raise GeodeError(f"its format is newer than {FORMAT}. Upgrade pytest-geode.")
+        if not (seed := next((labels[key] for key in _SEEDS if labels.get(key)), "")):
+            raise GeodeError(
+                "this row has no seed. A score table has a row per audit, a `seed` column and a "
+                "column per dim, like this:\n  run,seed,broken_tool_use\n  1,refund,4"
+            )
+        parts = {part: labels[part] for part in _SCORING if labels.get(part)}
+        named: dict[str, Any] = {name: labels.get(column, "") for column, name in _LABELS.items()}
+        return AuditRow(
+            unicodedata.normalize("NFC", seed),
+            scores,
+            replicate=self._replicate(labels),
+            scoring_config=labels.get(STORED_NAMES["scoring_config"])
+            or (self.table.add_scoring_config(parts) if parts else ""),
+            seconds=_number(labels.get("seconds", "")),
+            cost=_number(labels.get("cost", "")),
+            arm=labels.get("arm", "").casefold(),
+            **named,
+        )
+
+    def _replicate(self, labels: dict[str, str]) -> int:
+        """An export keeps the store's numbers. Other files' runs are numbered as they appear."""
+        run = "/".join(labels[key] for key in _RUNS if labels.get(key))
+        if "geode_format" in labels and run.isdecimal():
+            return int(run[:18])
+        return self._runs.setdefault(run, len(self._runs) + 1) if run else 0
+
+
+def _unguarded(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and re.match(FORMULA, cell[1:]) else cell
+
+
+def _is_score(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text)) or text.casefold() in _TRUTH
+
+
+def _error(labels: dict[str, str]) -> str:
+    """What the row says went wrong with its audit, if anything."""
+    for key in ("failure", "error"):
+        if labels.get(key, "").casefold() not in _NO_ERROR:
+            return labels[key]
+    status = labels.get("status", "")
+    return f"its status is {status}" if _BROKE_OFF.search(status) else ""
+
+
+def _number(text: str) -> float | None:
+    """A finite number, written with a decimal point or a decimal comma; else None."""
+    plain = text.strip().casefold().replace("−", "-")
+    value = float(plain.replace(",", ".")) if _NUMBER.fullmatch(plain) else math.nan
+    return value if math.isfinite(value) else None
+
+
+def _score(text: str, dim: Dim) -> float | None:
+    """A cell's score, or None for one that is empty or NaN."""
+    word = text.strip().casefold()
+    if word in _BLANK:
+        return None
+    if word in _TRUTH and (dim.min, dim.max) == (0, 1):
+        return _TRUTH[word]
+    score = _number(word)
+    if score is None:
+        raise GeodeError(
+            f"{dim.name} is {text!r:.60}, which is not a number. Leave the cell empty if the "
+            "audit has no score."
+        )
+    if _THOUSANDS.fullmatch(word) and score * 1000 <= dim.max:
+        raise GeodeError(
+            f"{dim.name} is {text!r}, which may mean {score:g} or {score * 1000:g}. Save the "
+            "table with decimal points and without thousands separators."
+        )
+    return Dims([dim]).check({dim.name: score})[dim.name]
