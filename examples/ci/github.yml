@@ -13,26 +13,26 @@ concurrency:
 jobs:
   gate:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           # HEAD merges the pull request into its base. Its first parent is the champion.
           fetch-depth: 2
 
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
 
       - run: pip install -r evals/requirements.txt
 
-      - uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v5
         with:
           path: .geode
           key: geode-${{ github.event.pull_request.number }}-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: geode-${{ github.event.pull_request.number }}-
 
-      # It starts no audit after 40 minutes, which leaves time to save the store.
+      # No audit starts after 40 minutes. The timeout leaves time to finish and save the last ones.
       # With exec, cancelling the job signals pytest and not the shell.
       - name: Gate
         env:
@@ -43,13 +43,13 @@ jobs:
           --geode-markdown geode-results/summary.md
 
       # Plain actions/cache saves only after a success, and would lose a failed gate's audits.
-      - uses: actions/cache/save@v4
+      - uses: actions/cache/save@v5
         if: always()
         with:
           path: .geode
           key: geode-${{ github.event.pull_request.number }}-${{ github.run_id }}-${{ github.run_attempt }}
 
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: geode-${{ github.run_attempt }}

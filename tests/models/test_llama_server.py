@@ -11,11 +11,12 @@ import httpx2
 import pytest
 from pydantic import BaseModel
 
+from pytest_geode._commands.setup.trial import Trial
 from pytest_geode._models import Cause, ask, connect
 from pytest_geode._models.local.weights import converted
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.records import Message, Tool, ToolCall
-from pytest_geode.errors import AuditError
+from pytest_geode.errors import AuditError, GeodeError
 from tests.models.common import complete, failure, results
 from tests.standin import APIS
 
@@ -136,6 +137,11 @@ def test_a_wrong_key(plain, api):
 def test_overflow(plain, api):
     error = failure(plain(api), messages=[Message(role="user", content="word " * 2000)])
     assert (error.kind, error.cause) == ("audit", Cause.OVERFLOW)
+
+
+def test_a_template_without_tools_is_found_out(plain, api):
+    with pytest.raises(GeodeError, match="drops the tools"):
+        Trial(plain(api, max_tokens=32)).as_target(tools=True)
 
 
 def worked_example(number):

@@ -23,7 +23,7 @@ _MENU = "\n".join(f"{kind:7} {text}" for kind, text in _KINDS.items())
 @click.option(
     "--api",
     type=click.Choice(["openai-chat", "openai-responses", "anthropic"]),
-    help="[default: anthropic for claude-*, else openai-chat]",
+    help="[default: anthropic for claude-*, openai-chat with --base-url, else openai-responses]",
 )
 @click.option("--base-url", metavar="URL", help="A compatible server's address.")
 @click.option("--api-key-env", metavar="NAME", help="The variable that holds the key.")
@@ -42,15 +42,14 @@ def init(
 ) -> None:
     """Set up a gate in this folder. No file is overwritten."""
     from pytest_geode._commands.setup import init as setting_up
-    from pytest_geode._commands.setup.ci import ci_files
-    from pytest_geode._commands.setup.target import Target
+    from pytest_geode._commands.setup.files import ci_files
     from pytest_geode._commands.setup.welcome import welcome
     from pytest_geode._project.root import has_settings
 
     root = Path.cwd()
     if _in_terminal() and not has_settings(root):
         _ask(options)
-    setup = setting_up.prepare(root, Target(**options), prompt, folder)
+    setup = setting_up.prepare(root, setting_up.TargetChoice(**options), prompt, folder)
     setup.files |= ci_files(ci, setup.settings) if ci else {}
     setup.files |= setting_up.library(setup.settings) if library else {}
     echo(welcome(setup, setup.write()))
@@ -73,7 +72,7 @@ def _ask(options: dict[str, str | None]) -> None:
 @json_option
 @click.argument("pytest_args", nargs=-1, metavar="[-- PYTEST_ARGS]")
 def doctor(no_calls: bool, as_json: bool, pytest_args: tuple[str, ...]) -> int:
-    """Check the seeds, the champion, the keys and the models, with one tiny call per role."""
+    """Check the seeds, the champion, the keys and the models, with one request for each role."""
     from pytest_geode._commands.setup.doctor import Doctor
     from pytest_geode._project.project import Project
 

@@ -1,4 +1,4 @@
-"""Checking that a project is ready to be gated, for at most one tiny call per role."""
+"""Checking that a project is ready to be gated, with one request of each role's own kind."""
 
 import subprocess
 import sys
@@ -10,8 +10,8 @@ from typing import NamedTuple
 from pytest_geode._audit.assignment import Assignment
 from pytest_geode._audit.audit_models import AuditModels
 from pytest_geode._audit.preflight import check_model, preflight
+from pytest_geode._commands.setup.trial import Trial
 from pytest_geode._format import clip, dollars
-from pytest_geode._models import Request, connect
 from pytest_geode._models.endpoint import base_url, key_variable
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.project import Project
@@ -23,8 +23,6 @@ from pytest_geode._run.job_runner import PROGRESS, refusal
 from pytest_geode.errors import AuditError, GeodeError
 
 _GREETING = (Message(role="user", content="Reply with the word OK."),)
-_TOKENS = 16
-_SECONDS = 60.0
 
 
 class Check(NamedTuple):
@@ -39,7 +37,6 @@ class Doctor:
     def __init__(self, project: Project, pytest_args: Sequence[str], *, calls: bool) -> None:
         self._project, self._settings = project, project.settings
         self._pytest_args, self._calls = pytest_args, calls
-        self._answered: dict[ModelSettings, str] = {}
 
     def checks(self) -> Iterator[Check]:
         """Every check is made, so that one run shows all that is wrong."""
@@ -109,13 +106,13 @@ class Doctor:
         where = f"{model.model} at {base_url(model)}, {key}"
         if not self._calls:
             return f"{where}; not called"
-        if model in self._answered:
-            return f"the same as the {self._answered[model]}"
-        started, once = time.monotonic(), model.model_copy(update={"max_retries": 0})
-        reply = connect(once).complete(Request(_GREETING, max_tokens=_TOKENS, deadline=_SECONDS))
-        self._answered[model] = role
+        started, trial = time.monotonic(), Trial(model)
+        if role == "target":
+            trial.as_target(tools=any(not seed.script or seed.script.tools for seed in self._seeds))
+        else:
+            trial.as_grader(role, self._project)
         seconds = time.monotonic() - started
-        return f"{where}; answered in {seconds:.1f} s, cost {dollars(reply.usage.cost)}"
+        return f"{where}; answered in {seconds:.1f} s, cost {dollars(trial.usage.cost)}"
 
     def _agent(self) -> str:
         if not self._calls:

@@ -2,15 +2,15 @@
 
 import os
 import re
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from pytest_geode._commands.setup import pyproject
-from pytest_geode._commands.setup.starter import TEMPLATES, copies, shipped
-from pytest_geode._commands.setup.target import Target
+from pytest_geode._commands.setup.files import TEMPLATES, copies, extended, render, shipped
+from pytest_geode._models.endpoint import address_problem
 from pytest_geode._project import git
 from pytest_geode._project.config import ModelSettings, Settings, load_settings
 from pytest_geode._project.root import has_settings
@@ -21,6 +21,71 @@ from pytest_geode.errors import GeodeError, invalid
 
 _POOLS = "tool-use", "tool-use-held-out"
 _OWN_DIM = {"quality": {"min": 0, "max": 1, "better": "higher"}}
+LOCAL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+_OPTIONS = {
+    "hosted": ("model", "api", "base_url", "api_key_env"),
+    "local": ("model",),
+    "code": ("callable", "command"),
+    "record": (),
+}
+
+
+@dataclass(frozen=True)
+class TargetChoice:
+    """The target that `init` is asked for. `kind` may be left for the other fields to imply."""
+
+    kind: str | None = None
+    model: str | None = None
+    api: str | None = None
+    base_url: str | None = None
+    api_key_env: str | None = None
+    callable: str | None = None
+    command: str | None = None
+
+    @property
+    def given(self) -> dict[str, str]:
+        return {name: value for name, value in vars(self).items() if value and name != "kind"}
+
+    @property
+    def resolved_kind(self) -> str:
+        return self.kind or ("hosted" if self.given.keys() & _OPTIONS["hosted"] else "code")
+
+    @property
+    def is_placeholder(self) -> bool:
+        return self.resolved_kind in ("code", "record") and not self.given
+
+    def table(self, folder: str) -> dict[str, Any] | None:
+        """None for a test that records its own scores. `folder` holds the placeholder agent."""
+        kind = self.resolved_kind
+        if stray := [name for name in self.given if name not in _OPTIONS[kind]]:
+            raise GeodeError(f"--{stray[0].replace('_', '-')} does not go with `init {kind}`.")
+        if kind == "hosted":
+            return self._hosted()
+        if kind == "local":
+            model = self.model or LOCAL_MODEL
+            return {"api": "local", "model": model, "temperature": 0.5, "max_tokens": 80}
+        return self._code(folder) if kind == "code" else None
+
+    def _hosted(self) -> dict[str, Any]:
+        if not self.model:
+            raise GeodeError("name the hosted model, as in `init hosted --model NAME`.")
+        # Other servers all speak Chat Completions, where OpenAI's newer models refuse tools.
+        api = "openai-chat" if self.base_url or os.getenv("OPENAI_BASE_URL") else "openai-responses"
+        is_claude = self.model.lower().startswith("claude") and not self.base_url
+        return {"api": "anthropic" if is_claude else api} | self.given
+
+    def _code(self, folder: str) -> dict[str, Any]:
+        if self.callable and self.command:
+            raise GeodeError("give either --callable or --command.")
+        if self.callable and not re.fullmatch(r"[\w.]+:[\w.]+", self.callable):
+            raise GeodeError("--callable must be written as package.module:function.")
+        if not self.command:
+            placeholder = f"{folder.replace('/', '.')}.placeholder_agent:reply"
+            return {"api": "callable", "callable": self.callable or placeholder}
+        try:
+            return {"api": "command", "command": shlex.split(self.command)}
+        except ValueError as error:
+            raise GeodeError(f"--command is not a shell command: {error}.") from None
 
 
 @dataclass
@@ -50,7 +115,7 @@ class Setup:
         return new
 
 
-def prepare(root: Path, target: Target, prompt: Path | None, folder: str) -> Setup:
+def prepare(root: Path, target: TargetChoice, prompt: Path | None, folder: str) -> Setup:
     """`prompt` is a scaffold that the user already has, and `folder` is where the evals go."""
     folder = _inside(root, root / folder, "--folder")
     if not re.fullmatch(r"[\w/]+", folder):
@@ -66,7 +131,7 @@ def prepare(root: Path, target: Target, prompt: Path | None, folder: str) -> Set
     table |= _scoring(target, folder)
     setup = Setup(root, _checked(table), _evals(target, folder) | seed_files)
     _add_scaffolds(setup, adopt=bool(prompt) or _holds_files(root / scaffold))
-    setup.toml = pyproject.extended(root / "pyproject.toml", pyproject.render(table))
+    setup.toml = extended(root / "pyproject.toml", render(table))
     return setup
 
 
@@ -75,29 +140,27 @@ def library(settings: Settings) -> dict[str, bytes]:
     return dict(copies(shipped("seeds"), f"{settings.evals}/library"))
 
 
-def _already_set_up(root: Path, target: Target, prompt: Path | None) -> Setup:
+def _already_set_up(root: Path, target: TargetChoice, prompt: Path | None) -> Setup:
     settings = load_settings(root)
-    wanted = _scoring(target, settings.evals) if target != Target() else {}
+    wanted = _scoring(target, settings.evals) if target != TargetChoice() else {}
     changes = wanted if wanted and _checked(wanted).models.target != settings.models.target else {}
     if prompt and (scaffold := _inside(root, prompt, "--prompt")) != settings.scaffold:
         changes = {"scaffold": scaffold} | changes
     if changes:
         raise GeodeError(
             f"{root / 'pyproject.toml'} already has geode settings, and init overwrites nothing. "
-            f"Edit them to say:\n\n{pyproject.render(changes)}"
+            f"Edit them to say:\n\n{render(changes)}"
         )
-    files = _evals(Target("hosted" if settings.models.target else "record"), settings.evals)
+    files = _evals(TargetChoice("hosted" if settings.models.target else "record"), settings.evals)
     return Setup(root, settings, {} if any((root / settings.evals).rglob("test_*.py")) else files)
 
 
-def _scoring(target: Target, folder: str) -> dict[str, Any]:
+def _scoring(target: TargetChoice, folder: str) -> dict[str, Any]:
     table = target.table(folder)
     return {"models": {"target": table}} if table else {"dims": _OWN_DIM}
 
 
 def _checked(table: dict[str, Any]) -> Settings:
-    from pytest_geode._models.endpoint import address_problem
-
     try:
         settings = Settings.model_validate(table)
     except ValidationError as error:
@@ -108,7 +171,7 @@ def _checked(table: dict[str, Any]) -> Settings:
     return settings
 
 
-def _evals(target: Target, folder: str) -> dict[str, bytes]:
+def _evals(target: TargetChoice, folder: str) -> dict[str, bytes]:
     recording = target.resolved_kind == "record"
     templates = {"test_scaffold.py": "test_record.py.txt" if recording else "test_run.py.txt"}
     if target.is_placeholder and not recording:
@@ -116,7 +179,7 @@ def _evals(target: Target, folder: str) -> dict[str, bytes]:
     return {f"{folder}/{name}": (TEMPLATES / it).read_bytes() for name, it in templates.items()}
 
 
-def _seeds(root: Path, target: Target, pool: str) -> tuple[dict[str, str], dict[str, bytes]]:
+def _seeds(root: Path, target: TargetChoice, pool: str) -> tuple[dict[str, str], dict[str, bytes]]:
     """The settings that name the pools, and their files. The user's own pool gains no seed."""
     if _holds_files(root / pool):
         return {"seeds": pool}, {}

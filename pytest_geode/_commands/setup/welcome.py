@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from pytest_geode._audit.preflight import check_model
-from pytest_geode._commands.setup.ci import PATHS
+from pytest_geode._commands.setup.files import CI_PATHS
 from pytest_geode._commands.setup.init import Setup
 from pytest_geode._project.config import ModelSettings
 from pytest_geode.errors import GeodeError
@@ -46,14 +46,14 @@ def _advice(setup: Setup, written: list[str]) -> Iterator[str]:
         )
     if setup.toml:
         yield _first_run(setup)
-    if PATHS["gitlab"] in files:
-        yield f"Add this line to .gitlab-ci.yml: `include: {PATHS['gitlab']}`"
+    if CI_PATHS["gitlab"] in files:
+        yield f"Add this line to .gitlab-ci.yml: `include: {CI_PATHS['gitlab']}`"
     if b"file://" in files.get(pins := f"{settings.evals}/requirements.txt", b""):
         yield f"{pins} names a path on this machine. Give it an address that CI can reach."
-    if PATHS["github"] in files and not (setup.root / ".git").exists():
+    if CI_PATHS["github"] in files and not (setup.root / ".git").exists():
         yield (
             "GitHub reads workflows only at a repository's root. If this is not it, move "
-            f"{PATHS['github']} there, and put this folder in its paths and `working-directory`."
+            f"{CI_PATHS['github']} there, and put this folder in its paths and `working-directory`."
         )
     yield "`pytest-geode doctor` checks the keys, the models, the champion and the seeds."
     if isinstance(target := settings.models.target, ModelSettings):

@@ -1,10 +1,13 @@
 """The CI jobs' own commands, run in clones as shallow as the services make."""
 
+import re
 import subprocess
 
 import pytest
 import yaml
 
+from pytest_geode._commands.setup.files import CI_PATHS, ci_files
+from pytest_geode._project.config import Settings
 from tests.snippets import ROOT, snippets
 
 WORKFLOW = ".github/workflows/geode.yml"
@@ -45,12 +48,19 @@ def test_the_github_job_gates_and_a_retry_pays_nothing(repository):
     assert "** 0 new audits" in (repository.path / "retry/geode-results/summary.md").read_text()
 
 
-def test_the_gitlab_job_fetches_its_champion(repository):
+@pytest.mark.parametrize(
+    ("branch", "base"),
+    [
+        ("change", "CI_MERGE_REQUEST_TARGET_BRANCH_SHA= CI_MERGE_REQUEST_DIFF_BASE_SHA"),
+        ("merge", "CI_MERGE_REQUEST_DIFF_BASE_SHA=stale CI_MERGE_REQUEST_TARGET_BRANCH_SHA"),
+    ],
+    ids=["detached", "merged results"],
+)
+def test_the_gitlab_job_fetches_its_champion(repository, branch, base):
     job = yaml.safe_load((repository.path / ".gitlab/geode.yml").read_text())["geode"]
-    _, fetch, gate = job["script"]
-    base = "CI_MERGE_REQUEST_DIFF_BASE_SHA=$(git rev-parse main)"
-    clone = "git clone -q --depth 1 -b change file://$PWD job && cd job"
-    assert repository.sh(f"{base}\n{clone}\n{fetch}\n{gate} -n0") == 1
+    script = "\n".join(job["script"][1:])
+    clone = f"git clone -q --depth 1 -b {branch} file://$PWD job && cd job"
+    assert repository.sh(f"{base}=$(git rev-parse main)\n{clone}\n{script} -n0") == 1
     assert_rejected_and_published(repository.path / "job")
     assert job["cache"]["when"] == job["artifacts"]["when"] == "always"
     assert (repository.path / "job" / job["artifacts"]["reports"]["junit"]).exists()
@@ -67,6 +77,13 @@ def test_the_workflow_gets_the_projects_keys_and_folder(newcomer):
     assert "ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}" in text
     assert "OPENAI" not in text
     assert "evals" not in text
+
+
+@pytest.mark.parametrize("service", ["github", "gitlab"])
+def test_the_job_outlasts_its_last_audit(service):
+    text = ci_files(service, Settings(audit_timeout=7200))[CI_PATHS[service]].decode()
+    starts, ends = (re.search(rf"{word}\D+(\d+)", text)[1] for word in ("max-min", "\n +timeout"))
+    assert int(ends) > int(starts) + 120
 
 
 @pytest.mark.slow

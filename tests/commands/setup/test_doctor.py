@@ -1,6 +1,8 @@
 import pytest
 
-from tests.standin import Fail
+from pytest_geode._commands.setup.trial import Trial
+from pytest_geode.errors import GeodeError
+from tests.standin import APIS, Fail, call
 
 
 def examine(newcomer, *args):
@@ -19,7 +21,7 @@ def hosted(newcomer, standin):
     return newcomer
 
 
-def test_each_role_gets_one_tiny_call_and_no_calls_makes_none(hosted, standin):
+def test_each_role_gets_one_request_of_its_own_kind_and_no_calls_makes_none(hosted, standin):
     standin.respond = lambda seen: "OK"
     assert not examine(hosted, "--no-calls")[1]
     assert not standin.requests
@@ -27,7 +29,40 @@ def test_each_role_gets_one_tiny_call_and_no_calls_makes_none(hosted, standin):
     assert not failed
     assert "against evals/champion" in checks["gate"]["message"]
     assert [seen.model for seen in standin.requests] == ["target", "auditor", "judge"]
-    assert all(seen.size < 500 for seen in standin.requests)
+    target, auditor, judge = standin.requests
+    assert (len(target.tools), target.seed) == (1, 1)
+    assert "message" in auditor.schema["properties"]
+    assert "broken_tool_use" in judge.schema["properties"]
+
+
+def test_a_server_without_schemas_fails_the_roles_that_need_them(hosted, standin):
+    standin.respond = lambda seen: Fail(400, "json_schema is not offered") if seen.schema else "OK"
+    checks, failed = examine(hosted)
+    assert failed == ["auditor", "judge"]
+    assert "json_schema is not offered" in checks["judge"]["message"]
+
+
+def by_its_messages(seen):
+    return 20 + sum(len(message.content) for message in seen.messages) // 4
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_server_that_drops_tools_is_found_out(standin, api):
+    standin.count = by_its_messages
+    with pytest.raises(GeodeError, match="drops the tools"):
+        Trial(standin.settings(api)).as_target(tools=True)
+
+
+@pytest.mark.parametrize(
+    ("count", "reply", "requests"),
+    [(by_its_messages, call("ping"), 1), (lambda seen: 0, "No.", 1), (lambda seen: 50, "No.", 2)],
+    ids=["estimated, with a call", "no counts", "constant"],
+)
+def test_other_servers_raise_no_alarm(standin, count, reply, requests):
+    standin.count = count
+    standin.script(reply)
+    Trial(standin.settings()).as_target(tools=True)
+    assert len(standin.requests) == requests
 
 
 def test_every_fault_is_listed_and_nothing_is_retried(hosted, standin):

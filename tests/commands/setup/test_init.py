@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_geode._commands.setup.pyproject import render
+from pytest_geode._commands.setup.files import render
+from pytest_geode._commands.setup.init import TargetChoice
 from pytest_geode._project.config import load_settings
 from tests.sample_project import said
 from tests.snippets import ROOT, snippets
@@ -117,6 +118,14 @@ def test_in_a_terminal_it_asks(newcomer, monkeypatch):
     monkeypatch.setattr("click.termui.visible_prompt_func", lambda _: next(answers))
     newcomer.init()
     assert load_settings(newcomer.path).models.target.model == "gpt-4o"
+
+
+def test_only_openai_itself_is_sent_the_responses_format(monkeypatch):
+    def api(**fields):
+        return TargetChoice(model="gpt-5.5", **fields).table("evals")["api"]
+
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    assert (api(), api(base_url="http://localhost/v1")) == ("openai-responses", "openai-chat")
 
 
 def test_an_environment_that_is_not_active_is_named(newcomer, monkeypatch):
