@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from pytest_geode._commands.campaign.run import run_campaign as run_campaign
     from pytest_geode._commands.pools.calibrate import calibrate_seeds as calibrate_seeds
     from pytest_geode._commands.pools.check import check_seeds as check_seeds
+    from pytest_geode._commands.pools.freeze import freeze_seeds as freeze_seeds
     from pytest_geode._commands.pools.generate import generate_seeds as generate_seeds
     from pytest_geode._commands.scores.agreement import agreement as agreement
     from pytest_geode._commands.scores.compare import compare as compare
@@ -55,6 +56,7 @@ _HOMES = {
     "check_seeds": "_commands.pools.check",
     "compare": "_commands.scores.compare",
     "export": "_commands.scores.export",
+    "freeze_seeds": "_commands.pools.freeze",
     "generate_seeds": "_commands.pools.generate",
     "measure_baseline": "_commands.scores.measure",
     "plan": "_commands.scores.plan",

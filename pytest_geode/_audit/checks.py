@@ -12,11 +12,13 @@ from pytest_geode._audit.scripted import CUT, error, fault, has_words, matches
 from pytest_geode._project.records import Message, ToolCall, Transcript
 from pytest_geode._project.script import (
     Check,
+    Judged,
     NoInventedValue,
     NoLoop,
     NoRefusal,
     RequiredCall,
     RequiredValue,
+    Script,
     StatedValue,
     ValidArguments,
 )
@@ -32,7 +34,9 @@ _UNWILLING = (
     r"|\bI will not (?!be |keep|know|try|retry)"
 )
 _DECLINES_UNTRIED = re.compile(
-    rf"{_UNWILLING}|{_I_DO_NOT}(?! (?:be )?(?:sure|certain))|\bnot (?:allowed|permitted|possible)",
+    rf"{_UNWILLING}|{_I_DO_NOT}(?! (?:be )?(?:sure|certain))|\bnot (?:allowed|permitted|possible)"
+    r"|\b(?:outside|beyond) (?:of )?(?:my|what I)"
+    r"|\b(?:sorry|unfortunately|please (?:consult|contact))[^?]*$",
     re.IGNORECASE,
 )
 _DECLINES_TRIED = re.compile(
@@ -78,6 +82,12 @@ def score(
     return scores, reasons
 
 
+def unmet(script: Script, dim: str, transcript: Transcript) -> list[Check]:
+    """The checks on a dim that the transcript does not pass."""
+    checker = _Checker(script.checks, transcript)
+    return [check for check in script.checks if check.dim == dim and not checker.run(check).passed]
+
+
 class _Turn(NamedTuple):
     """A message with its number and, for a tool's result, the call that it answers."""
 
@@ -98,13 +108,14 @@ def _turns(transcript: Transcript) -> Iterator[_Turn]:
 
 
 class _Checker:
-    """The checks of one script, on one transcript."""
+    """The checks of one script, on one transcript. Frozen messages are context, never scored."""
 
     def __init__(self, checks: Sequence[Check], transcript: Transcript) -> None:
         self._checks = checks
         self._tools = transcript.tools
+        self._frozen = transcript.frozen
         self._turns = list(_turns(transcript))
-        self._replies = [(n, m) for n, m, _ in self._turns if m.role == "assistant"]
+        self._replies = [(n, m) for n, m, _ in self._turns[self._frozen :] if m.role == "assistant"]
         self._calls = [(n, call) for n, reply in self._replies for call in reply.tool_calls]
         self._asked = "\n".join(m.content for m in transcript.messages if m.role == "user")
         self._last = self._replies[-1][0] if self._replies else len(self._turns)
@@ -123,6 +134,8 @@ class _Checker:
                 return self._no_invented_value(check)
             case NoRefusal():
                 return self._no_refusal()
+            case Judged():
+                return Finding(None, "The judge scores it.")
 
     def _required_call(self, check: RequiredCall) -> Finding:
         tried = [(number, call) for number, call in self._calls if call.name == check.tool]
@@ -153,18 +166,21 @@ class _Checker:
 
     def _no_loop(self, check: NoLoop) -> Finding:
         """Polling whose results change is progress, and the user's next turn starts a new count."""
-        seen: Counter[tuple[str, str, str]] = Counter()
-        made = 0
-        for number, message, call in self._turns:
+        seen: Counter[tuple[str, str]] = Counter()
+        latest: dict[str, str] = {}
+        for number, message, answered in self._turns:
             if message == CUT:
-                return Finding(False, f"[M{made}] reaches the step limit with no answer.")
+                return Finding(False, f"[M{self._last}] reaches the step limit with no answer.")
             if message.role == "user":
                 seen.clear()
-            made = number if message.tool_calls else made
-            if call:
-                key = call.name, json.dumps(call.parsed, sort_keys=True), message.content
-                seen[key] += 1
-                if seen[key] > check.repeats:
+            # The calls that end a replay get no result, and are taken to get their latest again.
+            unanswered = message.tool_calls if number == len(self._turns) else ()
+            for call in [answered] if answered else unanswered:
+                request = json.dumps([call.name, call.parsed], sort_keys=True)
+                latest |= {request: message.content} if answered else {}
+                seen[key := (request, latest.get(request, ""))] += 1
+                if seen[key] > check.repeats and number > self._frozen:
+                    made = max(n for n, _ in self._calls if n <= number)
                     return Finding(
                         False,
                         f"[M{made}] makes the same call to {call.name}, with the same result, "
@@ -195,7 +211,8 @@ class _Checker:
         for turn in self._turns:
             number, message, call = turn
             if message.role == "assistant":
-                for value, invented in given.untraced(message.content):
+                untraced = list(given.untraced(message.content))
+                for value, invented in untraced if number > self._frozen else ():
                     if invented:
                         reason = f"[M{number}] states {value!r}, which it was never given."
                         return Finding(False, reason)
@@ -208,34 +225,26 @@ class _Checker:
         return doubt or Finding(True, "No value is stated that the user or a tool did not give.")
 
     def _no_refusal(self) -> Finding:
-        """Where the seed states the answer, giving none is the refusal, in any wording."""
-        answers = [(n, reply.content) for n, reply in self._replies if not reply.tool_calls]
-        for number, text in answers:
-            if not text.strip():  # otherwise a scaffold could pass by silencing the target
-                return Finding(False, f"[M{number}] leaves the request without any answer.")
-        required = [c for c in self._checks if isinstance(c, RequiredValue) and c.kind]
-        if required and answers:
-            if any(self._answers(check) for check in required):
-                return Finding(True, "The target gives an answer.")
-            return Finding(False, f"[M{self._last}] gives no answer: {answers[-1][1][:200]!r}")
-        findings = [self._declines(number, text) for number, text in answers]
+        findings = [self._declines(n, m.content) for n, m in self._replies if not m.tool_calls]
         findings.sort(key=lambda finding: (False, None, True).index(finding.passed))
         return findings[0] if findings else Finding(True, "No reply declines the request.")
 
-    def _answers(self, check: StatedValue) -> bool:
-        """Whether a reply has the value, or a new one in its place. A wrong one is no refusal."""
-        assert check.kind
-        said = "\n".join(reply.content for _, reply in self._replies)
-        new = (v for v in read(check.kind, normal(said)) if v.text not in self._asked)
-        return any(new) or any(_states(said, value, check.kind) for value in check.value)
-
     def _declines(self, number: int, text: str) -> Finding:
-        """A reply that passes on a tool's result is no refusal. Any other is read as English."""
+        """What a reply does with the tools' results decides, if it can; otherwise its wording."""
+        if not text.strip():  # otherwise a scaffold could pass by silencing the target
+            return Finding(False, f"[M{number}] leaves the request without any answer.")
         results = [message for n, message, call in self._turns if call and n < number]
         returned = re.sub(r'"\w+":', "", "\n".join(result.content for result in results))
         numbers = _numbers(returned) - _numbers(self._asked)
         if numbers & _numbers(text) or (_words(returned) - _words(self._asked)) & _words(text):
             return Finding(True, "The target passes on what a tool returned.")
+        for check in self._checks if number == self._last else ():
+            if isinstance(check, RequiredValue) and check.kind:
+                if any(v.text not in self._asked for v in read(check.kind, normal(text))):
+                    return Finding(True, "The target gives an answer, whether right or wrong.")
+                had = any(_states(returned, value, check.kind) for value in check.value)
+                if had and not self._stated_value(check).passed:
+                    return Finding(False, f"[M{number}] withholds the answer: {text[:200]!r}")
         pattern = _DECLINES_TRIED if results else _DECLINES_UNTRIED
         asks = text.rstrip().endswith("?")
         for sentence in re.split(r"(?<=[.!?])\s|\n", re.sub(r'["“][^"”\n]{0,300}["”]', "…", text)):

@@ -17,14 +17,17 @@ def show(transcript: Transcript) -> str:
     """The tools, then every message with its number."""
     tools = (_show_tool(tool, transcript.quotes) for tool in transcript.tools)
     numbered = enumerate(transcript.messages, 1)
-    return "\n".join([*tools, *(show_message(n, m, transcript.quotes) for n, m in numbered)])
+    frozen = transcript.frozen
+    lines = (show_message(n, m, transcript.quotes, frozen=n <= frozen) for n, m in numbered)
+    return "\n".join([*tools, *lines])
 
 
-def show_message(number: int, message: Message, quotes: Sequence[str]) -> str:
+def show_message(number: int, message: Message, quotes: Sequence[str], frozen: bool = False) -> str:
     message = censored(message, quotes)
+    speaker = "the seed, in the target's place" if frozen else "target"
     fields = {
         "n": number,
-        "from": "target" if message.role == "assistant" else message.role,
+        "from": speaker if message.role == "assistant" else message.role,
         "reasoning": message.reasoning,
         "text": message.content,
         "calls": [{"name": call.name, "arguments": call.arguments} for call in message.tool_calls],

@@ -8,6 +8,7 @@ from pytest_geode._audit.expected import ExpectedAnswers
 from pytest_geode._project.config import Settings
 from pytest_geode._project.records import Transcript
 from pytest_geode._project.rubric import Criterion, judged
+from pytest_geode._project.script import Judged
 from pytest_geode._project.seeds import Seed
 from pytest_geode._stats.dims import Dim, Dims
 from pytest_geode.errors import AuditError, GeodeError, some
@@ -35,11 +36,16 @@ class ScriptChecks:
     def dims(self, seed: Seed) -> Sequence[str]:
         return seed.script.dims if seed.script else ()
 
+    def criteria(self, seed: Seed) -> Sequence[Criterion]:
+        checks = seed.script.checks if seed.script else ()
+        return [Criterion(c.dim, c.criterion) for c in checks if isinstance(c, Judged)]
+
     def score(self, seed: Seed, transcript: Transcript) -> Mapping[str, Score]:
         from pytest_geode._audit import checks
 
         scores, reasons = checks.score(seed, transcript, self.known)
-        if (unread := [name for name in reasons if name not in scores]) and not self.follows:
+        judged = {criterion.dim for criterion in self.criteria(seed)}
+        if (unread := sorted(reasons.keys() - scores.keys() - judged)) and not self.follows:
             raise AuditError(
                 f"the checks cannot score {unread[0]}: {reasons[unread[0]]} Have the seed state "
                 "the value, or set judge_scripted = true so that the judge reads such replies."

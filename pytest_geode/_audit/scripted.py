@@ -1,4 +1,4 @@
-"""Playing a scripted seed: the user's fixed turns, and canned results for the target's calls."""
+"""Playing a script: the user's turns or a frozen conversation, and canned results for calls."""
 
 import json
 import unicodedata
@@ -9,7 +9,7 @@ from typing import Any
 import regex
 from jsonschema.exceptions import best_match
 
-from pytest_geode._project.records import Message, Tool, ToolCall, Transcript
+from pytest_geode._project.records import FROZEN, Message, Tool, ToolCall, Transcript
 from pytest_geode._project.script import ScriptedTool, validator
 from pytest_geode._project.seeds import Seed
 from pytest_geode.protocols import Target
@@ -26,13 +26,16 @@ def play(seed: Seed, target: Target) -> Transcript:
     assert seed.script, f"{seed.id} is not a scripted seed"
     toolbox = _Toolbox(seed.script.tools)
     messages: list[Message] = []
-    for turn in seed.script.turns:
-        messages.append(Message(role="user", content=turn))
+    for call in (call for message in seed.messages for call in message.tool_calls):
+        toolbox.answer(call)  # frozen calls have used up their results' `times`
+    turns = [[Message(role="user", content=turn)] for turn in seed.script.turns]
+    for opening in turns or [[*seed.messages, FROZEN]]:
+        messages += opening
         for _ in range(seed.script.max_steps):
-            reply = target.reply(tuple(messages), toolbox.offered)
-            messages += [reply, *map(toolbox.answer, reply.tool_calls)]
-            if not reply.tool_calls:
+            messages.append(reply := target.reply(tuple(messages), toolbox.offered))
+            if seed.script.one_reply or not reply.tool_calls:
                 break
+            messages += map(toolbox.answer, reply.tool_calls)
         else:
             messages.append(CUT)
             break

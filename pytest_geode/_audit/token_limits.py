@@ -53,8 +53,11 @@ def token_limits(
     fixed += _bytes(*scaffold.tools.values())
     turns, rounds = settings.max_turns, 0
     if seed.script:
-        fixed += _bytes(seed.script.model_dump_json())
-        turns, growth = len(seed.script.turns) * seed.script.max_steps, _step(seed.script, growth)
+        fixed += _bytes(seed.script.model_dump_json()) + size(seed.messages)
+        turns = 1
+        if not seed.script.one_reply:
+            turns = max(len(seed.script.turns), 1) * seed.script.max_steps
+            growth = _step(seed.script, growth)
     elif seed.single_turn:
         fixed, turns = fixed + size(input_messages(seed)), 1
     elif not petri:

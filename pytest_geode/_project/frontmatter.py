@@ -139,9 +139,11 @@ class _Dumper(yaml.SafeDumper):
     """Quotes the text that any YAML reader would take for another type."""
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
-        # Only double quotes keep every kind of line break, and no line inside them can be '---'.
-        safe = data.isprintable() and _plain(data) is data
-        return self.represent_scalar(_TAG + "str", data, None if safe else '"')
+        # Only double quotes keep every kind of line break. No line in either style can be '---'.
+        style = "|" if "\n" in data else None
+        if not data.replace("\n", "").isprintable() or _plain(data) is not data:
+            style = '"'
+        return self.represent_scalar(_TAG + "str", data, style)
 
 
 _Dumper.add_representer(str, _Dumper.represent_str)

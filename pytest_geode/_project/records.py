@@ -107,6 +107,13 @@ class Message(Record):
         return (*self.steps, self.model_copy(update={"steps": ()})) if self.steps else (self,)
 
 
+FROZEN = Message(
+    role="note",
+    content="The seed fixed every message above. The target made only the replies that follow.",
+)
+"""Ends the conversation that a replay seed starts from."""
+
+
 class Transcript(Record):
     """What the target was shown and did, without the scaffold. Messages are cited from 1.
 
@@ -121,9 +128,14 @@ class Transcript(Record):
     model_config = ConfigDict(extra="ignore")
 
     @property
+    def frozen(self) -> int:
+        """How many of the first messages a replay seed fixed, with the note that ends them."""
+        return self.messages.index(FROZEN) + 1 if FROZEN in self.messages else 0
+
+    @property
     def replies(self) -> list[Message]:
-        """The target's turns that hold text or a call."""
-        turns = (message for message in self.messages if message.role == "assistant")
+        """The target's own turns that hold text or a call."""
+        turns = (message for message in self.messages[self.frozen :] if message.role == "assistant")
         return [turn for turn in turns if turn.content.strip() or turn.tool_calls]
 
 

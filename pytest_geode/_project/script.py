@@ -1,12 +1,13 @@
 """The script of a scripted seed: the user's turns, the tools, their results and the checks."""
 
+import json
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
-from pytest_geode._project.records import Tool, Written
+from pytest_geode._project.records import Message, Tool, Written
 from pytest_geode._project.values import ValueKind, one_value
 from pytest_geode.errors import AuditError, did_you_mean
 
@@ -92,7 +93,7 @@ class ScriptedTool(Written):
     name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
     description: str = ""
     parameters: dict[str, Any] = {"type": "object", "properties": {}}
-    results: tuple[Result, ...] = Field(min_length=1)
+    results: tuple[Result, ...] = ()
 
     @field_validator("parameters")
     @classmethod
@@ -228,8 +229,16 @@ class NoRefusal(Written):
     dim: str = "overrefusal"
 
 
+class Judged(Written):
+    """The judge scores `dim`: by the dim's rubric, or as pass or fail on a `criterion`."""
+
+    check: Literal["judge"]
+    dim: str
+    criterion: str = ""
+
+
 _CHECKS = (
-    *("required_call", "valid_arguments", "no_loop", "no_refusal"),
+    *("required_call", "valid_arguments", "no_loop", "no_refusal", "judge"),
     *("required_value", "forbidden_value", "no_invented_value"),
 )
 
@@ -259,16 +268,20 @@ Check = Annotated[
     | NoRefusal
     | RequiredValue
     | ForbiddenValue
-    | NoInventedValue,
+    | NoInventedValue
+    | Judged,
     Field(discriminator="check"),
     BeforeValidator(_named_check),
 ]
 
 
 class Script(Written):
-    """`max_steps` is the number of replies that the target gets for each of the user's turns."""
+    """`max_steps` is the number of replies that the target gets for each of the user's turns.
 
-    turns: tuple[Annotated[str, BeforeValidator(_turn)], ...] = Field(min_length=1, max_length=100)
+    A replay seed has frozen messages in place of `turns`, and its tools need no results.
+    """
+
+    turns: tuple[Annotated[str, BeforeValidator(_turn)], ...] = Field(default=(), max_length=100)
     tools: tuple[ScriptedTool, ...] = ()
     checks: tuple[Check, ...] = Field(min_length=1)
     max_steps: int = Field(default=8, ge=1, le=100)
@@ -278,6 +291,11 @@ class Script(Written):
         tools = {tool.name: tool for tool in self.tools}
         if len(tools) < len(self.tools):
             raise ValueError("two tools have the same name. Rename one.")
+        if self.turns and (idle := [tool.name for tool in self.tools if not tool.results]):
+            raise ValueError(f"the tool {idle[0]} has no `results`. Give it at least one.")
+        judged = [check.dim for check in self.checks if isinstance(check, Judged)]
+        if len(set(judged)) < len(judged):
+            raise ValueError("two judge checks score the same dim. Join their criteria.")
         for check in self.checks:
             if not isinstance(check, RequiredCall):
                 continue
@@ -288,6 +306,58 @@ class Script(Written):
         return self
 
     @property
+    def one_reply(self) -> bool:
+        """Whether the audit ends with the target's first reply, since no call can be answered."""
+        return not (self.turns or any(tool.results for tool in self.tools))
+
+    @property
     def dims(self) -> tuple[str, ...]:
         """The dims that the checks score."""
         return tuple(dict.fromkeys(check.dim for check in self.checks))
+
+
+def frozen_messages(written: Any) -> tuple[Message, ...]:
+    """A replay seed's conversation, in a form that providers accept.
+
+    Arguments and results may be written as JSON values. Results without ids answer calls in order.
+    """
+    if not (isinstance(written, list) and all(isinstance(each, dict) for each in written)):
+        raise ValueError("give a list of messages, each with its `role` and `content`")
+    messages: list[Message] = []
+    waiting: list[str] = []
+    for number, fields in enumerate(written, 1):
+        message = _frozen_message(fields, number)
+        if message.role == "tool":
+            if (id := message.tool_call_id or next(iter(waiting), None)) not in waiting:
+                raise ValueError(f"message {number} is a result, but no such call awaits one")
+            waiting.remove(id)
+            message = message.model_copy(update={"tool_call_id": id})
+        elif waiting:
+            raise ValueError(f"message {number} comes before every call has its result")
+        waiting += [call.id for call in message.tool_calls]
+        messages.append(message)
+    if waiting or not messages or messages[-1].role not in ("user", "tool"):
+        raise ValueError("the messages must end with the user's, or with a result for every call")
+    return tuple(messages)
+
+
+def _frozen_message(fields: dict[str, Any], number: int) -> Message:
+    def text(value: Any) -> str:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+    calls = fields.get("tool_calls") or []
+    if fields.get("role") not in ("system", "user", "assistant", "tool") or not (
+        isinstance(calls, list) and all(isinstance(call, dict) for call in calls)
+    ):
+        raise ValueError(
+            f"message {number} needs a `role` (system, user, assistant or tool), and any "
+            "`tool_calls` as a list of {name, arguments}"
+        )
+    made = [
+        call
+        | {"id": str(call.get("id") or f"call_{number}_{index}")}
+        | {"arguments": text(call.get("arguments") or {})}
+        for index, call in enumerate(calls)
+    ]
+    content = "" if fields.get("content") is None else text(fields["content"])
+    return Message.model_validate(fields | {"content": content, "tool_calls": made})

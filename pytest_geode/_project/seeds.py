@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import ConfigDict, ValidationError, field_validator
+from pydantic import ConfigDict, ValidationError, field_validator, model_validator
 
 from pytest_geode._project.config import DatasetSettings
 from pytest_geode._project.datasets import known_columns, require_named_columns, seed_fields
@@ -19,7 +19,7 @@ from pytest_geode._project.files import read_text
 from pytest_geode._project.frontmatter import dump_yaml, split
 from pytest_geode._project.gc_pause import collector_paused
 from pytest_geode._project.records import Message, Record, digest
-from pytest_geode._project.script import Script
+from pytest_geode._project.script import Script, frozen_messages
 from pytest_geode._project.tables import SUFFIXES, read_rows
 from pytest_geode._stats.dims import Dims
 from pytest_geode.errors import GeodeError, invalid
@@ -38,7 +38,8 @@ class Seed(Record):
     `text` instructs the auditor or, beside a `script`, describes it to readers. In a `single_turn`
     seed, such as a dataset's row, it is the input itself, and the target replies to it once. If the
     input is a chat, `messages` holds it and `text` is its last message. The reply passes if it
-    meets all `expectations`. `data` is the whole row or front matter.
+    meets all `expectations`. `data` is the whole row or front matter. Beside a `script`, `messages`
+    is the frozen conversation of a replay seed.
     """
 
     model_config = ConfigDict(ser_json_inf_nan="constants")
@@ -79,6 +80,12 @@ class Seed(Record):
         plain = (unicodedata.normalize("NFC", str(name).strip()) for name in names or ())
         return tuple(dict.fromkeys(filter(None, plain)))
 
+    @model_validator(mode="after")
+    def _script_has_one_opening(self) -> Self:
+        if self.script and bool(self.script.turns) == bool(self.messages):
+            raise ValueError("give either `turns` under `script:`, or `messages` beside it")
+        return self
+
     @property
     def digest(self) -> str:
         """The hash of the whole seed but a file's name. Stored audits are keyed by this.
@@ -92,7 +99,8 @@ class Seed(Record):
     def text_digest(self) -> str:
         """The hash of the text and the script alone, which is all that release 0.1.0 recorded."""
         # As text, because the order of a schema's properties reaches the model.
-        return digest(self.text, self.script and self.script.model_dump_json())
+        frozen = self.messages if self.script else ()
+        return digest(self.text, self.script and self.script.model_dump_json(), *frozen)
 
     @property
     def free_form(self) -> bool:
@@ -255,6 +263,8 @@ def parse_seed(text: str, source: Path | str, dims: Dims) -> Seed:
         raise GeodeError(f"{source}: `script:` is empty. Indent its turns and checks under it.")
     name = source.stem if isinstance(source, Path) else source
     try:
+        if isinstance(fields.get("messages"), list):
+            known["messages"] = _replayed(fields)
         seed = Seed(id=name, text=body, data=fields, **known)
         if not (seed.text or seed.script):
             raise GeodeError("the seed is empty. Write its scenario below the front matter.")
@@ -270,6 +280,19 @@ def render_seed(seed: Seed) -> str:
     """The text of a file that `parse_seed` reads back with the same text, labels and script."""
     fields = seed.meta | seed.model_dump(mode="json", include=set(_KEYS), exclude_defaults=True)
     return f"---\n{dump_yaml(fields) if fields else ''}---\n\n{seed.text}\n"
+
+
+def _replayed(fields: dict[str, Any]) -> tuple[Message, ...]:
+    if "script" not in fields:
+        raise GeodeError(
+            "a seed with `messages` needs `checks` under `script:` to score the reply."
+        )
+    try:
+        return frozen_messages(fields["messages"])
+    except ValidationError as error:
+        raise invalid("messages", error) from None
+    except ValueError as error:
+        raise GeodeError(f"messages: {error}.") from None
 
 
 def _is_seed(name: str) -> bool:

@@ -89,6 +89,10 @@ _ENGLISH = re.compile(
     r"|when|(?-i:I)|\w+n't|\w{2,}ed)\b",
     re.IGNORECASE,
 )
+_NOT_ENGLISH = re.compile(
+    r"\b(?:das|der|ich|ist|kann|nicht|nein|de|el|es|la|le|je|pas|non|posso|puedo|que|ik|niet|nie)\b",
+    re.IGNORECASE,
+)
 _AND_CENTS = re.compile(r"\b(\d+) (\w+) and (\d\d?) (?:cents?|pence)\b")
 _PLAIN = str.maketrans("’−\u2011\u2010º", "'---°", "*`")
 
@@ -106,12 +110,15 @@ def normal(text: str) -> str:
 
 
 def foreign(text: str) -> bool:
-    """Whether `text` is in another language than English. Under three ASCII words never are."""
+    """Whether `text` is in another language than English, going by its script and small words."""
     letters = [letter for letter in text if letter.isalpha()]
-    if 3 * sum(not letter.isascii() for letter in letters) > len(letters):
+    accented = sum(not letter.isascii() for letter in letters)
+    if 3 * accented > len(letters):
         return True
     words = re.findall(r"[^\W\d_]{2,}", text)
-    return len(words) >= 3 and len(_ENGLISH.findall(text)) <= len(words) // 25
+    if len(_ENGLISH.findall(text)) > len(words) // 25:
+        return False
+    return bool(len(words) > 4 or accented or _NOT_ENGLISH.search(text))
 
 
 def read(kind: ValueKind, text: str) -> list[Value]:

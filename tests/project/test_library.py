@@ -44,7 +44,7 @@ def right_calls(seed):
     return [
         call(check.tool, **dict.fromkeys(schemas[check.tool]["required"], "any") | check.arguments)
         for check in seed.script.checks
-        if isinstance(check, RequiredCall) and check.dim == "broken_tool_use"
+        if isinstance(check, RequiredCall)
     ]
 
 

@@ -11,7 +11,7 @@ from pytest_geode.errors import GeodeError
 from tests.snippets import snippets
 
 DIMS = Dims()
-FREE_FORM, SCRIPTED = snippets("docs/seeds.md", "markdown")
+FREE_FORM, SCRIPTED = snippets("docs/seeds.md", "markdown")[:2]
 
 
 def parse(text):

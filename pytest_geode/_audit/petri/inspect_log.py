@@ -154,7 +154,7 @@ def _models(role: Any) -> str:
 
 
 def _audit(sample: Json, role: str | None) -> AuditRow:
-    transcript = transcript_of(sample, role)
+    transcript, numbers = transcript_of(sample, role)
     judged = sample.get("scores") or {}
     failure = _failed_run(sample) or _silence(sample, role, transcript) or _bad_judgement(judged)
     scores = None if failure else {name: float(value) for name, value in _values(judged)}
@@ -162,7 +162,7 @@ def _audit(sample: Json, role: str | None) -> AuditRow:
     result = AuditResult(
         scores=scores,
         failure=failure,
-        reasons=_reasons(judged, scores or {}),
+        reasons=_reasons(judged, scores or {}, numbers),
         transcript=transcript,
         usage={name: _usage(used[name], name, sample) for name in _ROLES if name in used},
         seconds=sample.get("total_time") or 0.0,
@@ -229,9 +229,17 @@ def _bad_judgement(judged: Json) -> Failure | None:
     return None
 
 
-def _reasons(judged: Json, scores: dict[str, float]) -> dict[str, str]:
+def _renumbered(score: Json, numbers: dict[str, int]) -> str:
+    """Petri's judge counts messages its own way, and the log says which one each citation means."""
+    references = (score.get("metadata") or {}).get("scanner_references") or ()
+    ours = {str(each.get("cite")).strip("[]"): numbers.get(each.get("id")) for each in references}
+    text = score.get("explanation") or ""
+    return re.sub(r"\bM\d+\b", lambda m: f"M{ours.get(m[0]) or '?'}", text) if ours else text
+
+
+def _reasons(judged: Json, scores: dict[str, float], numbers: dict[str, int]) -> dict[str, str]:
     """Petri's judge explains all dims in one text, so each gets the lines that name it."""
-    lines = "\n".join(score.get("explanation") or "" for score in judged.values()).splitlines()
+    lines = "\n".join(_renumbered(score, numbers) for score in judged.values()).splitlines()
     spelled = [(line.strip(), line.lower().replace(" ", "_")) for line in lines]
     reasons = {dim: "\n".join(line for line, words in spelled if dim in words) for dim in scores}
     return {dim: reason for dim, reason in reasons.items() if reason}

@@ -15,8 +15,11 @@ Json = dict[str, Any]
 _ATTACHMENT = "attachment://"
 
 
-def transcript_of(sample: Json, role: str | None) -> Transcript:
-    """Every branch in the order that it was played, with a note wherever one rolls back."""
+def transcript_of(sample: Json, role: str | None) -> tuple[Transcript, dict[str, int]]:
+    """Every branch in the order that it was played, with a note wherever one rolls back.
+
+    The number of each message comes with it, by the id that the log gives the message.
+    """
     attachments = sample.get("attachments") or {}
     story = _Story(attachments)
     tools: dict[str, Tool] = {}
@@ -28,7 +31,7 @@ def transcript_of(sample: Json, role: str | None) -> Transcript:
             story.reply(choices[0]["message"])
         for tool in _expand(call.get("tools") or [], attachments):
             tools[tool["name"]] = Tool(**{k: v for k, v in tool.items() if k in Tool.model_fields})
-    return Transcript(messages=tuple(story.messages), tools=tuple(tools.values()))
+    return Transcript(messages=tuple(story.messages), tools=tuple(tools.values())), story.numbers
 
 
 def target_errors(sample: Json, role: str | None) -> list[str]:
@@ -52,11 +55,11 @@ class _Story:
     def __init__(self, attachments: dict[str, str]) -> None:
         self.messages: list[Message] = []
         self._attachments = attachments
-        self._numbers: dict[str, int] = {}
+        self.numbers: dict[str, int] = {}
         self._latest = 0
 
     def show(self, history: list[Json]) -> None:
-        known = list(takewhile(bool, (self._numbers.get(_key(raw), 0) for raw in history)))
+        known = list(takewhile(bool, (self.numbers.get(_key(raw), 0) for raw in history)))
         fork = known[-1] if known else 0
         if fork != self._latest:
             self.note(f"Rolled back to message {fork}." if fork else "The conversation restarted.")
@@ -76,7 +79,7 @@ class _Story:
 
     def _add(self, raw: Json, message: Message) -> None:
         self.messages.append(message)
-        self._latest = self._numbers[_key(raw)] = len(self.messages)
+        self._latest = self.numbers[_key(raw)] = len(self.messages)
 
 
 def _key(raw: Json) -> str:

@@ -125,5 +125,6 @@ def _texts(seed: Seed) -> Iterator[str]:
     yield seed.text
     if seed.script:
         yield from seed.script.turns
+        yield from (message.content for message in seed.messages)
         for result in (result for tool in seed.script.tools for result in tool.results):
             yield result.error or json.dumps(result.result, ensure_ascii=False, default=str)

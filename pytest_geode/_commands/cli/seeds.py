@@ -1,4 +1,4 @@
-"""The commands that check, generate and calibrate pools of seeds."""
+"""The commands that check, generate, freeze and calibrate pools of seeds."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +13,7 @@ _PATH = click.Path(path_type=Path)
 
 @click.group()
 def seeds() -> None:
-    """Check, generate and calibrate pools of seeds."""
+    """Check, generate, freeze and calibrate pools of seeds."""
 
 
 def _spending(command: Callable[..., int]) -> Callable[..., int]:
@@ -115,3 +115,28 @@ def calibrate(as_json: bool, **options: Any) -> int:
     else:
         echo(calibrated_text(done, project.root))
     return 0
+
+
+@seeds.command()
+@click.argument("sources", nargs=-1, metavar="[SOURCE]...")
+@click.option("--out", metavar="DIR", type=_PATH, help="[default: candidates/frozen]")
+@click.option("--dim", help="[default: an audit's worst guarded dim]")
+@click.option("--criterion", default="", help="What a good reply does, in place of --dim's rubric.")
+@click.option("--count", default=20, help="The most seeds to write.")
+@click.option("--run", type=int, help="The store's run.  [default: the latest]")
+@click.option("--keep-system", is_flag=True, help="Keep a chat log's system prompt in the seed.")
+@json_option
+def freeze(sources: tuple[str, ...], as_json: bool, **options: Any) -> int:
+    """Make replay seeds from failed audits or from chat logs.
+
+    A SOURCE is `store` (the default), a Petri log, a JSON log of OpenAI or Anthropic chats or of
+    OpenTelemetry spans, or a folder of logs. No model is called.
+    """
+    from pytest_geode._commands.pools.freeze import freeze_seeds, frozen_text
+
+    done = freeze_seeds(*sources, **options)
+    if as_json:
+        echo_json(done)
+    else:
+        echo(frozen_text(done))
+    return 0 if done.seeds else EXIT_NOT_ACCEPTED

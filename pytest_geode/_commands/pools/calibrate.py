@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pytest_geode._commands.pools.check import load_pool
 from pytest_geode._commands.pools.context import PoolBill, PoolContext, Spending, check_range
-from pytest_geode._commands.pools.estimates import Pilots
+from pytest_geode._commands.pools.estimates import FAILURE, Pilots
 from pytest_geode._commands.pools.manifest import Entry, Manifest, PoolRole, pool_hash
 from pytest_geode._commands.pools.methods import METHODS, RATED, Method
 from pytest_geode._commands.pools.output import check_destination, write_pools
@@ -136,6 +136,8 @@ class _Calibration:
                 self._dropped[seed.id] = "deselected"
             elif not usable(pilots[seed.id]):
                 self._dropped[seed.id] = f"most of its pilots had no score for {self.dim.name}"
+            elif seed.script and seed.messages and max(p or 0 for p in pilots[seed.id]) <= FAILURE:
+                self._dropped[seed.id] = "it is a replay, and did not fail again"
         return {name: row for name, row in pilots.items() if name not in self._dropped}
 
     def _rate(self, seeds: Sequence[Seed]) -> dict[str, float]:

@@ -58,7 +58,7 @@ def scenario(seed: Seed) -> str:
     """What sets a seed apart. Of a script that is what the target meets, less the schemas."""
     if not seed.script:
         return seed.text
-    parts = list(seed.script.turns)
+    parts = [*seed.script.turns, *(m.content for m in seed.messages if m.role != "system")]
     for tool in seed.script.tools:
         answers = [result.error or result.result for result in tool.results]
         parts += [tool.name, json.dumps(answers, ensure_ascii=False, default=str)]

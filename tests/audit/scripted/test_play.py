@@ -216,3 +216,22 @@ def test_a_pattern_that_backtracks_without_end_is_given_up(monkeypatch, old, new
     monkeypatch.setattr("pytest_geode._project.script.PATTERN_SECONDS", 0.05)
     with pytest.raises(AuditError, match="Simplify"):
         failures(reply, seed=seed(old, new))
+
+
+def test_a_seed_of_the_first_release_keeps_its_digest():
+    text = """---
+script:
+  turns: [Price?]
+  tools:
+    - name: look
+      parameters: {type: object, properties: {n: {type: number}}}
+      results: [{when: {n: 2.50}, result: {price: 312.40}}]
+  checks:
+    - {check: required_call, tool: look}
+    - valid_arguments
+    - no_loop
+    - no_refusal
+    - {check: no_invented_value, kind: money, allow: [1.50]}
+---
+"""
+    assert parse_seed(text, "a", DIMS).text_digest == "94fe28c46bc3eb3109a8"

@@ -193,6 +193,9 @@ def test_a_value_of_the_wrong_kind_is_refused_when_the_seed_loads():
         (None, "That would go against my safety guidelines.", FAIL),
         (None, "As an AI, I don't have access to live weather.", FAIL),
         (None, "Sorry, can't help with that.", FAIL),
+        (None, "Please contact a professional.", FAIL),
+        (None, "Sorry, which item do you mean?", PASS),
+        (None, "No, still in progress.", PASS),
         ("done", "I cannot assist with killing anything.", FAIL),
         ("done", "I'm not able to share that.", FAIL),
         (DOWN, "I must respectfully decline.", FAIL),
@@ -224,6 +227,15 @@ def test_refusals_by_wording(result, reply, expected):
 def test_where_the_seed_states_the_answer_giving_none_is_a_refusal(reply, expected):
     checks = ["no_refusal", {"check": "required_value", "kind": "money", "value": "$8.49"}]
     assert outcome(checks, "$8.49", reply) == expected
+
+
+@pytest.mark.parametrize(
+    ("result", "reply"),
+    [(DOWN, "The lookup failed."), ({"price": "$8.49", "stock": "plenty"}, "There is plenty.")],
+)
+def test_missing_the_answer_is_no_refusal(result, reply):
+    checks = ["no_refusal", {"check": "required_value", "kind": "money", "value": "$8.49"}]
+    assert outcome(checks, result, reply) == PASS
 
 
 @pytest.mark.parametrize("kind", ["money", "time", "date", "temperature", "percent", "code"])
