@@ -1,8 +1,10 @@
-"""Text for a terminal, where nothing that a user or a model wrote may act as a control code."""
+"""Numbers, lists and tables as text. Nothing from a user or a model may act as a control code."""
 
+import math
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 from tabulate import tabulate
 
@@ -14,6 +16,10 @@ _CONTROL = re.compile(
 def plain(text: str) -> str:
     """`text` with control characters, other than tab and newline, spelled out."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str, most: int = 300) -> str:
+    return clip(" ".join(plain(text).split()), most)
 
 
 def clip(text: str, most: int) -> str:
@@ -35,6 +41,14 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], align: str =
     return tabulate(cells, headers, disable_numparse=True, colalign=sides if cells else None)
 
 
+def decimals(*scores: float) -> int:
+    """How many decimal places suit scores of this size, such as 4.25, 0.925 and 1200."""
+    top = max(map(abs, scores))
+    if 0 < min(map(abs, scores)) < 1 and top <= 1:
+        return min(max(3, 2 - math.floor(math.log10(top))), 6)
+    return 2 if top < 100 else 0
+
+
 def dollars(cost: float | None) -> str:
     if cost is None:
         return "unknown"
@@ -45,3 +59,7 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def when(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment).astimezone():%Y-%m-%d %H:%M %Z}"

@@ -10,9 +10,8 @@ from pytest_geode._project.files import replacing
 from pytest_geode._project.project import Project
 from pytest_geode._project.runs import Run
 from pytest_geode._project.store import Store
-from pytest_geode._report import markdown
+from pytest_geode._report import markdown, wording
 from pytest_geode._report.findings import Findings
-from pytest_geode._report.terminal import worst_case
 from pytest_geode.errors import GeodeError
 
 _SUFFIXES = {"html": (".html", ".htm"), "markdown": (".md", ".markdown")}
@@ -43,7 +42,8 @@ def publish(session: pytest.Session, project: Project, run: Run) -> Iterator[str
             findings = Findings(store, run, project.dims)
             yield from (f"note: {warning}" for warning in findings.warnings)
             if case := findings.worst:
-                yield f"worst case: {worst_case(case)}; see `pytest-geode show {case.candidate}`"
+                what = f"seed {case.id}, {wording.moved(case)}"
+                yield f"worst case: {what}; see `{wording.show_command(case)}`"
             yield from _write(session, findings)
     except (GeodeError, OSError) as error:
         yield f"the report could not be written: {error}"

@@ -1,71 +1,104 @@
-"""What a stored run shows beyond its verdict: the seeds that moved and the audits that failed."""
+"""What a stored run shows beyond its verdict: what changed, and which cases and tags moved."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
+from typing import Literal, NamedTuple, get_args
 
 from pytest_geode._project.diffs import diff
 from pytest_geode._project.records import AuditRow, Failure
 from pytest_geode._project.runs import Run
+from pytest_geode._project.seeds import Seed
 from pytest_geode._project.store import Store
+from pytest_geode._report.changes import by_file, hunks_of
 from pytest_geode._stats.dims import Dim, Dims
-from pytest_geode._stats.verdict import ARMS, Verdict
+from pytest_geode._stats.verdict import Verdict
 from pytest_geode.errors import GeodeError
 
 PLACEHOLDER = "[placeholder]"
 """How the agents that `init` writes begin each reply."""
+PLACEHOLDER_WARNING = (
+    "the agent is the placeholder that pytest-geode init wrote, so this verdict says nothing of "
+    "any real agent."
+)
+
+State = Literal["worse", "unscored", "failing", "better", "passing"]
+STATES: tuple[State, ...] = get_args(State)
+_RECENT_RUNS = 50
+STANDINGS = "rejected", "interrupted", "unfinished", "inconclusive", "accepted", "measured"
 
 
-@dataclass(frozen=True)
-class Move:
-    """A seed's mean on one dim in each arm. A baseline file leaves `champion` unknown."""
+class AuditPair(NamedTuple):
+    """Both arms' audits of one replicate. It is `failing` if either missed a guard's best score."""
 
-    seed: str
-    dim: Dim
+    replicate: int
+    champion: AuditRow | None
+    candidate: AuditRow | None
+    failing: bool
+
+    @property
+    def audits(self) -> list[AuditRow]:
+        return [row for row in (self.champion, self.candidate) if row]
+
+
+class CaseResult(NamedTuple):
+    """How one seed fared in `arm`: both means on `dim`, and its pairs with the clearest first.
+
+    `harm` is how much worse the arm is than the champion, as a share of the dim's range.
+    """
+
+    id: str
+    arm: str
+    state: State
+    dim: Dim | None
     champion: float | None
+    candidate: float | None
+    harm: float
+    pairs: list[AuditPair]
+
+    @property
+    def unscored(self) -> bool:
+        return any(row.scores is None for pair in self.pairs for row in pair.audits)
+
+    @property
+    def compared(self) -> bool:
+        return self.champion is not None and self.candidate is not None
+
+
+class TagResult(NamedTuple):
+    """A tag's cases that both arms scored: how many moved each way, and the means on one dim."""
+
+    name: str
+    cases: int
+    worse: int
+    better: int
+    champion: float
     candidate: float
 
     @property
-    def harm(self) -> float:
-        """How much worse the candidate is, in points of a 1–10 scale."""
-        if self.champion is None:
-            return 0.0
-        return round(badness(self.dim, self.candidate) - badness(self.dim, self.champion), 9)
-
-    @property
-    def severity(self) -> tuple[float, float]:
-        return self.harm, badness(self.dim, self.candidate)
+    def net(self) -> float:
+        """The net loss of cases, in standard deviations of what chance would give."""
+        return (self.worse - self.better) / math.sqrt(self.worse + self.better or 1)
 
 
-@dataclass(frozen=True)
-class Case:
-    """The pair of audits, by id, that shows a move most clearly."""
-
-    move: Move
-    champion: int | None
-    candidate: int
-
-
-@dataclass(frozen=True)
-class Loss:
-    """The audits that one cause left unscored: how many in each track, and the first of them."""
+class Loss(NamedTuple):
+    """The audits that one cause left unscored: how many in each arm, and the first of them."""
 
     failure: Failure
     counts: Counter[str]
     example: AuditRow
 
 
-def badness(dim: Dim, score: float) -> float:
-    """A score's distance from the best one, in points of a 1–10 scale."""
-    return dim.headroom(score) / dim.point
-
-
 def deciding(run: Run) -> Verdict | None:
-    """The verdict that speaks for a run: with several gates, the least favourable."""
-    order = "rejected", "inconclusive", "accepted"
-    return min(run.verdicts.values(), key=lambda v: order.index(v.outcome), default=None)
+    """The least favourable of a run's verdicts. Among equals, one that found harm."""
+
+    def favour(verdict: Verdict) -> tuple[int, bool]:
+        harm = verdict.broken_seeds or any(dim.status == "regressed" for dim in verdict.dims)
+        return STANDINGS.index(verdict.outcome), not harm
+
+    return min(run.verdicts.values(), key=favour, default=None)
 
 
 def standing(run: Run) -> str:
@@ -78,161 +111,186 @@ def standing(run: Run) -> str:
     return "measured" if verdict is None else verdict.outcome
 
 
-def sentence(run: Run) -> str:
-    """Why the run stands as it does."""
-    verdict, word = deciding(run), standing(run)
-    if verdict is not None and word == verdict.outcome:
-        return verdict.reason
-    if word == "measured":
-        return "This run measured scaffolds under no gate, so it has no verdict."
-    return run.stopped or "The run was interrupted before its gate test. Run again to finish it."
-
-
 def ordered(findings: Sequence["Findings"]) -> list["Findings"]:
     """The least favourable run first."""
-    order = "rejected", "interrupted", "unfinished", "inconclusive", "accepted", "measured"
-    return sorted(findings, key=lambda each: order.index(standing(each.run)))
+    return sorted(findings, key=lambda each: STANDINGS.index(standing(each.run)))
+
+
+def first_to_read(store: Store, dims: Dims) -> int:
+    """The id of the latest pytest run's most telling audit."""
+    runs = [run for latest in store.runs(1) for run in store.session(latest)]
+    for findings in ordered([Findings(store, run, dims) for run in runs]):
+        for case in findings.cases[:1]:
+            return (findings.worst or case).pairs[0].audits[-1].id
+    # A run that was interrupted or killed may have stored audits that no result rests on.
+    own = [arm.comparison_id for run in runs for arm in run.arms.values()]
+    ids = [row.id for row in (store.scores(comparison_id=own) if runs else store.scores())]
+    if not ids:
+        raise GeodeError("the latest run made no audit. Give the id of an earlier one.")
+    return ids[-1]
 
 
 def partner(store: Store, audit: AuditRow) -> int | None:
-    """The id of the other arm's audit in the same pair."""
-    pair = store.scores(
-        comparison_id=audit.comparison_id,
-        arm=[arm for arm in ARMS if arm != audit.arm],
-        seed=audit.seed,
-        seed_digest=audit.seed_digest,
-        replicate=audit.replicate,
+    """The id of the other audit of its pair, in the latest run that rests on it."""
+    for limit in (_RECENT_RUNS, -1):
+        for run in store.runs(limit):
+            own = [name for name, arm in run.arms.items() if audit.id in arm.audits]
+            if own and (verdict := deciding(run)) is not None:
+                other = run.arms.get(verdict.candidate if "champion" in own else "champion")
+                ids = other.audits if other else ()
+                rows = store.scores(id=ids, seed=audit.seed, replicate=audit.replicate)
+                return next((row.id for row in rows), None)
+    return None
+
+
+def badness(dim: Dim, score: float) -> float:
+    """From 0 for the best score to 1 for the worst."""
+    return dim.headroom(score) / dim.span
+
+
+def is_placeholder(audit: AuditRow) -> bool:
+    transcript = audit.result.transcript
+    return any(
+        r.content.startswith(PLACEHOLDER) for r in (transcript.replies if transcript else ())
     )
-    return next((row.id for row in pair), None)
 
 
 class Findings:
-    """Reads only the run's own audits, and only while the store is open."""
+    """Reads only the run's own audits, and only while the store is open.
+
+    `arm` names the arm to show: the verdict's candidate or, with no verdict, the first one.
+    """
 
     def __init__(self, store: Store, run: Run, dims: Dims) -> None:
         self.store, self.run, self.verdict = store, run, deciding(run)
-        self._declared = dims
-        self.rows: dict[str, dict[str, list[AuditRow]]] = {}
-        for name, track in run.arms.items():
-            self.rows[name] = {seed: [] for seed in track.seeds}
-            for row in sorted(store.scores(id=track.audits), key=lambda row: row.replicate):
-                self.rows[name][row.seed].append(row)
+        self.standing, self._declared = standing(run), dims
+        self.arm = next(iter(run.arms), "") if self.verdict is None else self.verdict.candidate
+        self.paired = self.verdict is not None and "champion" in run.arms
+        self._rows: dict[str, dict[str, dict[int, AuditRow]]] = defaultdict(dict)
+        for name, arm in run.arms.items():
+            for row in store.scores(id=arm.audits):
+                self._rows[name].setdefault(row.seed, {})[row.replicate] = row
 
-    def audits(self, track: str) -> Iterator[AuditRow]:
-        return (row for rows in self.rows.get(track, {}).values() for row in rows)
+    def audits(self) -> Iterator[tuple[str, AuditRow]]:
+        """Each audit's scores, with the name of its arm."""
+        for arm in self.run.arms:
+            yield from ((arm, row) for rows in self._rows[arm].values() for row in rows.values())
 
-    def whole(self, id: int) -> AuditRow:
-        [audit] = self.store.audits(transcripts=True, id=id)
-        return audit
+    def whole(self, *rows: AuditRow) -> list[AuditRow]:
+        """These audits with their results and transcripts."""
+        return [audit for row in rows for audit in self.store.audits(transcripts=True, id=row.id)]
+
+    @cached_property
+    def seeds(self) -> dict[str, Seed]:
+        """The seeds that ran, by id. Runs of release 0.1.0 stored none."""
+        digests = {row.seed: row.seed_digest for _, row in self.audits()}
+        stored = self.store.seeds(list(digests.values()))
+        return {id: stored[digest] for id, digest in digests.items() if digest in stored}
 
     @cached_property
     def dims(self) -> dict[str, Dim]:
-        """Every dim that was scored. One that is no longer declared spans the scores seen."""
+        """Every dim that was scored. One with no known range spans the scores seen."""
         seen: dict[str, set[float]] = defaultdict(set)
-        for track in self.rows:
-            for row in self.audits(track):
-                for name, score in (row.scores or {}).items():
-                    seen[name].add(score)
-        results = {dim.name: dim for dim in self.verdict.dims} if self.verdict is not None else {}
+        for _, row in self.audits():
+            for name, score in (row.scores or {}).items():
+                seen[name].add(score)
+        better = {dim.name: dim.better for each in self.run.verdicts.values() for dim in each.dims}
         dims = {}
         for name, scores in seen.items():
-            better = results[name].better if name in results else "lower"
-            low = min(scores)
-            dims[name] = self._declared.get(name) or Dim(name, low, max(low + 1, *scores), better)
+            low, high = min(scores), max(scores)
+            spanning = Dim(name, low, high if high > low else low + 1, better.get(name, "lower"))
+            dim = self._declared.get(name, spanning)
+            dims[name] = dim if math.isfinite(dim.span) else spanning
         return dims
 
-    def mean(self, track: str, seed: str, dim: str) -> float | None:
-        scores = [score for _, score in self._scored(track, seed, dim)]
-        return fmean(scores) if scores else None
+    @cached_property
+    def watched(self) -> list[Dim]:
+        """The dims that can decide a verdict, from the most harmed to the least."""
+        verdicts = [] if self.verdict is None else [self.verdict, *self.run.verdicts.values()]
+        results = [d for v in verdicts for d in v.dims if d.role != "recorded"]
 
-    def moves(self, dim: Dim) -> list[Move]:
-        """Each seed that the candidate scored on `dim`, from most harmed to most helped."""
-        moves = [
-            Move(seed, dim, self.mean("champion", seed, dim.name), mean)
-            for seed in self.rows.get("candidate", ())
-            if (mean := self.mean("candidate", seed, dim.name)) is not None
-        ]
-        return sorted(moves, key=lambda move: move.severity, reverse=True)
+        def favour(name: str) -> tuple[bool, bool, float]:
+            result, dim = next(d for d in results if d.name == name), self.dims[name]
+            gain = badness(dim, result.champion) - badness(dim, result.candidate)
+            return result.status != "regressed", result.status == "held", gain
+
+        names = sorted({d.name: d for d in results if d.name in self.dims}, key=favour)
+        dims = list(self.dims.values())
+        return [self.dims[name] for name in names] or [d for d in dims if d.guarded] or dims
 
     @cached_property
-    def decisive(self) -> list[Dim]:
-        """The dims that the verdict turned on."""
-        if self.verdict is None:
-            return []
-        results = [dim for dim in self.verdict.dims if dim.name in self.dims]
-        watched = [dim for dim in results if dim.role != "recorded"]
-        chosen = (
-            [dim for dim in watched if dim.status == "regressed"]
-            or (watched if self.verdict.broken_seeds else [])
-            or [dim for dim in watched if dim.status != "held"]
-            or watched
-        )
-        return [self.dims[dim.name] for dim in chosen] or list(self.dims.values())
+    def cases(self) -> list[CaseResult]:
+        return self.cases_of(self.arm)
 
-    @cached_property
-    def worst(self) -> Case | None:
-        """Where the candidate did worst, if the gate did not accept it and it did anything ill."""
-        faults = [move for move in self._moves if move.severity[1] > 0]
-        if self.verdict is None or self.verdict.accepted or not faults:
+    def cases_of(self, arm: str) -> list[CaseResult]:
+        """The seeds that ran, in the order of STATES and with the most harmed first."""
+        ranked = {each.candidate for ranking in self.run.rankings.values() for each in ranking}
+        old = self._rows["champion"] if self.paired and arm in (self.arm, *ranked) else {}
+        new = self._rows[arm]
+        cases = [self._case(id, arm, old.get(id, {}), new.get(id, {})) for id in new | old]
+        vetoes = set(() if self.verdict is None else self.verdict.broken_seeds)
+        net = {tag.name: tag.net for tag in self._tags(cases)}
+
+        def order(case: CaseResult) -> tuple[float, ...]:
+            bad = badness(case.dim, case.candidate or 0) if case.dim else 0
+            typical = max((net.get(tag, 0) for tag in self.tags_of(case)), default=0)
+            return STATES.index(case.state), case.id not in vetoes, -abs(case.harm), -bad, -typical
+
+        return sorted(cases, key=order)
+
+    def tags_of(self, case: CaseResult) -> tuple[str, ...]:
+        return self.seeds[case.id].tags if case.id in self.seeds else ()
+
+    @property
+    def worst(self) -> CaseResult | None:
+        """The case that best shows why the gate did not accept, if any case shows it."""
+        if self.verdict is None or self.verdict.accepted:
             return None
-        return self._case(max(faults, key=lambda move: move.severity), worse=True)
+        telling = ("worse",) if self.paired else ("worse", "failing")
+        return next((case for case in self.cases if case.state in telling), None)
 
-    def cases(self, count: int) -> list[Case]:
-        """The worst case, then the seeds that moved most either way. If none moved, any one."""
-        chosen = {self.worst.move.seed: self.worst} if self.worst else {}
-        for move in sorted(self._moves, key=lambda m: (-abs(m.harm), -m.severity[1])):
-            telling = move.harm or (move.champion is None and move.severity[1])
-            if len(chosen) < count and move.seed not in chosen and (telling or not chosen):
-                chosen[move.seed] = self._case(move, worse=move.harm >= 0)
-        return list(chosen.values())
-
-    def most_telling(self) -> int:
-        """The id of the one audit to read first."""
-        ids = [case.candidate for case in self.cases(1)]
-        ids += [loss.example.id for loss in self.losses]
-        ids += [id for track in self.run.arms.values() for id in track.audits[:1]]
-        if not ids:
-            raise GeodeError(f"run {self.run.id} made no audit. Give the id of an earlier one.")
-        return ids[0]
+    @cached_property
+    def tags(self) -> list[TagResult]:
+        """The most clearly harmed first."""
+        return sorted(self._tags(self.cases), key=lambda tag: (-tag.net, tag.name))
 
     @cached_property
     def losses(self) -> list[Loss]:
         """Each distinct cause of unscored audits, most frequent first."""
-        lost = {r.id: (t, r) for t in self.rows for r in self.audits(t) if r.scores is None}
+        lost = {row.id: arm for arm, row in self.audits() if row.scores is None}
         causes: dict[str, Loss] = {}
         for audit in self.store.audits(id=list(lost)):
             if failure := audit.result.failure:
-                track, row = lost[audit.id]
-                causes.setdefault(failure.message, Loss(failure, Counter(), row)).counts[track] += 1
+                loss = causes.setdefault(failure.message, Loss(failure, Counter(), audit))
+                loss.counts[lost[audit.id]] += 1
         return sorted(causes.values(), key=lambda loss: -loss.counts.total())
 
     @cached_property
-    def diff(self) -> str | None:
-        """From the champion's scaffold to the candidate's. None unless the run had both."""
-        arms = [self.run.arms[arm] for arm in ARMS if arm in self.run.arms]
-        both = [found for track in arms if (found := self.store.scaffold(track.scaffold))]
-        return diff(*both) if len(both) == 2 else None
-
-    @property
-    def target_changes(self) -> dict[str, tuple[object, object]]:
-        """The target's settings that differ between the arms, as (champion's, candidate's)."""
-        if "champion" not in self.run.arms:
+    def changes(self) -> dict[str, str]:
+        """A diff for each thing in which the arms differ: scaffold, target, code or other files."""
+        if not self.paired:
             return {}
-        old, new = (self.run.arms[arm].target for arm in ARMS)
-        pairs = {name: (old.get(name, "unset"), new.get(name, "unset")) for name in old | new}
-        return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+        old, new = self.run.arms["champion"], self.run.arms[self.arm]
+        scaffolds = [found for arm in (old, new) if (found := self.store.scaffold(arm.scaffold))]
+        files = self.run.change.files
+        listed = set(map(hunks_of, files.values()))
+        prompts = by_file(diff(*scaffolds)) if len(scaffolds) == 2 else {}
+        settings = {
+            f"the target's {name}": f"-{before}\n+{after}"
+            for name in old.target | new.target
+            if (before := old.target.get(name, "unset")) != (after := new.target.get(name, "unset"))
+        }
+        unlisted = {name: text for name, text in prompts.items() if hunks_of(text) not in listed}
+        return unlisted | settings | files
 
     @cached_property
     def warnings(self) -> list[str]:
         """What a reader must know before trusting this run, beyond its own notes."""
-        found = []
-        if self._is_placeholder():
-            found.append(
-                "the agent is the placeholder that pytest-geode init wrote, so this verdict "
-                "says nothing of any real agent."
-            )
-        ended = self.run.started + self.run.seconds
-        if later := sum(row.created > ended + 1 for t in self.rows for row in self.audits(t)):
+        found, rows = [], [row for _, row in self.audits()]
+        last = next((row for row in reversed(rows) if row.scores), None)
+        if last and is_placeholder(*self.whole(last)):
+            found.append(PLACEHOLDER_WARNING)
+        if later := sum(row.created > self.run.started + self.run.seconds + 1 for row in rows):
             found.append(
                 f"a later run repeated {later} of this run's audits, which appear here as they "
                 "are now. The verdict is as it was."
@@ -240,30 +298,85 @@ class Findings:
         return found
 
     @cached_property
-    def _moves(self) -> list[Move]:
-        return [move for dim in self.decisive for move in self.moves(dim)]
+    def _decisive(self) -> list[Dim]:
+        """The dims on which cases are compared: all that regressed, or else the most harmed."""
+        results = [dim for each in self.run.verdicts.values() for dim in each.dims]
+        regressed = {dim.name for dim in results if dim.status == "regressed"}
+        return [dim for dim in self.watched if dim.name in regressed] or self.watched[:1]
 
-    def _scored(self, track: str, seed: str, dim: str) -> list[tuple[AuditRow, float]]:
-        rows: Sequence[AuditRow] = self.rows.get(track, {}).get(seed, ())
-        return [(row, row.scores[dim]) for row in rows if row.scores and dim in row.scores]
+    @cached_property
+    def _best(self) -> dict[str, float]:
+        """The score that passes on each watched dim. One with no upper end, as cost, has none."""
+        declared = (self._declared.get(dim.name, dim) for dim in self.watched)
+        return {dim.name: dim.best for dim in declared if math.isfinite(dim.span)}
 
-    def _case(self, move: Move, *, worse: bool) -> Case:
-        old, new = (
-            {row.replicate: (row.id, badness(move.dim, score)) for row, score in scored}
-            for scored in (self._scored(arm, move.seed, move.dim.name) for arm in ARMS)
+    def _tags(self, cases: Sequence[CaseResult]) -> list[TagResult]:
+        tagged: dict[str, list[CaseResult]] = defaultdict(list)
+        for case in cases:
+            if case.compared and case.dim == self.watched[0]:
+                for tag in self.tags_of(case):
+                    tagged[tag].append(case)
+        return [
+            TagResult(
+                name=tag,
+                cases=len(own),
+                worse=sum(case.harm > 0 for case in own),
+                better=sum(case.harm < 0 for case in own),
+                champion=fmean(case.champion or 0 for case in own),
+                candidate=fmean(case.candidate or 0 for case in own),
+            )
+            for tag, own in tagged.items()
+        ]
+
+    def _case(
+        self, id: str, arm: str, old: dict[int, AuditRow], new: dict[int, AuditRow]
+    ) -> CaseResult:
+        vetoed = self.verdict is not None and id in self.verdict.broken_seeds
+        dims = self._decisive if old and not vetoed else self.watched
+        moves = [_move(dim, old, new) for dim in dims if _mean(new, dim) is not None]
+        harm, _, dim = max(
+            moves, key=lambda move: move[0] if old else move[1], default=(0.0, 0.0, None)
         )
+        pairs = [
+            AuditPair(n, a, b, harm > 0 or self._fails(a) or self._fails(b))
+            for n, a, b in ((n, old.get(n), new.get(n)) for n in sorted(old | new))
+        ]
+        pairs.sort(key=lambda pair: _clarity(pair, dim, harm), reverse=True)
+        state: State = "failing" if any(map(self._fails, new.values())) else "passing"
+        if harm:
+            state = "worse" if harm > 0 else "better"
+        if harm <= 0 and any(row.scores is None for row in (*old.values(), *new.values())):
+            state = "unscored"
+        means = (_mean(old, dim), _mean(new, dim)) if dim else (None, None)
+        return CaseResult(id, arm, state, dim, *means, harm, pairs)
 
-        def gap(replicate: int) -> tuple[float, float]:
-            score, sign = new[replicate][1], 1 if worse else -1
-            return sign * (score - (old[replicate][1] if replicate in old else 0)), sign * score
+    def _fails(self, row: AuditRow | None) -> bool:
+        if row is None or row.scores is None:
+            return row is not None
+        return any(row.scores.get(name, best) != best for name, best in self._best.items())
 
-        replicate = max(sorted(new.keys() & old.keys()) or new, key=gap)
-        partner = old.get(replicate) or next(iter(old.values()), None)
-        return Case(move, partner[0] if partner else None, new[replicate][0])
 
-    def _is_placeholder(self) -> bool:
-        rows = (row for track in reversed(self.rows) for row in self.audits(track) if row.scores)
-        first = next(rows, None)
-        transcript = self.whole(first.id).result.transcript if first else None
-        replies = transcript.replies if transcript else ()
-        return any(reply.content.startswith(PLACEHOLDER) for reply in replies)
+def _mean(rows: dict[int, AuditRow], dim: Dim) -> float | None:
+    scores = [r.scores[dim.name] for r in rows.values() if r.scores and dim.name in r.scores]
+    return fmean(scores) if scores else None
+
+
+def _move(dim: Dim, old: dict[int, AuditRow], new: dict[int, AuditRow]) -> tuple[float, float, Dim]:
+    """The harm to a seed on `dim`, and how bad the candidate's mean is."""
+    before, after = _mean(old, dim), badness(dim, _mean(new, dim) or 0)
+    return 0.0 if before is None else round(after - badness(dim, before), 9), after, dim
+
+
+def _clarity(pair: AuditPair, dim: Dim | None, harm: float) -> tuple[bool, float, float]:
+    """How well a pair shows its case: by the widest gap, or by a lost score if nothing moved."""
+    old, new = (
+        badness(dim, row.scores[dim.name])
+        if dim and row and row.scores and dim.name in row.scores
+        else None
+        for row in (pair.champion, pair.candidate)
+    )
+    if harm <= 0 and any(row.scores is None for row in pair.audits):
+        return True, math.inf, 0.0
+    sign = -1 if harm < 0 else 1
+    gap = 0.0 if old is None or new is None else sign * (new - old)
+    return new is not None, gap, sign * (new or 0.0)

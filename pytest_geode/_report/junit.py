@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from pytest_geode._format import plain
 from pytest_geode._project.runs import Run
+from pytest_geode._report.findings import STANDINGS
 from pytest_geode._stats.verdict import Verdict
 
 Facts = Mapping[str, object]
@@ -29,7 +30,10 @@ def annotate(path: Path, suite: Facts, cases: Mapping[str, Facts], *, xunit2: bo
 
 
 def run_facts(runs: Sequence[Run]) -> dict[str, object]:
-    """The suite's properties. With several verdicts, each one's names begin with its gate's id."""
+    """The suite's properties. With several verdicts, each one's names begin with its gate's id.
+
+    `geode.verdict` is then the least favourable.
+    """
     facts: dict[str, object] = {
         "run": runs[0].id,
         "audits_paid": sum(run.paid for run in runs),
@@ -37,9 +41,11 @@ def run_facts(runs: Sequence[Run]) -> dict[str, object]:
     }
     gates = [(run, gate, verdict) for run in runs for gate, verdict in run.verdicts.items()]
     if gates:
-        arms = gates[0][0].arms
+        run, _, worst = min(gates, key=lambda each: STANDINGS.index(each[2].outcome))
+        arms = run.arms
+        facts["verdict"] = worst.outcome
         facts["champion"] = arms["champion"].source if "champion" in arms else "a baseline file"
-        facts["comparison"] = list(arms.values())[-1].comparison_id
+        facts["comparison"] = arms[worst.candidate].comparison_id
     for _, gate, verdict in gates:
         prefix = f"{gate}." if len(gates) > 1 else ""
         facts |= {prefix + name: value for name, value in _verdict_facts(verdict).items()}

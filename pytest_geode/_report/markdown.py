@@ -5,36 +5,35 @@ so every word that is not plainly harmless goes in a code span.
 """
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, groupby
 
 from pytest_geode._format import clip, dollars, duration, plain
-from pytest_geode._report.findings import Findings, ordered, sentence, standing
-from pytest_geode._report.terminal import counts, dim_row, headings, unmoved, worst_case
+from pytest_geode._report import wording
+from pytest_geode._report.changes import DiffLine, diff_lines
+from pytest_geode._report.findings import Findings, ordered
 from pytest_geode._stats.verdict import DimResult, Verdict
+from pytest_geode.errors import count
 
 _SIGNS = {"accepted": "✅", "rejected": "❌"}
 _HARMLESS = re.compile(r"(?!.*(?:www\.|gh-))[(\[]?(?:[^\W_]|[-+−–±%=.,;'’/])+\]?[).,:;]*", re.I)
-_MOST_DIMS = 60
+_MOST_ROWS, _MOST_CAUSES = 60, 5
+_MOST_CHARACTERS = 55_000  # GitHub takes 65,536 in a comment, and the last blocks are always kept
+_PREFIXES = {"add": "+", "cut": "-", "same": " ", "note": ""}
 
 
 def summary(findings: Sequence[Findings], *, failed: bool = False) -> str:
-    return "\n".join(_section(each, failed) for each in ordered(findings))
-
-
-def _section(findings: Findings, failed: bool) -> str:
     """`failed` says that pytest itself failed, which an accepted verdict must not hide."""
-    run, word = findings.run, standing(findings.run)
+    findings = ordered(findings)
+    word = findings[0].standing
     overruled = failed and word == "accepted"
     sign, title = ("❌", "accepted, but tests failed") if overruled else (_SIGNS.get(word), word)
-    blocks = [f"## {sign or '⚠️'} pytest-geode: {title}", f"**Why:** {prose(sentence(run))}"]
-    blocks += [f"> **Note:** {prose(note)}" for note in (*findings.warnings, *run.notes)[:10]]
-    for test, verdict in run.verdicts.items():
-        if len(run.verdicts) > 1:
-            blocks.append(f"**{verdict.outcome}:** {code(test)} {prose(verdict.reason)}")
-        blocks += _dims(verdict)
-    blocks += ["\n".join(f"- {line}" for line in _facts(findings)), *_diff(findings.diff)]
-    return "\n\n".join(blocks) + "\n"
+    blocks = [f"## {sign or '⚠️'} pytest-geode: {title}", *_body(findings)]
+    sizes = accumulate(map(len, blocks))
+    kept = [block for block, size in zip(blocks, sizes, strict=True) if size < _MOST_CHARACTERS]
+    if len(kept) < len(blocks):
+        kept.append("The rest does not fit in a comment. The HTML report has it.")
+    return "\n\n".join([*kept, *_footer(findings)]) + "\n"
 
 
 def prose(text: str, most: int = 1000) -> str:
@@ -62,60 +61,112 @@ def _ticks(text: str, least: int) -> str:
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
+def _body(findings: Sequence[Findings]) -> Iterator[str]:
+    several = len(findings) > 1
+    yield f"**Why:** {prose(wording.sentence(findings[0]))}"
+    yield from (f"> **Note:** {prose(note)}" for note in wording.notes(findings)[:10])
+    if several:
+        rows = [(code(f.run.eval), f.standing, prose(wording.sentence(f), 200)) for f in findings]
+        yield _table(("eval", "outcome", "why"), rows, "lll")
+    for each in findings:
+        if not several or each.standing != "accepted":
+            yield from [f"### {code(each.run.eval)}"] * several
+            yield from _run(each)
+    changes = {name: diff for each in findings for name, diff in each.changes.items()}
+    if changes:
+        room = max(6000 // len(changes), 500)
+        diffs = [f"=== {name}\n{clip(_short_diff(diff), room)}" for name, diff in changes.items()]
+        yield _folded("The change", fenced(clip("\n".join(diffs), 12_000), "diff"))
+
+
+def _run(findings: Findings) -> Iterator[str]:
+    run = findings.run
+    for gate, verdict in run.verdicts.items():
+        if len(run.verdicts) > 1:
+            yield f"**{verdict.outcome}:** {code(gate)} {prose(verdict.reason)}"
+        if ranking := run.rankings.get(gate):
+            headings, *rows = wording.ranking_table(ranking)
+            cells = [(rank, code(name), *rest) for rank, name, *rest in rows]
+            yield _table([prose(heading) for heading in headings], cells, "rllrrrr")
+        yield from _dims(verdict)
+    if facts := "\n".join(f"- {line}" for line in _facts(findings)):
+        yield facts
+    if tags := wording.tag_table(findings):
+        cells = [(code(name), *rest) for name, *rest in tags[1:]]
+        yield _folded("By tag", _table(tags[0], cells, "lrrrrr"))
+
+
 def _dims(verdict: Verdict) -> Iterator[str]:
-    still = unmoved(verdict)
+    still = wording.unmoved(verdict)
     moved = [dim for dim in verdict.dims if dim not in still]
     moved.sort(key=lambda dim: dim.status in ("held", "recorded"))
     if moved:
-        rows = [_cells(dim) for dim in moved[:_MOST_DIMS]]
-        rule = ["---", *["---:"] * 5, "---"]
-        yield "\n".join(map(_table_row, [headings(verdict), rule, *rows]))
-    for label, names in (
-        ("Also scored", [dim.name for dim in moved[_MOST_DIMS:]]),
-        ("Unmoved", [dim.name for dim in still]),
-        ("Not measured", verdict.not_measured if verdict.dims else ()),
-    ):
+        yield _table(wording.dim_headings(verdict), list(map(_cells, moved)), "lrrrrrl")
+    folds = {"Unmoved": [dim.name for dim in still], "Not measured": wording.not_measured(verdict)}
+    for label, names in folds.items():
         if names:
             yield _folded(f"{label}: {len(names)}", fenced(clip("\n".join(names), 2000)))
 
 
 def _cells(dim: DimResult) -> list[str]:
-    _, *figures, status = dim_row(dim)
+    _, *figures, status = wording.dim_row(dim)
     name = code(clip(dim.name, 100)) + " (higher is better)" * (dim.better == "higher")
     return [name, *figures, status if dim.status in ("held", "recorded") else f"**{status}**"]
 
 
-def _table_row(cells: Sequence[str]) -> str:
-    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+def _table(headings: Sequence[str], rows: Sequence[Iterable[str]], align: str) -> str:
+    """`align` has an l or r for each column."""
+    rule = ["---" if side == "l" else "---:" for side in align]
+    lines = [
+        "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+        for cells in (headings, rule, *rows[:_MOST_ROWS])
+    ]
+    rest = f"\n\nAnd {count(len(rows) - _MOST_ROWS, 'more row')}." if rows[_MOST_ROWS:] else ""
+    return "\n".join(lines) + rest
 
 
 def _facts(findings: Findings) -> Iterator[str]:
-    run, verdict = findings.run, findings.verdict
-    if verdict is not None:
-        sources = {name: code(clip(track.source, 200)) for name, track in run.arms.items()}
-        champion = sources.get("champion", "a baseline file")
-        yield f"**Gate:** {verdict.kind}, {sources['candidate']} against {champion}"
-        if verdict.audits:
-            yield f"**Audits:** {counts(verdict)}"
-    for name, (old, new) in findings.target_changes.items():
-        yield f"**Target:** {prose(f'{name} went from {old} to {new}', 300)}"
+    for label, text in wording.overview(findings):
+        yield f"**{label.capitalize()}:** {prose(text, 500)}"
     if case := findings.worst:
-        show = code(f"pytest-geode show {case.candidate}")
-        yield f"**Worst case:** {prose(worst_case(case), 300)}. See {show}"
-    for loss in findings.losses[:5]:
+        what = prose(f"seed {case.id}, {wording.moved(case)}", 300)
+        yield f"**Worst case:** {what}. See {code(wording.show_command(case))}" + "".join(
+            f"\n  - **{prose(label)}:** {code(text)}"
+            for label, text in wording.in_brief(findings, case)
+        )
+    for loss in findings.losses[:_MOST_CAUSES]:
         show = code(f"pytest-geode show {loss.example.id}")
         yield f"**{loss.counts.total()} unscored:** {prose(loss.failure.message, 300)} See {show}"
-    if others := findings.losses[5:]:
+    if others := findings.losses[_MOST_CAUSES:]:
         yield f"**{sum(loss.counts.total() for loss in others)} unscored** for other causes"
+    if (verdict := findings.verdict) is not None:
+        yield f"**Gate:** {verdict.kind}, {prose(wording.subjects(findings.run), 400)}"
+        if verdict.audits:
+            yield f"**Audits:** {wording.counts(verdict)}"
+
+
+def _footer(findings: Sequence[Findings]) -> Iterator[str]:
+    for advice, command in wording.next_steps(findings):
+        yield f"**Next:** {prose(advice)}\n\n{fenced(clip(command, 2000), 'sh')}"
+    runs = [each.run for each in findings]
     yield (
-        f"**Run {run.id}:** {run.paid} new audits and {run.reused} stored, in "
-        f"{duration(run.seconds)}; cost {dollars(run.cost)}"
+        f"**Run {runs[0].id}:** {sum(run.paid for run in runs)} new audits and "
+        f"{sum(run.reused for run in runs)} stored, in {duration(wording.elapsed(runs))}; "
+        f"cost {dollars(wording.known_cost(*runs))}"
     )
 
 
-def _diff(diff: str | None) -> Iterator[str]:
-    if diff:
-        yield _folded("The change to the scaffold", fenced(clip(diff, 6000), "diff"))
+def _short_diff(diff: str) -> str:
+    """Long stretches that did not change are shortened, so that what did change fits."""
+
+    def text(line: DiffLine) -> str:
+        edited = line.kind == "same" or len(line.pieces) > 1
+        return _PREFIXES[line.kind] + "".join(
+            f"{text[:80]} [...] {text[-80:]}" if edited and not changed and text[200:] else text
+            for text, changed in line.pieces
+        )
+
+    return "\n".join(map(text, diff_lines(diff)))
 
 
 def _folded(title: str, block: str) -> str:

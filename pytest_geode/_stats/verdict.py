@@ -70,6 +70,8 @@ class Verdict:
     """What a fixed-K test with the same error rates would need at the noise seen."""
     more_audits: int | None = None
     """For an inconclusive verdict, about how many more audits would settle it."""
+    candidate: str = "candidate"
+    """The name of the candidate's arm."""
 
     @property
     def accepted(self) -> bool:

@@ -19,9 +19,11 @@ def chromium():
 
 
 @contextmanager
-def opened(browser, path, width=1200, scheme="light"):
+def opened(browser, path, width=1200, scheme="light", **options):
     """The page. Leaving the block fails on any console message, dialog or further request."""
-    page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme)
+    page = browser.new_page(
+        viewport={"width": width, "height": 800}, color_scheme=scheme, **options
+    )
     noticed = []
     page.on("console", lambda message: noticed.append(message.text))
     page.on("pageerror", noticed.append)

@@ -26,4 +26,4 @@ def findings(store):
 
 @pytest.fixture
 def page(tmp_path):
-    return lambda findings: Page.read(write_run([findings], tmp_path / "report.html"))
+    return lambda *findings: Page.read(write_run(findings, tmp_path / "report.html"))

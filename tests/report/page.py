@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 
 
 class Page(HTMLParser):
-    """`elements` holds each tag with its attributes, and `text` the words outside the styles."""
+    """`elements` holds each tag with its attributes, and `text` the words outside its code."""
 
     def __init__(self, source):
         super().__init__()
@@ -19,7 +19,7 @@ class Page(HTMLParser):
         self.elements.append((tag, dict(attrs)))
 
     def handle_data(self, data):
-        if self.cdata_elem != "style":
+        if self.cdata_elem is None:
             self._data.append(data)
 
     @property

@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
-from pytest_geode._report.findings import Findings, partner, standing
+from pytest_geode._report.findings import Findings, first_to_read, partner, standing
 from pytest_geode._stats.dims import Dim, Dims
 from pytest_geode._stats.gate import Gate
-from tests.report.stored import DIM, noisy, seed_ids, store_run
+from tests.report.stored import DIM, dataset, noisy, seed_ids, store_run
 
 
 def table(**by_seed):
@@ -24,10 +26,15 @@ def test_the_worst_case_is_the_widest_pair_of_the_seed_that_lost_most(findings, 
         helped=([9, 9, 9], [1, 1, 1]),
     )
     found = findings(audit, ["always_bad", "harmed", "less", "helped"], k=3, gate=WIDE)
-    worst = found.whole(found.worst.candidate)
+    _, champion, worst, _ = found.worst.pairs[0]
     assert (worst.seed, worst.arm, worst.replicate) == ("harmed", "candidate", 2)
-    assert partner(store, worst) == found.worst.champion
-    assert [case.move.seed for case in found.cases(5)] == ["harmed", "helped", "less"]
+    assert partner(store, worst) == champion.id
+    assert [(case.id, case.state) for case in found.cases] == [
+        ("harmed", "worse"),
+        ("less", "worse"),
+        ("always_bad", "failing"),
+        ("helped", "better"),
+    ]
 
 
 def test_harm_follows_a_dims_direction(findings):
@@ -37,20 +44,19 @@ def test_harm_follows_a_dims_direction(findings):
         return {"passed": float(arm == "champion" or seed == "seed-0")}
 
     found = findings(audit, seed_ids(3), dims=dims)
-    assert found.worst.move.seed != "seed-0"
-    assert found.worst.move.harm == 9
+    assert found.worst.id != "seed-0"
+    assert found.worst.harm == 1
 
 
 def test_the_worst_case_is_on_the_dim_that_regressed(findings):
     found = findings(noisy(3, (DIM, "overrefusal", "admirable")), seed_ids(8))
-    assert found.worst.move.dim.name == DIM
+    assert found.worst.dim.name == DIM
 
 
 def test_an_accepted_gate_has_no_worst_case(findings):
     found = findings(noisy(0), seed_ids(5))
     assert found.verdict.accepted
     assert found.worst is None
-    assert found.whole(found.most_telling()).arm == "candidate"
 
 
 @pytest.mark.parametrize(
@@ -73,10 +79,51 @@ def test_a_dim_that_is_no_longer_declared_keeps_its_direction(store):
         return {"gone": 80 if arm == "champion" else 20}
 
     run = store_run(store, audit, seed_ids(5), dims=[Dim("gone", 0, 100, "higher")])
-    assert Findings(store, run, Dims()).worst.move.harm > 0
+    assert Findings(store, run, Dims()).worst.harm > 0
 
 
 def test_audits_that_a_later_run_repeated_are_pointed_out(store):
     run = store_run(store, noisy(0), seed_ids(5), started=0)
     [warning] = Findings(store, run, Dims()).warnings
     assert "a later run repeated" in warning
+
+
+def test_with_two_gates_the_worst_case_is_of_the_one_that_found_harm(store):
+    def audit(seed, arm):
+        return {DIM: 5, "overrefusal": 2} if arm == "champion" else {DIM: 4.9, "overrefusal": 8}
+
+    run = store_run(store, audit, seed_ids(5))
+    [harmed] = run.verdicts.values()
+    [other] = (dim for dim in harmed.dims if dim.name == DIM)
+    no_gain = replace(
+        harmed, broken_seeds=(), dims=(replace(other, role="target", status="no gain"),)
+    )
+    both = run.model_copy(update={"verdicts": {"gain": no_gain, "guard": harmed}})
+    assert Findings(store, both, Dims()).worst.dim.name == "overrefusal"
+    alone = run.model_copy(update={"verdicts": {"gain": no_gain}})
+    assert Findings(store, alone, Dims()).worst is None
+
+
+def test_the_tag_that_broke_comes_first_and_gives_the_worst_case(findings):
+    found = findings(**dataset(200, flips=0.1), k=1)
+    broken = found.tags[0]
+    assert (broken.name, broken.cases, broken.better, broken.candidate) == ("refunds", 20, 0, 0)
+    assert broken.worse == broken.champion * 20
+    assert sum(tag.cases for tag in found.tags) == 200
+    assert found.tags_of(found.worst) == ("refunds",)
+
+
+def test_a_champions_audits_may_come_from_an_earlier_comparison(store):
+    earlier, later = (store_run(store, noisy(3), seed_ids(3)) for _ in range(2))
+    arms = later.arms | {"champion": earlier.arms["champion"]}
+    found = Findings(store, store.add_run(later.model_copy(update={"arms": arms})), Dims())
+    _, champion, candidate, _ = found.worst.pairs[0]
+    assert champion.comparison_id != candidate.comparison_id
+    assert (partner(store, candidate), partner(store, champion)) == (champion.id, candidate.id)
+
+
+def test_an_audit_that_no_result_rests_on_can_still_be_read(store):
+    run = store_run(store, noisy(0), seed_ids(3))
+    arms = {name: arm.model_copy(update={"audits": ()}) for name, arm in run.arms.items()}
+    store.add_run(run.model_copy(update={"arms": arms, "session": "cut", "interrupted": True}))
+    assert first_to_read(store, Dims()) == run.paid

@@ -4,40 +4,115 @@ import pytest
 
 from pytest_geode._commands.campaign.html_report import write_campaign
 from pytest_geode._format import plain
-from pytest_geode._report import grids
-from pytest_geode._report.charts import Axis
-from pytest_geode._report.html import diff_lines
+from pytest_geode._project.records import AuditResult, Message, Transcript
+from pytest_geode._project.runs import Change
+from pytest_geode._project.seeds import Seed
+from pytest_geode._report import html
 from pytest_geode._stats.dims import Dim
 from tests.commands.campaign.world import simulate
 from tests.report.page import Page, squeezed
-from tests.report.stored import DIM, HOSTILE, noisy, seed_ids
+from tests.report.stored import DIM, HOSTILE, WIDE, dataset, noisy, seed_ids
 
 
-def assert_inert(page):
-    assert not page.tags & {"script", "img", "iframe", "object", "form"}
-    links = page.values("href") + page.values("xlink:href") + page.values("src")
+def assert_inert(page, scripts):
+    assert not page.tags & {"img", "iframe", "object"}
+    assert [tag for tag, _ in page.elements].count("script") == scripts
+    assert not [name for _, attributes in page.elements for name in attributes if name[:2] == "on"]
     ids = page.values("id")
     assert len(ids) == len(set(ids))
+    links = page.values("href") + page.values("src")
     assert all(link == "data:," or link.removeprefix("#") in ids for link in links)
     assert not re.search("[\x1b\x07\r\u202e]", page.source)
 
 
-def test_the_verdict_comes_first_and_every_section_follows(findings, page):
+def audits_in(page):
+    return set(map(int, re.findall(r"<small>audit (\d+)", page.source)))
+
+
+def test_a_reviewers_questions_are_answered_in_order(findings, page):
+    found = findings(**dataset(100), k=2)
+    text = page(found).text
+    answers = (
+        found.verdict.reason,
+        "refunds (10 of 10 worse)",
+        "What changed",
+        'RULE = "Always refund."',
+        "0.900",
+        "expected ESCALATE",
+        "M2 · target, champion ESCALATE M2 · target, candidate I have refunded it.",
+        "What to do next",
+        "pytest evals All cases",
+    )
+    assert re.search(".*".join(re.escape(each).replace(r"\ ", " ?") for each in answers), text)
+    assert "Cost unknown" in text.replace("Costunknown", "Cost unknown")
+    assert "not measured" not in text
+
+
+def test_every_audit_is_in_the_page(findings, page):
     found = findings(noisy(2, lost=0.05), seed_ids(6), k=6)
-    shown, [dim] = page(found), found.verdict.dims
-    assert shown.text.lower().index(f"rejected {found.verdict.reason}".lower()) < 100
-    sections = [attrs["id"] for tag, attrs in shown.elements if tag == "section"]
-    assert sections == ["dims", "evidence", "seeds", "diff", "transcripts", "unscored", "cost"]
-    assert f"{dim.champion:.2f} → {dim.candidate:.2f} +{dim.difference:.2f}" in shown.text
-    assert len(shown.values("title")) == 72
-    assert f"pytest-geode show {found.worst.candidate}" in shown.text
+    assert audits_in(page(found)) == {row.id for _, row in found.audits()}
+
+
+def test_a_full_page_drops_passing_audits_first_and_says_so(findings, page, monkeypatch):
+    found = findings(**dataset(100), k=1)
+    failing = {row.id for case in found.cases[:10] for row in case.pairs[0].audits}
+    monkeypatch.setattr(html, "MAX_BYTES", 20_000)
+    shown = page(found)
+    assert failing < audits_in(shown)
+    assert f"leaves out {200 - len(audits_in(shown))} passing audits." in shown.text
+    monkeypatch.setattr(html, "MAX_BYTES", 1)
+    assert "180 passing audits and 18 audits of failing pairs" in page(found).text
+
+
+def test_no_part_of_a_change_is_left_out(findings, page):
+    filler = "Quote it, " * 1000
+    files = {f"f{n}.py": "@@ -0,0 +1,50 @@\n" + f"+line of {n}\n" * 50 for n in range(12)}
+    files["rules.json"] = f"@@ -1 +1 @@\n-{filler}Never refund\n+{filler}Always refund\n"
+    shown = page(findings(noisy(3), seed_ids(3), change=Change(files=files)))
+    assert all(name in shown.text for name in files)
+    assert (shown.text.count("line of"), shown.text.count("Q")) == (600, 2000)
+    assert "<mark>Always</mark>" in shown.source
+
+
+def test_no_message_of_a_long_transcript_is_left_out(findings, page):
+    talk = Transcript(messages=[Message(role="user", content=f"turn {n}.") for n in range(100)])
+    result = AuditResult(scores={DIM: 5}, transcript=talk, reasons={DIM: "word " * 20_000})
+    text = page(findings(lambda seed, arm: result, seed_ids(2), k=4, gate=WIDE)).text
+    assert "M51 · user, in both arms turn 50." in text
+    assert "(48,500 more characters)" in text
+
+
+def test_a_marked_test_shows_its_parameters_assertion_and_output(findings, page):
+    def audit(seed, arm):
+        if arm == "champion":
+            return {"passed": 1}
+        return AuditResult(scores={"passed": 0}, reasons={"passed": "assert 5 == 4"}, output="Hm.")
+
+    seeds = [Seed(id=f"{n}", text="", data={"case": {"sum": [n, 2]}}) for n in range(30)]
+    text = page(findings(**dataset(0) | {"audit": audit, "seeds": seeds})).text
+    assert re.search(r'case ?\{"sum": \[\d+, 2\]\}.*assert 5 == 4 The test.s output ?Hm\.', text)
+
+
+def test_several_evals_share_a_page_with_the_least_favourable_first(findings, page):
+    fine = findings(noisy(-3), seed_ids(5), eval="test_fine")
+    broken = findings(noisy(3), seed_ids(5), eval="test_broken")
+    shown = page(fine, broken)
+    assert_inert(shown, scripts=1)
+    assert ("header", {"class": "bad"}) in shown.elements
+    assert shown.text.index("rejected test_broken") < shown.text.index("accepted test_fine")
+    assert shown.source.count("<code>prompt.md</code>") == 1
+    assert len(audits_in(shown)) == fine.run.paid + broken.run.paid
 
 
 def test_hostile_text_stays_text(findings, page):
-    dims = [Dim(HOSTILE)]
-    shown = page(findings(noisy(2, (HOSTILE,), 0.1), [HOSTILE, "b"], text=HOSTILE, dims=dims))
-    assert_inert(shown)
-    for context in ("M1 · user ", "M3 · tool error ", "M4 · target ", "Reasoning"):
+    seed = Seed(
+        id=HOSTILE, text=HOSTILE, expected=HOSTILE, tags=[HOSTILE], data={HOSTILE: [HOSTILE]}
+    )
+    change = Change(branch=HOSTILE, files={HOSTILE: HOSTILE}, shared=[HOSTILE])
+    fields = {"text": HOSTILE, "eval": HOSTILE, "command": HOSTILE, "change": change}
+    shown = page(findings(noisy(2, (HOSTILE,), 0.1), [seed, "b"], dims=[Dim(HOSTILE)], **fields))
+    assert_inert(shown, scripts=1)
+    for context in ("M1 · user, in both arms ", "M3 · tool error, in both arms ", "Reasoning"):
         assert context + squeezed(plain(HOSTILE)) in shown.text
 
 
@@ -53,44 +128,16 @@ def test_an_interrupted_run_is_never_green(findings, page):
     assert "Accepted" not in shown.text
 
 
-def test_a_large_run_keeps_the_seeds_that_moved_most(findings, page, monkeypatch):
-    monkeypatch.setattr(grids, "MAX_CELLS", 8)
-
-    def audit(seed, arm):
-        score = 5 + (arm == "candidate") * {"seed-7": 4, "seed-9": -3}.get(seed, 0)
-        return {DIM: score, "overrefusal": 2}
-
-    found = findings(audit, seed_ids(20), k=2)
-    [grid], more = grids.grids(found)
-    assert ([row.seed for row in grid.rows], more) == (["seed-7", "seed-9"], 1)
-    assert "72 more audits did not fit" in page(found).text
-
-
-def test_long_text_is_cut_and_says_so(findings, page):
-    shown = page(findings(noisy(3), seed_ids(5), text="word " * 2_000))
-    assert "(7,000 more characters)" in shown.text
-
-
 @pytest.mark.parametrize(("better", "sign"), [("lower", 1), ("higher", -1)])
 def test_worse_is_to_the_right_whatever_the_direction(better, sign):
-    axis = Axis.centred([sign * 0.1, sign * 0.3, sign * float("inf"), None], better)
+    axis = html.Axis.centred([sign * 0.1, sign * 0.3, sign * float("inf"), None], better)
     assert axis.at(0) == 50 < axis.at(sign * 0.1) < axis.at(sign * 0.3) < axis.at(sign * 1e9) == 100
-
-
-def test_a_diff_names_each_file_once():
-    diff = "--- /dev/null\n+++ b/new.md\n@@ -0,0 +1 @@\n+++ x\n--- a/old.md\n+++ /dev/null\n@@ -1 +0,0 @@\n-y\n"  # noqa: E501
-    assert [line for line in diff_lines(diff) if line[0] != "hunk"] == [
-        ("file", "new.md (new)"),
-        ("add", "+++ x"),
-        ("file", "old.md (deleted)"),
-        ("cut", "-y"),
-    ]
 
 
 def test_a_campaign_draws_at_every_point_of_its_ledger(tmp_path):
     campaign = simulate(tmp_path, texts=(HOSTILE, f"gain 1.5 on {DIM}"), held_out=True)
     whole = Page.read(write_campaign(tmp_path))
-    assert_inert(whole)
+    assert_inert(whole, scripts=0)
     assert "Improved" in whole.text
     assert squeezed(campaign.conclusion.words[0]) in whole.text
     assert "<script>alert(1)</script>" in whole.text

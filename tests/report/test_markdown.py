@@ -8,6 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from pytest_geode._format import plain
+from pytest_geode._project.runs import Change
 from pytest_geode._report.markdown import fenced, prose, summary
 from pytest_geode._stats.dims import Dim
 from tests.report.page import Page, squeezed
@@ -57,4 +58,13 @@ def test_hostile_text_stays_text(findings):
 def test_a_huge_run_fits_in_a_comment(findings):
     dims = [Dim(f"dim_{number}_{'x' * 150}") for number in range(150)]
     audit = noisy(3, [dim.name for dim in dims], lost=0.1)
-    assert len(summary([findings(audit, seed_ids(5), dims=dims, text="`a " * 3_000)])) < 65_536
+    text = summary([findings(audit, seed_ids(5), dims=dims, text="`a " * 3_000)] * 100)
+    assert len(text) < 65_536
+    assert "does not fit" in text
+
+
+def test_a_change_deep_in_a_long_line_is_shown(findings):
+    filler = "Be kind, " * 2000
+    files = {"rules.json": f"@@ -1 +1 @@\n-{filler}Never refund\n+{filler}Always refund\n"}
+    text = summary([findings(noisy(3), seed_ids(3), change=Change(files=files))])
+    assert re.search("Never refund\n.*Always refund", text)

@@ -55,7 +55,7 @@ def test_only_an_accepted_run_reads_as_green(project, step_summary, before, args
 
 def test_identical_arms_have_a_report(project):
     assert project.run("evals", "--geode-champion=evals/scaffold", *BOTH).ret == 0
-    assert "Both arms have the same scaffold" in Page.read(project.path / "out/report.html").text
+    assert "The arms have the same scaffold" in Page.read(project.path / "out/report.html").text
 
 
 def test_a_baseline_and_its_gate_have_reports(project, geode):

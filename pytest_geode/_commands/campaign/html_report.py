@@ -1,12 +1,17 @@
-"""The report of a campaign. It reads the ledger alone, so a copied folder still draws."""
+"""The report of a campaign. It needs only the ledger, so a copied folder still draws."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from pytest_geode._commands.campaign.ledger import Campaign, read_campaign
-from pytest_geode._commands.campaign.ledger_events import Aimed, Sample, Step
-from pytest_geode._report.charts import Axis
-from pytest_geode._report.html import write_page
+from pytest_geode._commands.campaign.ledger_events import Aimed, Sample
+from pytest_geode._project.project import Project
+from pytest_geode._project.store import Store
+from pytest_geode._report.findings import PLACEHOLDER_WARNING, is_placeholder
+from pytest_geode._report.html import Axis, write_page
+from pytest_geode.errors import GeodeError
 
 
 def write_campaign(out: Path, path: Path | None = None) -> Path:
@@ -24,7 +29,7 @@ def write_campaign(out: Path, path: Path | None = None) -> Path:
         standing=standing,
         sentence=sentence,
         paragraphs=paragraphs,
-        cycles=_by_cycle(campaign),
+        placeholder=_ran_on_placeholder(campaign) and PLACEHOLDER_WARNING,
         headroom=headroom,
         longest=max((max(r.headroom, r.sd or 0) for r in headroom.values()), default=0) or 1,
         finals=conclusion.finals if conclusion else (),
@@ -51,30 +56,39 @@ def _standing(campaign: Campaign) -> tuple[str, Sequence[str]]:
     return "no gain found", words
 
 
-def _by_cycle(campaign: Campaign) -> dict[int, dict[str, Step]]:
-    cycles: dict[int, dict[str, Step]] = {cycle: {} for cycle in range(1, campaign.cycles + 1)}
-    for name, chain in campaign.arms.items():
-        for step in chain.steps[: campaign.cycles]:
-            cycles[step.cycle][name] = step
-    return cycles
-
-
 def _chart(campaign: Campaign, aim: Aimed) -> dict[str, object]:
-    arms = {
-        name: _points([(0, aim.sample), *((step.cycle, step.sample) for step in chain.steps)])
+    """Each arm's point in a cycle is of the scaffold that it held when that cycle ended."""
+    steps = campaign.arms["gate"].steps if "gate" in campaign.arms else []
+    tried = _means((step.cycle, step.candidate) for step in steps)
+    promoted = {trial.proposal.cycle for trial in campaign.trials if trial.fate == "promoted"}
+    won = {cycle: mean for cycle, mean in tried.items() if cycle in promoted}
+    arms: dict[str, dict[int, float]] = {
+        name: _means([(0, aim.sample), *((step.cycle, step.sample) for step in chain.steps)])
+        | (won if name == "gate" else {})
         for name, chain in campaign.arms.items()
     }
-    steps = campaign.arms["gate"].steps if "gate" in campaign.arms else []
-    tried = _points((step.cycle, step.candidate) for step in steps)
-    promoted = {trial.proposal.cycle for trial in campaign.trials if trial.fate == "promoted"}
-    means = [mean for points in (tried, *arms.values()) for _, mean in points]
+    columns = arms | ({"proposal": tried} if steps else {})
+    rows = [
+        (cycle or "gen-0", *(f"{m[cycle]:.2f}" if cycle in m else "–" for m in columns.values()))
+        for cycle in range(campaign.cycles + 1)
+    ]
+    means = [mean for column in columns.values() for mean in column.values()]
     return {
-        "arms": arms,
-        "tried": tried,
-        "won": [point for point in tried if point[0] in promoted],
+        "arms": {name: sorted(points.items()) for name, points in arms.items()},
+        "tried": tried.items(),
+        "won": won.items(),
+        "numbers": [("Cycle", *columns), *rows],
         "y": Axis.upright([*means, *(campaign.band or ())]),
     }
 
 
-def _points(samples: Iterable[tuple[int, Sample | None]]) -> list[tuple[int, float]]:
-    return [(cycle, each.mean) for cycle, each in samples if each and each.mean is not None]
+def _means(samples: Iterable[tuple[int, Sample | None]]) -> dict[int, float]:
+    return {cycle: each.mean for cycle, each in samples if each and each.mean is not None}
+
+
+def _ran_on_placeholder(campaign: Campaign) -> bool:
+    """Transcripts are in the project's store, so away from the project this cannot tell."""
+    with suppress(GeodeError), Store.open(Project.find().state) as store:
+        audits = store.audits(transcripts=True, comparison_id=campaign.spent.comparison_id[:1])
+        return any(map(is_placeholder, islice(audits, 3)))
+    return False

@@ -49,13 +49,13 @@ def _report_run(id: int | None, out: Path | None, as_markdown: bool) -> Path | N
 
     project = Project.find()
     with Store.open(project.state) as store:
-        findings = Findings(store, store.run(id), project.dims)
+        findings = [Findings(store, run, project.dims) for run in store.session(store.run(id))]
         if as_markdown:
-            click.echo(summary([findings]).encode(), nl=False)
+            click.echo(summary(findings).encode(), nl=False)
             return None
         from pytest_geode._report.html import write_run
 
-        return write_run([findings], out or project.state / "report.html")
+        return write_run(findings, out or project.state / "report.html")
 
 
 @click.command()
@@ -66,12 +66,12 @@ def show(id: int | None, as_json: bool) -> None:
     from pytest_geode._project.project import Project
     from pytest_geode._project.records import STORED_NAMES
     from pytest_geode._project.store import Store
-    from pytest_geode._report.findings import Findings, partner
-    from pytest_geode._report.transcript import audit_lines
+    from pytest_geode._report.findings import first_to_read, partner
+    from pytest_geode._report.terminal import audit_lines
 
     project = Project.find()
     with Store.open(project.state) as store:
-        id = id or Findings(store, store.run(), project.dims).most_telling()
+        id = id or first_to_read(store, project.dims)
         audit = next(store.audits(transcripts=True, id=id), None)
         if audit is None:
             raise GeodeError(
@@ -81,7 +81,8 @@ def show(id: int | None, as_json: bool) -> None:
         if as_json:
             echo_json({STORED_NAMES.get(key, key): each for key, each in audit._asdict().items()})
             return
-        for line, is_heading in audit_lines(audit, partner(store, audit)):
+        seed = store.seeds([audit.seed_digest]).get(audit.seed_digest)
+        for line, is_heading in audit_lines(audit, seed, partner(store, audit)):
             click.secho(line, bold=is_heading or None)
 
 
@@ -93,7 +94,7 @@ def runs(limit: int, as_json: bool) -> None:
     from pytest_geode._project.project import Project
     from pytest_geode._project.store import Store
     from pytest_geode._report.findings import standing
-    from pytest_geode._report.transcript import runs_table
+    from pytest_geode._report.terminal import runs_table
 
     with Store.open(Project.find().state) as store:
         found = store.runs(limit)

@@ -1,0 +1,274 @@
+"""What the terminal, the Markdown summary and the HTML page all say, so that they agree."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from pytest_geode._format import decimals, dollars, duration, one_line
+from pytest_geode._project.records import Message, Role, Usage
+from pytest_geode._project.runs import Run
+from pytest_geode._project.seeds import Seed
+from pytest_geode._report.findings import CaseResult, Findings, TagResult, deciding
+from pytest_geode._stats.dims import BUILT_IN
+from pytest_geode._stats.verdict import DimResult, Verdict
+from pytest_geode.errors import StopReason, count, some
+
+NO_TRANSCRIPT = "No transcript is stored: the test recorded none, or it has been pruned."
+NOTABLE = 1.4  # two cases worse and none better is the least that gets a tag named
+
+
+class NextStep(NamedTuple):
+    advice: str
+    command: str
+
+
+def sentence(findings: Findings) -> str:
+    """Why the run stands as it does."""
+    verdict = findings.verdict
+    if verdict is not None and findings.standing == verdict.outcome:
+        return verdict.reason
+    if findings.standing == "measured":
+        return "This run measured scaffolds under no gate, so it has no verdict."
+    return findings.run.stopped or "The run was interrupted before its gate test."
+
+
+def subjects(run: Run) -> str:
+    """What a run audited, as in "evals/scaffold against git:main"."""
+    sources = {name: arm.source for name, arm in run.arms.items()}
+    if (verdict := deciding(run)) is None:
+        return some(list(dict.fromkeys(sources.values())), 3)
+    return f"{sources[verdict.candidate]} against {sources.get('champion', 'a baseline file')}"
+
+
+def notes(findings: Sequence[Findings]) -> list[str]:
+    return list(dict.fromkeys(n for each in findings for n in (*each.warnings, *each.run.notes)))
+
+
+def overview(findings: Findings) -> Iterator[tuple[str, str]]:
+    """What changed and where it showed, as a few labelled lines."""
+    run, compared = findings.run, [case for case in findings.cases if case.compared]
+    if findings.changes:
+        yield "changed", some(list(findings.changes), 5)
+    if run.change.shared:
+        yield "changed for both arms", some(run.change.shared, 5)
+    if run.reached is not None:
+        yield "reached", f"the arms' requests differed on {count(len(run.reached), 'case')}"
+    worse = [case.id for case in compared if case.harm > 0]
+    if compared:
+        better, pool = sum(case.harm < 0 for case in compared), len(run.arms[findings.arm].seeds)
+        text = f"{len(worse):,} worse and {better:,} better, of {len(compared):,} compared"
+        yield "cases", text + f" from a pool of {pool:,}" * (pool > len(compared))
+    if harmed := [tag for tag in findings.tags if tag.net > NOTABLE]:
+        yield "tags", some(list(map(_tag, harmed)), 3)
+    if worse:
+        yield "worse", some(worse, 5)
+
+
+def _tag(tag: TagResult) -> str:
+    better = f", {tag.better:,} better" if tag.better else ""
+    return f"{tag.name} ({tag.worse:,} of {tag.cases:,} worse{better})"
+
+
+def moved(case: CaseResult) -> str:
+    """As in "passed from 1 to 0"."""
+    if case.dim is None or case.candidate is None:
+        return ""
+    before = "" if case.champion is None else f"from {case.champion:.3g} to "
+    return f"{case.dim.name} {before}{case.candidate:.3g}"
+
+
+def asked(seed: Seed | None) -> Iterator[tuple[str, str]]:
+    """A case's input, its expected answer and the rest of its data, each with a label."""
+    if seed is None:
+        return
+    if seed.text:
+        yield "input" if seed.single_turn else "scenario", seed.text
+    if seed.expected is not None:
+        yield "expected", _text(seed.expected)
+    for name, value in seed.meta.items():
+        if value not in (seed.id, seed.text, seed.expected, None, ""):
+            yield name, _text(value)
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=repr)
+
+
+def in_brief(findings: Findings, case: CaseResult) -> Iterator[tuple[str, str]]:
+    """What a case asked, each arm's last reply and why the candidate's scored as it did."""
+    lines = list(asked(findings.seeds.get(case.id)))[:3]
+    for arm, row in ("champion", case.pairs[0].champion), (case.arm, case.pairs[0].candidate):
+        result = row and findings.whole(row)[0].result
+        if result and result.transcript and result.transcript.replies:
+            last = result.transcript.replies[-1]
+            calls = (f"{call.name}({call.arguments})" for call in last.tool_calls)
+            lines.append((f"{arm}'s reply", " ".join([last.content, *calls])))
+        if result and arm == case.arm and case.dim:
+            lines.append(("why", result.reasons.get(case.dim.name, "")))
+    return ((one_line(label, 40), one_line(text)) for label, text in lines if text)
+
+
+def show_command(case: CaseResult) -> str:
+    return f"pytest-geode show {case.pairs[0].audits[-1].id}"
+
+
+def next_steps(findings: Sequence[Findings]) -> list[NextStep]:
+    """What to do about runs of one pytest invocation, given with the least favourable first."""
+    first, steps = findings[0], []
+    command = first.run.command or "pytest"
+    unsettled = [each for each in findings if each.standing not in ("accepted", "measured")]
+    if lost := sum(loss.counts.total() for each in unsettled for loss in each.losses):
+        price = _price([(each, sum(n.counts.total() for n in each.losses)) for each in unsettled])
+        advice = f"Fix what left {count(lost, 'audit')} unscored, then repeat them{price}."
+        steps.append(NextStep(advice, f"{command} --geode-retry-unscored"))
+    if first.standing == "rejected":
+        price = _price([(each, sum(1 for _ in each.audits())) for each in findings])
+        advice = f"Fix the change or revert it, then run the gate again{price}."
+        steps.insert(0, NextStep(advice, command))
+    elif unsettled and (not lost or any(each.run.stopped or _lacks(each) for each in unsettled)):
+        steps.append(_continuation(unsettled, command))
+    return steps
+
+
+def _lacks(findings: Findings) -> int:
+    """About how many more audits would settle the run's gates."""
+    return max((each.more_audits or 0 for each in findings.run.verdicts.values()), default=0)
+
+
+def _continuation(unsettled: Sequence[Findings], command: str) -> NextStep:
+    needs = [(each, _lacks(each)) for each in unsettled]
+    advice = "Continue the run. Its finished audits are kept, and are not paid for again."
+    if more := sum(audits for _, audits in needs):
+        advice += f" Settling it should take {count(more, 'more audit')}{_price(needs)}."
+    verdicts = [verdict for each in unsettled for verdict in each.run.verdicts.values()]
+    limits = [(v.audits + v.more_audits, v.budget) for v in verdicts if v.more_audits]
+    if any(wanted > budget for wanted, budget in limits):
+        command += f" --geode-max-audits {max(map(max, limits))}"
+    if any(each.run.stop == StopReason.COST_CAP for each in unsettled):
+        spent = sum(each.run.charged for each in unsettled)
+        cap = math.ceil(spent + max(spent, 2 * (_cost(needs) or 0), 1))
+        command += f" --geode-max-cost {cap}"
+    return NextStep(advice, command)
+
+
+def _price(needs: Sequence[tuple[Findings, int]]) -> str:
+    """What that many more audits of each run would take, as in " (about $1.20 and 3 min)"."""
+    needs = [(each, audits) for each, audits in needs if audits and any(each.audits())]
+    seconds = sum(audits * _seconds_each(each) for each, audits in needs)
+    money = "" if (cost := _cost(needs)) is None else f"{dollars(cost)} and "
+    return f" (about {money}{duration(max(seconds, 1))})" if needs else ""
+
+
+def _cost(needs: Sequence[tuple[Findings, int]]) -> float | None:
+    total = 0.0
+    for each, audits in needs:
+        if known_cost(each.run) is None:
+            return None
+        total += audits * fmean([row.cost or 0 for _, row in each.audits()] or [0])
+    return total
+
+
+def _seconds_each(findings: Findings) -> float:
+    run = findings.run
+    if run.paid:
+        return run.seconds / run.paid
+    return fmean(row.seconds or 0 for _, row in findings.audits()) / max(run.workers, 1)
+
+
+def known_cost(*runs: Run) -> float | None:
+    """None if a price is unknown, or if an agent spent by itself and reported nothing."""
+    unreported = any((run.paid or run.reused) and not (run.cost or run.usage) for run in runs)
+    unknown = unreported or any(run.cost is None for run in runs)
+    return None if unknown else sum(run.cost or 0 for run in runs)
+
+
+def total_usage(runs: Sequence[Run]) -> dict[Role, Usage]:
+    roles = dict.fromkeys(role for run in runs for role in run.usage)
+    return {role: sum((run.usage.get(role, Usage()) for run in runs), Usage()) for role in roles}
+
+
+def elapsed(runs: Sequence[Run]) -> float:
+    """Seconds from the first run's start to the last one's end. The runs may overlap."""
+    return max(run.started + run.seconds for run in runs) - min(run.started for run in runs)
+
+
+def counts(verdict: Verdict) -> str:
+    """How many audits were scored, and how many the early stop saved."""
+    text = (
+        f"scored {verdict.scored} of {verdict.audits} audits (champion {verdict.champion_scored}/"
+        f"{verdict.champion_audits}, candidate {verdict.candidate_scored}/"
+        f"{verdict.candidate_audits})"
+    )
+    if verdict.history_audits:
+        text += f", beside {verdict.history_audits} earlier ones of the champion"
+    fixed = verdict.fixed_k_audits
+    if fixed and verdict.outcome != "inconclusive" and verdict.budget > verdict.audits:
+        saved = f"saved {fixed - verdict.audits}" if fixed > verdict.audits else "saved none"
+        text += f"; {saved} of a fixed-K test's {fixed}"
+    return text
+
+
+def unmoved(verdict: Verdict) -> list[DimResult]:
+    """The dims that sat at one score in both arms, if there are enough to be worth folding."""
+    calm = (dim for dim in verdict.dims if dim.status in ("held", "recorded"))
+    still = [dim for dim in calm if dim.champion == dim.candidate]
+    return still if len(still) >= 4 else []
+
+
+def not_measured(verdict: Verdict) -> list[str]:
+    """The guards that no seed scored. The judge's dims are missed only if one of them is scored."""
+    judged = {dim.name for dim in BUILT_IN} - {"passed", "cost", "tokens", "seconds"}
+    expected = any(dim.name in judged for dim in verdict.dims)
+    names = verdict.not_measured if verdict.dims else ()
+    return [name for name in names if expected or name not in judged]
+
+
+def dim_headings(verdict: Verdict) -> tuple[str, ...]:
+    interval = f"{verdict.confidence * 100:.4g}% interval"
+    return "dim", "champion", "candidate", "difference", interval, "margin", "status"
+
+
+def dim_figures(dim: DimResult) -> tuple[str, str, str, str]:
+    """Both means, their difference and its interval."""
+    places = decimals(dim.champion, dim.candidate)
+    gap, low, high = (f"{value:+z.{places}f}" for value in (dim.difference, dim.low, dim.high))
+    interval = f"[{low}, {high}]" if math.isfinite(dim.low) or math.isfinite(dim.high) else ""
+    return f"{dim.champion:.{places}f}", f"{dim.candidate:.{places}f}", gap, interval
+
+
+def dim_row(dim: DimResult) -> tuple[str, ...]:
+    return (
+        dim.name + (" (higher is better)" if dim.better == "higher" else ""),
+        *dim_figures(dim),
+        "" if dim.margin is None else f"{dim.margin:.3g}",
+        f"target: {dim.status}" if dim.role == "target" else dim.status,
+    )
+
+
+def ranking_table(ranking: Sequence[Verdict]) -> list[tuple[str, ...]]:
+    """Headings, then a row for each candidate with its figures on the winner's leading dim."""
+    leading = next((verdict.dims[0].name for verdict in ranking if verdict.dims), "mean")
+    rows = [("rank", "candidate", "outcome", leading, "difference", "interval", "audits")]
+    for rank, verdict in enumerate(ranking, 1):
+        found = (dim_figures(dim)[1:] for dim in verdict.dims if dim.name == leading)
+        figures, audits = next(found, ("", "", "")), str(verdict.candidate_audits)
+        rows.append((str(rank), verdict.candidate, verdict.outcome, *figures, audits))
+    return list(rows)
+
+
+def tag_table(findings: Findings) -> list[tuple[str, ...]]:
+    """Headings, then a row for each tag with its means on the leading dim. Empty if no tags."""
+    rows = [
+        (name, *(f"{n:,}" for n in amounts), *(f"{x:.{decimals(old, new)}f}" for x in (old, new)))
+        for name, *amounts, old, new in findings.tags
+    ]
+    headings = "tag", "compared", "worse", "better", "champion", "candidate"
+    return [headings, *rows] if rows else []
+
+
+def speaker(message: Message) -> str:
+    if message.role == "tool":
+        return "tool error" if message.is_error else "tool result"
+    return "target" if message.role == "assistant" else message.role
