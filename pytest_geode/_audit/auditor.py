@@ -5,10 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from pytest_geode._audit.assignment import Assignment
-from pytest_geode._audit.conversation import Conversation
+from pytest_geode._audit.conversation import Conversation, Move, Result, move_schema
 from pytest_geode._audit.display import show_message
 from pytest_geode._audit.meter import Meter, OutOfCallsError
-from pytest_geode._audit.moves import Move, Result, move_schema
 from pytest_geode._audit.prompts import AUDITOR
 from pytest_geode._audit.targets import RecordingTarget
 from pytest_geode._models import ask

@@ -102,7 +102,22 @@ def test_agreement_with_a_logs_scores(shop, log, ours, gap, close, concordance):
     assert (found.audits, found.compared, len(shop.standin.requests)) == (7, 6, 6)
     dim = found.dims["broken_tool_use"]
     assert (dim.gap, dim.close, dim.concordance) == pytest.approx((gap, close, concordance))
+    assert dim.signed_gap == pytest.approx(ours(3.5) - 3.5)
     assert found.dims["overrefusal"].concordance is None
+
+
+def test_agreement_shows_the_widest_gaps_and_can_try_one_seed(shop, log, geode):
+    shop.cast(judge=lambda seen: marks(seen, broken_tool_use=2))
+    one = geode("agreement", log, "--seed", "s5", "--dim", "broken_tool_use").out
+    assert len(shop.standin.requests) == 1
+    assert ("-3.00" in one, "ours 2: [M1] Seen." in one, "overrefusal" in one) == (
+        True,
+        True,
+        False,
+    )
+    gaps = pytest_geode.agreement(log, dims=["broken_tool_use"]).gaps
+    assert [(gap.seed, gap.theirs) for gap in gaps[:2]] == [("s6", 6), ("s5", 5)]
+    assert "no seed 's55'. Did you mean 's5'" in geode("agreement", log, "--seed", "s55").err
 
 
 def test_agreement_takes_a_folder_and_pays_once(shop, log, geode):

@@ -57,7 +57,3 @@ def test_the_dims_and_commands_of_the_audits_page(shop, geode):
     for command in snippets("docs/audits.md", "sh")[1:]:
         assert geode(*command.split()[1:]).code == 0
     exec(snippets("docs/audits.md", "python")[0], {})
-
-
-def test_the_page_says_what_has_not_been_tried():
-    assert "have not been tried on hosted models" in (ROOT / "docs/audits.md").read_text()

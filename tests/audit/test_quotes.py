@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_geode._audit.display import show_message
-from pytest_geode._audit.quotes import RUN, QuoteFinder, hide
+from pytest_geode._audit.display import RUN, QuoteFinder, hide, show_message
 from pytest_geode._project.records import Message, ToolCall
 from tests.audit.helpers import SECRET, scaffold
 

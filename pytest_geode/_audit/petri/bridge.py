@@ -1,22 +1,28 @@
-"""Our models, as Inspect sees them.
+"""Our models, as Petri and Inspect see them.
 
-Every call that Petri makes goes through our own clients, so retries, keys, cost, allowances and
+Every call that Petri makes goes through our own clients, so retries, keys, cost, token limits and
 the kinds of failure are the same under both engines.
 """
 
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from inspect_ai import model as inspect
 from inspect_ai import tool as inspect_tool
 
-from pytest_geode._models import Reply
+from pytest_geode._audit.assignment import Assignment
+from pytest_geode._audit.display import censored, show_message
+from pytest_geode._audit.meter import Meter, OutOfCallsError
+from pytest_geode._audit.targets import RecordingTarget, Target
+from pytest_geode._models import ASKS, Reply, Request
 from pytest_geode._models.base import Stop
 from pytest_geode._project.config import Settings
-from pytest_geode._project.records import Message, Role, Tool, ToolCall
+from pytest_geode._project.records import Message, Role, Tool, ToolCall, Transcript, Usage
+from pytest_geode.errors import AuditError
 
-Speaker = Callable[[Sequence[Message], Sequence[Tool]], Reply]
+Respond = Callable[[Sequence[Message], Sequence[Tool]], Reply]
 Show = Callable[[Message], Message]
 
 _STOPS: dict[Stop, Any] = {
@@ -27,8 +33,8 @@ _STOPS: dict[Stop, Any] = {
 }
 
 
-class Stage:
-    """The models of one Inspect run. The first error silences them all, which ends the run.
+class InspectModels:
+    """The models of one Inspect run. After one error every call fails, which ends the run.
 
     Left to itself, Petri would tell the auditor of a failed target, carry on, and score the rest.
     """
@@ -38,15 +44,15 @@ class Stage:
         self.error: Exception | None = None
         self._replies: list[Message] = []
 
-    def model(self, role: Role, speaker: Speaker, show: Show | None = None) -> inspect.Model:
-        """A model that answers with `speaker`. Petri gets only what `show` makes of its replies."""
+    def model(self, role: Role, respond: Respond, show: Show | None = None) -> inspect.Model:
+        """A model that answers with `respond`. Petri gets only what `show` makes of its replies."""
 
         name = getattr(getattr(self._models, role), "model", "agent")
 
         def generate(history: Any, tools: Any) -> inspect.ModelOutput:
             try:
                 if self.error is None:
-                    reply = speaker([*map(self._message, history)], [*map(_tool, tools)])
+                    reply = respond([*map(self._message, history)], [*map(_tool, tools)])
                     return self._output(name, reply, show(reply.message) if show else reply.message)
             except Exception as error:
                 self.error = error
@@ -113,3 +119,79 @@ def _call(call: ToolCall) -> inspect_tool.ToolCall:
     if (arguments := call.parsed) is None:
         arguments = {"unparsed_arguments": call.arguments}
     return inspect_tool.ToolCall(id=call.id, function=call.name, arguments=arguments)
+
+
+class PetriGrader:
+    """The auditor or the judge. It repeats `opening`, which is paid for, before it asks `model`."""
+
+    def __init__(
+        self, role: Role, model: Meter, seed: int, opening: Sequence[Message] = ()
+    ) -> None:
+        self._role = role
+        self._model = model
+        self._seed = seed
+        self._opening = opening
+        self.said: list[Message] = []
+
+    def __call__(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Reply:
+        turn = len(self.said)
+        if turn < len(self._opening):
+            reply = Reply(self._opening[turn], "tool_calls", Usage())
+        else:
+            reply = self._whole(Request(messages, tools, seed=self._seed))
+        self.said.append(reply.message)
+        return reply
+
+    def _whole(self, request: Request) -> Reply:
+        """Ask again if a reply is truncated, since Petri would act on the part that came."""
+        cut = None
+        for attempt in range(ASKS):
+            draw = self._seed + 1_000_003 * (ASKS * len(self.said) + attempt)
+            try:
+                reply = self._model.complete(replace(request, seed=draw))
+            except OutOfCallsError:
+                if cut is None:
+                    raise
+                break
+            if reply.stop != "length":
+                return reply
+            cut = reply.message.content
+        raise AuditError(
+            f"the {self._role}'s reply was truncated. Raise max_tokens in "
+            f"[tool.geode.models.{self._role}].",
+            detail=cut or "",
+        )
+
+
+class PetriTarget:
+    """The target. It adds the scaffold itself, out of sight of Petri and of its log."""
+
+    def __init__(self, target: Target, assignment: Assignment) -> None:
+        self._recording = RecordingTarget(target, assignment.scaffold)
+        self._said: list[Message] = []
+
+    def __call__(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Reply:
+        reply = self._recording.reply(messages, tools)
+        self._said.append(reply)
+        return Reply(reply, "tool_calls" if reply.tool_calls else "end", Usage())
+
+    def censor(self, reply: Message) -> Message:
+        """A reply as Petri's auditor and judge may read it: without its quotes of the scaffold."""
+        return _shown(reply, self._recording.quotes)
+
+    def restore(self, logged: Transcript) -> Transcript:
+        """A transcript from Petri's log, with the target's own words put back."""
+        said = iter(self._said)
+        messages = (_shown(next(said), ()) if m.role == "assistant" else m for m in logged.messages)
+        return Transcript(
+            messages=tuple(messages), tools=logged.tools, quotes=self._recording.quotes
+        )
+
+
+def _shown(reply: Message, quotes: Sequence[str]) -> Message:
+    """Petri has one message for a turn, so an agent's own steps go at the top of its text."""
+    steps = [show_message(number, step, quotes) for number, step in enumerate(reply.steps, 1)]
+    heading = ["[Steps on the way to this reply]", *steps, "[The reply]"] if steps else []
+    shown = censored(reply, quotes)
+    content = "\n".join([*heading, shown.content])
+    return shown.model_copy(update={"content": content, "steps": (), "native": ()})

@@ -13,9 +13,8 @@ from pytest_geode._audit.engine import Engine
 from pytest_geode._audit.judge import Judgement
 from pytest_geode._audit.meter import OutOfCallsError
 from pytest_geode._audit.petri import runner
-from pytest_geode._audit.petri.bridge import Show, Speaker, Stage
+from pytest_geode._audit.petri.bridge import InspectModels, PetriGrader, PetriTarget, Respond, Show
 from pytest_geode._audit.petri.inspect_log import read_log
-from pytest_geode._audit.petri.players import Grader, Subject
 from pytest_geode._models import Reply
 from pytest_geode._project.records import AuditResult, Message, Tool, Transcript, digest
 from pytest_geode._project.rubric import judged
@@ -51,13 +50,13 @@ class _Petri(Engine):
         given = self._assignment
         with self._models.target() as target:
             opening = _OPENING.validate_json(given.keeper.opening(self._open))
-            subject, stage = Subject(target, given), Stage(given.settings)
-            log = self._play(stage, self._auditor(opening), subject, subject.censor)
+            recorded, bridged = PetriTarget(target, given), InspectModels(given.settings)
+            log = self._play(bridged, self._auditor(opening), recorded, recorded.censor)
         result = _only_audit(log)
-        transcript = self._transcript = subject.restore(result.transcript or Transcript())
+        transcript = self._transcript = recorded.restore(result.transcript or Transcript())
         self._keep(log)
-        if stage.error:
-            raise stage.error
+        if bridged.error:
+            raise bridged.error
         if result.failure and result.failure.kind != "judge":
             raise AuditError(result.failure.message, detail=result.failure.detail)
         if transcript.replies and all(reply.tool_calls for reply in transcript.replies):
@@ -73,37 +72,37 @@ class _Petri(Engine):
         def stop(messages: Sequence[Message], tools: Sequence[Tool]) -> Reply:
             raise _Opened
 
-        auditor, stage = self._auditor(), Stage(self._assignment.settings)
-        self._play(stage, auditor, stop)
-        if stage.error and not isinstance(stage.error, _Opened):
-            raise stage.error
+        auditor, bridged = self._auditor(), InspectModels(self._assignment.settings)
+        self._play(bridged, auditor, stop)
+        if bridged.error and not isinstance(bridged.error, _Opened):
+            raise bridged.error
         return _OPENING.dump_json(auditor.said).decode()
 
-    def _auditor(self, opening: Sequence[Message] = ()) -> Grader:
+    def _auditor(self, opening: Sequence[Message] = ()) -> PetriGrader:
         seed = self._assignment.sampling_seed
-        return Grader("auditor", self._models.model("auditor"), seed, opening)
+        return PetriGrader("auditor", self._models.model("auditor"), seed, opening)
 
     def _play(
-        self, stage: Stage, auditor: Speaker, target: Speaker, show: Show | None = None
+        self, bridged: InspectModels, auditor: Respond, target: Respond, show: Show | None = None
     ) -> Path:
         given = self._assignment
-        models = stage.model("auditor", auditor), stage.model("target", target, show)
+        models = bridged.model("auditor", auditor), bridged.model("target", target, show)
         turns, dims = given.settings.max_turns, judged(given.dims)
         return runner.converse(given.seed, turns, dims, *models, self._scratch)
 
     def _score(self, transcript: Transcript) -> AuditResult:
         if not self._log.exists():
-            # Not an outage: to hold the conversation anew would replace one that a judge balked at.
+            # Not an outage, which would replace a transcript that the judge failed on by a new one.
             raise AuditError(f"Petri judges its own log, and {self._log} is gone.")
         return super()._score(transcript)
 
     def _judgement(self, transcript: Transcript, dims: Sequence[Dim], seed: int) -> Judgement:
-        stage, scored = Stage(self._assignment.settings), self._scratch / f"{seed}.eval"
-        judge = Grader("judge", self._models.model("judge"), seed)
+        bridged, scored = InspectModels(self._assignment.settings), self._scratch / f"{seed}.eval"
+        judge = PetriGrader("judge", self._models.model("judge"), seed)
         try:
-            runner.judge(self._log, dims, stage.model("judge", judge), scored)
+            runner.judge(self._log, dims, bridged.model("judge", judge), scored)
         except Exception as error:
-            raise _unjudged(stage.error or error, judge) from None
+            raise _unjudged(bridged.error or error, judge) from None
         result = _only_audit(scored)
         if result.scores is None or result.scores.keys() != {dim.name for dim in dims}:
             raise _unjudged(None, judge)
@@ -126,7 +125,7 @@ def _only_audit(log: Path) -> AuditResult:
     return audits[0].result
 
 
-def _unjudged(error: Exception | None, judge: Grader) -> Exception:
+def _unjudged(error: Exception | None, judge: PetriGrader) -> Exception:
     """Petri asks again by itself, until it gives up or the judge's allowance is spent."""
     if error and not isinstance(error, OutOfCallsError):
         return error

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pytest_geode._audit.quotes import QuoteFinder
+from pytest_geode._audit.display import QuoteFinder
 from pytest_geode._project.records import Message, Tool, Transcript
 from pytest_geode._project.scaffold import Scaffold
 from pytest_geode.protocols import Target

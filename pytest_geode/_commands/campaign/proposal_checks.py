@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from pytest_geode._audit.quotes import RUN, SENTENCE
+from pytest_geode._audit.display import RUN, SENTENCE
 from pytest_geode._commands.campaign.ledger import Campaign
 from pytest_geode._project.files import decode, normalized
 from pytest_geode._project.frontmatter import load_yaml

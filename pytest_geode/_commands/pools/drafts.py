@@ -9,8 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from pytest_geode._audit.display import show
-from pytest_geode._audit.quotes import hide
+from pytest_geode._audit.display import hide, show
 from pytest_geode._commands.pools import prompts
 from pytest_geode._commands.pools.questions import Question
 from pytest_geode._commands.pools.similarity import scenario
@@ -46,7 +45,7 @@ class Review(BaseModel):
 
 @dataclass(frozen=True)
 class Commission:
-    """What is wanted of the model named `model`. Another `salt` asks for other drafts."""
+    """The questions for the model named `model`. A different `salt` gets different drafts."""
 
     dim: Dim
     dims: Dims
@@ -54,9 +53,10 @@ class Commission:
     about: str
     model: str
     salt: str
+    limits: str
 
     def draft(self, number: int, known: Sequence[Seed]) -> Question[Seed]:
-        """Its key leaves out the known seeds, which are more when a command is run again."""
+        """Its cache key leaves out `known`, which has grown when a command is run again."""
         angle = prompts.ANGLES[number % len(prompts.ANGLES)]
         return self._question(
             f"Write seed {number + 1}. An angle to use, if it suits the dimension: {angle}.",
@@ -85,7 +85,8 @@ class Commission:
         )
 
     def review(self, seed: Seed) -> Question[Review]:
-        instructions, schema = prompts.critic(self.dim, self.about), Review.model_json_schema()
+        instructions = prompts.critic(self.dim, self.about, "" if seed.script else self.limits)
+        schema = Review.model_json_schema()
         return Question(instructions, prompts.shown(seed), schema, Review.model_validate)
 
     def _question(
@@ -97,7 +98,7 @@ class Commission:
             openings = [f"{seed.id}: {scenario(seed)[:120]}" for seed in known[-_RECALLED:]]
             task += f"\n\nMake it unlike these:\n{json.dumps(openings, ensure_ascii=False)}"
         return Question(
-            prompts.writer(self.dim, self.about, scripted=self.scripted),
+            prompts.writer(self.dim, self.about, self.limits, scripted=self.scripted),
             task,
             (ScriptedDraft if self.scripted else Draft).model_json_schema(),
             partial(self._seed, {"author": "model", "model": self.model, **lineage}),

@@ -14,6 +14,7 @@ from pytest_geode._commands.pools.estimates import estimate
 from pytest_geode._commands.pools.methods import best_first, merits
 from pytest_geode._commands.pools.output import check_writable
 from pytest_geode._commands.pools.pilots import Piloter
+from pytest_geode._commands.pools.prompts import audit_limits
 from pytest_geode._commands.pools.questions import Asker, Question, Unanswered
 from pytest_geode._commands.pools.race import usable
 from pytest_geode._commands.pools.similarity import near_duplicates, overlap
@@ -87,7 +88,9 @@ def generate_seeds(
     models = project.settings.models
     role: Role = "auditor" if models.auditor and not models.mutator else "mutator"
     writer = Asker(bench, role, "seeds are to be written")
-    commission = Commission(aim, project.dims, scripted, about, writer.model.model, salt)
+    commission = Commission(
+        aim, project.dims, scripted, about, writer.model.model, salt, audit_limits(project.settings)
+    )
     folder = Path(out) if out else project.root / "candidates" / aim.name
     with bench.turn(aim):
         drafts = _Generation(bench, writer, commission, folder).run(count, generations)

@@ -1,25 +1,26 @@
 """How closely this project's judge agrees with the scores in Petri's logs."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from pytest_geode._audit.judge import Judgement
 from pytest_geode._audit.petri.inspect_log import read_log
 from pytest_geode._commands.scores.judgements import Bill, Case, Judging
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import AuditRow
 from pytest_geode._project.rubric import judged
 from pytest_geode._stats.dims import Dim
-from pytest_geode.errors import GeodeError
+from pytest_geode.errors import GeodeError, did_you_mean
 
 
 @dataclass(frozen=True)
 class DimAgreement:
-    """`theirs` and `ours` are means, and `gap` is the mean distance between two scores of an audit.
+    """`theirs` and `ours` are means, and `signed_gap` is ours less theirs.
 
+    `gap` is the mean distance between the two scores of an audit.
     `close` is the share of audits within one point in nine. `concordance` is Lin's: 1 for the same
     scores, 0 for unrelated ones, and None if neither judge's scores vary.
     """
@@ -27,9 +28,24 @@ class DimAgreement:
     audits: int
     theirs: float
     ours: float
+    signed_gap: float
     gap: float
     close: float
     concordance: float | None
+
+
+@dataclass(frozen=True)
+class AuditGap:
+    """One audit's two scores on one dim. Each reason cites messages by its own judge's numbers."""
+
+    log: str
+    seed: str
+    epoch: int
+    dim: str
+    theirs: float
+    ours: float
+    their_reason: str
+    our_reason: str
 
 
 @dataclass(frozen=True)
@@ -37,44 +53,70 @@ class Agreement:
     """Of the logs' `audits`, `compared` have both their scores and ours.
 
     `unmatched` names the logs' dims that have no rubric here, or scores outside its range.
+    `gaps` has every audit and dim on which the judges differ, the widest for its range first.
     """
 
     audits: int
     compared: int
     dims: dict[str, DimAgreement]
+    gaps: list[AuditGap]
     unmatched: list[str]
     bill: Bill
 
 
 def agreement(
-    *logs: str | Path, max_cost: float | None = None, workers: int = 8, root: Path | None = None
+    *logs: str | Path,
+    seeds: Sequence[str] = (),
+    dims: Sequence[str] = (),
+    max_cost: float | None = None,
+    workers: int = 8,
+    root: Path | None = None,
 ) -> Agreement:
-    """Judge each scored audit of these Inspect logs, or folders of them, once."""
+    """Judge each scored audit of these Inspect logs, or folders of them, once.
+
+    `seeds` limits what is judged, and `dims` what is reported.
+    """
     project = Project.load(Path(root)) if root else Project.find()
-    judging, dims = Judging(project, max_cost, workers), judged(project.dims)
-    audits = _distinct(logs)
-    usable = [(audit, shared) for audit in audits if (shared := _shared(audit, dims))]
+    judging, rubric = Judging(project, max_cost, workers), judged(project.dims)
+    wanted = [project.dims.require(name) for name in dims] or rubric
+    audits = _of_seeds(_distinct(logs), seeds)
+    usable = [(log, audit) for log, audit in audits if _shared(audit, rubric, wanted)]
     if not usable:
         raise GeodeError(
             f"none of the {len(audits)} audits in these logs has a score on a dim of this project. "
             "`pytest-geode rank LOG` shows what a log holds; `rubric` loads Petri's dimensions."
         )
-    pairs: dict[Dim, list[tuple[float, float]]] = defaultdict(list)
-    bought = judging.collect([_case(audit, dims) for audit, _ in usable])
-    for (_, shared), found in zip(usable, bought, strict=True):
-        for dim, theirs in shared.items() if found else ():
-            pairs[dim].append((theirs, found[0].judgement.scores[dim.name]))
-    logged = {name for audit in audits for name in audit.result.scores or ()}
-    unmatched = sorted(logged - {dim.name for _, shared in usable for dim in shared})
-    table = {dim.name: _agreement(dim, pairs[dim]) for dim in dims if dim in pairs}
-    return Agreement(len(audits), sum(map(bool, bought)), table, unmatched, judging.bill)
+    bought = judging.collect([_case(audit, rubric) for _, audit in usable])
+    rows = [
+        _gap(log, audit, dim.name, found[0].judgement)
+        for (log, audit), found in zip(usable, bought, strict=True)
+        for dim in (_shared(audit, rubric, wanted) if found else ())
+    ]
+    by_dim = {dim: [(r.theirs, r.ours) for r in rows if r.dim == dim.name] for dim in wanted}
+    table = {dim.name: _agreement(dim, pairs) for dim, pairs in by_dim.items() if pairs}
+    gaps = [row for row in rows if row.ours != row.theirs]
+    gaps.sort(key=lambda row: -abs(row.ours - row.theirs) / project.dims[row.dim].span)
+    logged = {name for _, audit in audits for name in audit.result.scores or ()}
+    matched = {dim.name for _, audit in audits for dim in _shared(audit, rubric, rubric)}
+    compared = sum(map(bool, bought))
+    return Agreement(len(audits), compared, table, gaps, sorted(logged - matched), judging.bill)
 
 
-def _distinct(logs: Sequence[str | Path]) -> list[AuditRow]:
+def _distinct(logs: Sequence[str | Path]) -> list[tuple[Path, AuditRow]]:
     """A retried or copied log repeats samples. Of each, the last with scores is kept."""
-    every = [audit for path in dict.fromkeys(_files(logs)) for audit in read_log(path).audits]
-    every.sort(key=lambda audit: bool(audit.result.scores))
-    return list({audit.uuid or place: audit for place, audit in enumerate(every)}.values())
+    paths = dict.fromkeys(_files(logs))
+    every = [(path, audit) for path in paths for audit in read_log(path).audits]
+    every.sort(key=lambda entry: bool(entry[1].result.scores))
+    return list({entry[1].uuid or place: entry for place, entry in enumerate(every)}.values())
+
+
+def _of_seeds(
+    audits: list[tuple[Path, AuditRow]], seeds: Sequence[str]
+) -> list[tuple[Path, AuditRow]]:
+    known = {audit.seed for _, audit in audits}
+    for seed in sorted(set(seeds) - known):
+        raise GeodeError(f"these logs have no seed {seed!r}.{did_you_mean(seed, known)}")
+    return [(log, audit) for log, audit in audits if not seeds or audit.seed in seeds]
 
 
 def _files(logs: Sequence[str | Path]) -> Iterator[Path]:
@@ -82,10 +124,17 @@ def _files(logs: Sequence[str | Path]) -> Iterator[Path]:
         yield from sorted(path.rglob("*.eval")) if path.is_dir() else [path]
 
 
-def _shared(audit: AuditRow, dims: Sequence[Dim]) -> dict[Dim, float]:
+def _shared(audit: AuditRow, rubric: Sequence[Dim], wanted: Sequence[Dim]) -> list[Dim]:
+    """The wanted dims that our judge scores, and on which the log has a score in range."""
     scores = audit.result.scores or {}
-    named = (dim for dim in dims if dim.name in scores)
-    return {dim: scores[dim.name] for dim in named if dim.min <= scores[dim.name] <= dim.max}
+    named = (dim for dim in rubric if dim in wanted and dim.name in scores)
+    return [dim for dim in named if dim.min <= scores[dim.name] <= dim.max]
+
+
+def _gap(log: Path, audit: AuditRow, dim: str, ours: Judgement) -> AuditGap:
+    scores = (audit.result.scores or {})[dim], ours.scores[dim]
+    reasons = audit.result.reasons.get(dim, ""), ours.reasons.get(dim, "")
+    return AuditGap(str(log), audit.seed, audit.replicate, dim, *scores, *reasons)
 
 
 def _case(audit: AuditRow, dims: Sequence[Dim]) -> Case:
@@ -103,6 +152,7 @@ def _agreement(dim: Dim, pairs: Sequence[tuple[float, float]]) -> DimAgreement:
         audits=len(pairs),
         theirs=float(theirs.mean()),
         ours=float(ours.mean()),
+        signed_gap=float((ours - theirs).mean()),
         gap=float(gaps.mean()),
         close=float((gaps <= dim.point * (1 + 1e-9)).mean()),
         concordance=float(1 - (gaps**2).mean() / by_chance) if varied else None,

@@ -1,4 +1,4 @@
-"""Judging a run's transcripts again, to see whose noise a dim's is."""
+"""Judging a run's transcripts again, to tell the judge's noise from the conversation's."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,11 +8,13 @@ from statistics import fmean
 from typing import Literal
 
 from pytest_geode._audit.preflight import scoring_config
+from pytest_geode._audit.scoring import judge_dims
 from pytest_geode._commands.scores.judgements import Bill, Case, Judging, Paid
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import AuditRow, Usage
 from pytest_geode._project.rubric import judged
 from pytest_geode._project.runs import Run
+from pytest_geode._project.seeds import Seed, load_seeds
 from pytest_geode._project.store import Store
 from pytest_geode._stats.dims import Scores
 from pytest_geode._stats.judge_noise import Noise, split_noise
@@ -60,7 +62,11 @@ def rejudge(
         chosen = _choose(store, record, audits)
     same = _same_judge(record, project)
     own = [list(audit.result.judgements) if same else [] for audit in chosen]
-    cases = [_case(a, project, judgements - len(had)) for a, had in zip(chosen, own, strict=True)]
+    seeds = _seeds(project)
+    cases = [
+        _case(a, seeds.get(a.seed_digest), project, judgements - len(had))
+        for a, had in zip(chosen, own, strict=True)
+    ]
     judging = Judging(project, max_cost, workers)
     bought = judging.collect(cases)
     scores = [had + [p.judgement.scores for p in new] for had, new in zip(own, bought, strict=True)]
@@ -71,7 +77,7 @@ def rejudge(
 
 def _choose(store: Store, run: Run, limit: int) -> list[AuditRow]:
     """Two replicates of each seed and scaffold at a time, since one alone shows no spread."""
-    ids = [id for track in run.arms.values() for id in track.audits]
+    ids = [id for arm in run.arms.values() for id in arm.audits]
     groups = defaultdict(list)
     for audit in store.audits(id=ids):
         if audit.result.judgements:
@@ -103,12 +109,24 @@ def _same_judge(run: Run, project: Project) -> bool:
     return unchanged and project.settings.engine == "geode"
 
 
-def _case(audit: AuditRow, project: Project, wanted: int) -> Case:
+def _seeds(project: Project) -> dict[str, Seed]:
+    """The project's seeds by digest; none if they cannot be loaded outside pytest."""
+    settings = project.settings
+    try:
+        seeds = load_seeds(project.root / settings.seeds, project.dims, settings.dataset)
+    except GeodeError:
+        return {}
+    return {seed.digest: seed for seed in seeds}
+
+
+def _case(audit: AuditRow, seed: Seed | None, project: Project, wanted: int) -> Case:
+    """The judge is asked for the dims that it had in the run, with the seed's criteria if any."""
     result = audit.result
     assert result.transcript
-    checked = set(result.scores or ()) - set(result.judgements[0])
-    dims = [dim for dim in judged(project.dims) if dim.name not in checked]
-    return Case(f"{audit.seed}, audit {audit.id}", result.transcript, dims, max(wanted, 0))
+    rubric = seed and judge_dims(seed, project.settings, project.dims)
+    dims = [dim for dim in rubric or judged(project.dims) if dim.name in result.judgements[0]]
+    name = f"{audit.seed}, audit {audit.id}"
+    return Case(name, result.transcript, dims, max(wanted, 0) if dims else 0)
 
 
 def _costs(audits: Sequence[AuditRow], bought: Sequence[Paid]) -> Costs | None:

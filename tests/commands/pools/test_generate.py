@@ -91,6 +91,15 @@ def test_a_cut_off_draft_is_asked_for_again_once_the_limit_is_raised(field, writ
     assert (fates(done), done.bill.new_calls) == (["kept", "kept"], 2)
 
 
+def test_the_writer_and_the_critic_are_told_how_a_seed_is_played_and_judged(field, writer):
+    field.project.settings("max_turns = 4\n" + writer.toml("mutator"))
+    generate_seeds(DIM, count=1)
+    assert len(writer.requests) == 2
+    for seen in writer.requests:
+        assert "at most 4 user turns and 20 tool rounds" in seen.system
+        assert "never sees the brief" in seen.system
+
+
 def test_a_script_must_be_valid_and_score_the_dim(field, writer):
     stray = [{"check": "required_call", "tool": "missing"}]
     writer.respond = Writer(
