@@ -1,4 +1,4 @@
-"""What the controller learns before spending: faults, the ruler, and a bound that holds."""
+"""What the controller learns before spending: faults, the scoring config, and a bound that holds."""
 
 import random
 import subprocess
@@ -82,7 +82,7 @@ def test_scripted_seeds_need_no_grader_and_no_key_for_one():
         ),
     ],
 )
-def test_the_ruler_changes_with_what_can_alter_a_score(settings, dim, changed):
+def test_the_scoring_config_changes_with_what_can_alter_a_score(settings, dim, changed):
     before = scoring_config(Settings.model_validate({"models": ALL}), Dims())
     dims = Dims([Dim("overrefusal", **dim)])
     after = scoring_config(Settings.model_validate({"models": ALL} | settings), dims)
@@ -158,7 +158,7 @@ def test_the_default_allowance_has_room_for_every_tool_round(standin):
     assert len(standin.to("target")) == 21
 
 
-def test_the_outline_is_light():
+def test_preflight_imports_nothing_heavy():
     code = (
         "import sys, pytest_geode._audit.preflight; print({'httpx2', 'numpy'} & set(sys.modules))"
     )
