@@ -1,4 +1,4 @@
-"""What the controller learns before spending: faults, the scoring config, and a bound that holds."""
+"""What is known before spending: faults, the scoring config, and a bound that holds."""
 
 import random
 import subprocess

@@ -4,8 +4,8 @@ import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 
+from pytest_geode._audit.conversation import move_schema
 from pytest_geode._audit.judge import judge
-from pytest_geode._audit.moves import move_schema
 from pytest_geode._audit.prompts import AUDITOR
 from pytest_geode._commands.campaign.moves import Move
 from pytest_geode._models import Reply, Request, connect
