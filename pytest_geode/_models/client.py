@@ -38,6 +38,7 @@ class Feature(Enum):
 
     OLD_TOKEN_LIMIT = "max_tokens"
     REASONING_SUMMARY = "reasoning|summar|thinking"
+    ENCRYPTED_REASONING = "encrypted content is not supported"
     CACHE_BREAKPOINT = "prompt_cache_breakpoint"
     ENFORCED_SCHEMA = "grammar is too large|schema is too complex|too many states"
 

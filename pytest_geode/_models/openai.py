@@ -121,7 +121,9 @@ class OpenAIResponses(Client):
             "temperature": settings.temperature,
             "reasoning": without_none({"effort": settings.effort, "summary": summary}) or None,
             "store": False,
-            "include": ["reasoning.encrypted_content"],
+            "include": None
+            if Feature.ENCRYPTED_REASONING in without
+            else ["reasoning.encrypted_content"],
             "prompt_cache_key": _cache_key(request),
         }
 

@@ -59,16 +59,21 @@ def test_only_a_count_that_no_tokenizer_could_give_is_a_cut(standin, prompt, cou
 
 
 @pytest.mark.parametrize(
-    ("api", "refusing"),
+    ("api", "refusing", "refusals"),
     [
-        ("openai-chat", [quirks.openai_reasoning_model]),
-        ("openai-responses", [quirks.openai_unverified_organization, quirks.no_cache_breakpoints]),
+        ("openai-chat", [quirks.openai_reasoning_model], 1),
+        ("openai-responses", [quirks.openai_unverified_organization], 1),
+        (
+            "openai-responses",
+            [quirks.openai_model_without_reasoning, quirks.no_cache_breakpoints],
+            3,
+        ),
     ],
 )
-def test_a_refused_feature_is_left_out_from_then_on(standin, api, refusing):
+def test_a_refused_feature_is_left_out_from_then_on(standin, api, refusing, refusals):
     standin.quirks = refusing
     calls = [complete(standin.settings(api, "gpt-5.6")).usage.calls for _ in range(2)]
-    assert calls == [1 + len(refusing), 1]
+    assert calls == [1 + refusals, 1]
 
 
 def test_a_refusal_that_only_names_a_feature_is_reported(standin):

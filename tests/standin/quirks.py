@@ -21,6 +21,14 @@ def openai_unverified_organization(seen):
     return None
 
 
+def openai_model_without_reasoning(seen):
+    if "reasoning" in seen.body:
+        return Fail(400, "Unsupported parameter: 'reasoning.summary'.", "unsupported_parameter")
+    if "include" in seen.body:
+        return Fail(400, "Encrypted content is not supported with this model.")
+    return None
+
+
 def no_cache_breakpoints(seen):
     if "prompt_cache_breakpoint" in seen.text:
         return Fail(400, "Unknown parameter: 'input[0].content[0].prompt_cache_breakpoint'.")
