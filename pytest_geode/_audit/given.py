@@ -50,6 +50,7 @@ class Given:
         self._values: list[Value] = []
         self._amounts: Counter[int] = Counter()
         self._stated: Counter[int] = Counter()
+        self._totals: set[int] = set()  # of each list, or of one field of its items
         self._counts: set[Decimal] = set()
         self._rates: set[Decimal] = set()
         self.add_result(json.dumps(check.allow))
@@ -70,9 +71,10 @@ class Given:
         try:
             leaves = list(_leaves(json.loads(text, parse_float=Decimal, parse_int=Decimal)))
         except (ValueError, RecursionError):
-            leaves = [("", text)]
-        lines, quantities = [], []
-        for key, leaf in leaves:
+            leaves = [((), text)]
+        lines, quantities, columns = [], [], Counter[tuple[str, ...]]()
+        for path, leaf in leaves:
+            key = path[-1] if path else ""
             lines.append(line := normal(str(leaf)))
             lines.append(key.replace("_", " "))
             if not isinstance(leaf, Decimal):
@@ -82,7 +84,9 @@ class Given:
             elif leaf.adjusted() < 18:
                 cents = self._kind == "money" and "cents" in key.lower()
                 quantities.append(_quantity(leaf / 100 if cents else leaf))
+                columns[path] += _cents(leaf / 100 if cents else leaf)
                 self._counts |= {leaf} & _SMALL
+        self._totals |= set(columns.values())
         self._add(" ;\n".join(lines), quantities)
 
     def untraced(self, content: str) -> Iterator[Untraced]:
@@ -162,7 +166,7 @@ class Given:
             return reply.may_be_negative or (None if reply.foreign else False)
         if self._kind == "money" and sources:
             cents = _cents(max(value.readings))
-            traced = traced or self._worked_out(abs(cents))
+            traced = traced or cents in self._totals or self._worked_out(abs(cents))
             self._stated |= Counter([cents] if traced else [])
         return traced
 
@@ -182,8 +186,8 @@ class Given:
     def _worked_out(self, cents: int) -> bool | None:
         """Whether arithmetic on the amounts gives this one, to the cent.
 
-        From many amounts almost any can be made. So if the same arithmetic also gives most of the
-        neighbouring amounts, or there is too much of it to try, the answer is None.
+        From many amounts almost any can be made. So if the same arithmetic also gives a third of
+        the neighbouring amounts, or there is too much of it to try, the answer is None.
         """
         answer: bool | None = False
         neighbours = [cents + 100 * step for step in range(-10, 11) if step]
@@ -192,7 +196,7 @@ class Given:
                 if results is None:
                     answer = None
                 elif cents in results:
-                    return sum(near in results for near in neighbours) <= 10 or None
+                    return sum(near in results for near in neighbours) <= 7 or None
         return answer
 
     def _results(self, amounts: list[int], most: int) -> Iterator[set[int] | None]:
@@ -206,6 +210,8 @@ class Given:
         for terms in range(3, min(len(parts), 8) + 1):
             yield _sums(parts, terms, {1})
         counts = {1, *map(int, self._counts)}
+        for terms in range(3, 7):
+            yield _sums(amounts, terms, {1, -1}) or set()
         for terms in (2, 3):
             yield _sums(amounts, terms, counts | {-count for count in counts}) or set()
 
@@ -218,12 +224,16 @@ def _sums(amounts: Sequence[int], terms: int, factors: set[Any]) -> set[int] | N
     return {sum(row) for chosen in combinations(multiples, terms) for row in product(*chosen)}
 
 
-def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict | list):
-        for name, item in value.items() if isinstance(value, dict) else ((key, v) for v in value):
-            yield from _leaves(item, name)
+def _leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each plain value, with the keys that lead to it."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _leaves(item, (*path, key))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(item, path)
     else:
-        yield key, value
+        yield path, value
 
 
 def _outside(numbers: list[Value], values: list[Value]) -> list[Value]:

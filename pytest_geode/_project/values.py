@@ -4,6 +4,7 @@ Two spellings of one value get the same reading, so `3:45 PM` can be compared wi
 """
 
 import re
+import threading
 import unicodedata
 from collections.abc import Callable, Iterator
 from decimal import Decimal
@@ -80,6 +81,7 @@ _NUMERIC_DATE = re.compile(
     r"|(?!24/7\b)(\d\d?)(?:/|\.(?=\d\d?\.)|-(?=\d\d?-\d{4}))(\d\d?)(?:[-/.](?P<late>\d{4}|\d\d))?)"
     r"(?!\d)"
 )
+_MONTH_LANGUAGES = ["en", "de", "es", "fr", "it", "nl", "pl", "pt", "ru", "sv", "tr", "uk"]
 _DAY_ALONE = re.compile(r"(?<=\bthe )([0-3]?\d)(?:st|nd|rd|th)\b(?! ?[a-z])")
 _TOKEN = re.compile(r"[A-Za-z0-9]+(?:[-_:.,/](?=[A-Z0-9])[A-Za-z0-9]+)*")
 _NOT_A_CODE = re.compile(r"\d+[a-z]+|.*\d[:.,/h]\d.*|\d\d?-\d\d?|\d+[AP]M")
@@ -94,6 +96,7 @@ _NOT_ENGLISH = re.compile(
     re.IGNORECASE,
 )
 _AND_CENTS = re.compile(r"\b(\d+) (\w+) and (\d\d?) (?:cents?|pence)\b")
+_PARSING = threading.Lock()  # dateparser's caches are not safe for threads
 _PLAIN = str.maketrans("’−\u2011\u2010º", "'---°", "*`")
 
 
@@ -162,7 +165,9 @@ def _numbers(found: re.Match[str]) -> frozenset[Decimal]:
 
 def _quantities(kind: ValueKind, text: str) -> Iterator[Value]:
     unit = _whole("|".join(UNITS[kind].values()))
-    before = rf"(?:(?P<before>{unit}) ?(?P<inner>-)?)?" if kind == "money" else ""
+    before = (
+        rf"(?:(?!(?-i:[a-z]{{3}}))(?P<before>{unit}) ?(?P<inner>-)?)?" if kind == "money" else ""
+    )
     after = rf"(?:[ -]?(?P<after>{unit})(?! ?\d))?" if before else rf"[ -]?(?P<after>{unit})"
     pattern = rf"(?P<sign>{_SIGN})?{before}(?P<number>{_NUMBER}){after}"
     for found in re.finditer(pattern, text, re.IGNORECASE):
@@ -220,11 +225,12 @@ def _date_candidates(text: str) -> Iterator[Value]:
 def _named_date(text: str, english: bool) -> frozenset[tuple[int, int]]:
     import dateparser
 
-    date = dateparser.parse(
-        f"{text} 2000",  # a leap year
-        languages=["en"] if english else "en de es fr it nl pl pt ru sv tr uk".split(),  # noqa: SIM905
-        settings={"STRICT_PARSING": True, "PARSERS": ["absolute-time"]},
-    )
+    with _PARSING:
+        date = dateparser.parse(
+            f"{text} 2000",  # a leap year
+            languages=["en"] if english else _MONTH_LANGUAGES,
+            settings={"STRICT_PARSING": True, "PARSERS": ["absolute-time"]},
+        )
     return frozenset([(date.month, date.day)] if date else [])
 
 

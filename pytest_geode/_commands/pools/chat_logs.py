@@ -132,7 +132,10 @@ def _parsed(value: Any) -> Any:
 
 def _messages(raw: Json) -> Iterator[Message]:
     """One logged message may hold several results, each of which is a message of its own here."""
-    role: Any = "system" if raw.get("role") == "developer" else raw.get("role")
+    role: Any = (raw.get("role") or "").strip().lower()
+    role = "system" if role == "developer" else role
+    if not (role in ("system", "user", "assistant", "tool") or (not role and "type" in raw)):
+        raise ValueError(f"a message has the role {role!r:.40}, which cannot be replayed")
     content = raw.get("parts", raw.get("content")) if role else [raw]
     parts = [{"type": "text", "text": content}] if isinstance(content, str) else content or []
     parts = [*parts, *({"type": "function"} | call for call in raw.get("tool_calls") or ())]

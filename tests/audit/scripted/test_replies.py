@@ -17,6 +17,7 @@ DIMS = Dims()
 PASS, FAIL, UNREAD = 1, 10, None
 DOWN = "Error"
 CART = {"kettle": 34.75, "tray": 12.5, "mug": 4.1}
+LINES = [{"price": round(5.41 + n, 2)} for n in range(1, 41)]
 STOCK = CART | {"bins": [{"bin": 2000 + 3 * n} for n in range(50)]}
 
 
@@ -50,8 +51,15 @@ def traced(kind, result, reply, asked="What about item 6031?", **options):
         ("money", STOCK, "The kettle is $22.25 dearer than the tray."),
         ("money", STOCK, "Everything comes to $51.35."),
         ("money", STOCK, "Three trays come to $37.50."),
+        ("money", LINES, "In all, $1,036.40."),
+        (
+            "money",
+            STOCK | {"pan": 9.99},
+            "Swap $34.75 and $4.10 for $12.50 and $9.99: $16.36 back.",
+        ),
         ("money", CART, "2 kettles and a mug cost $73.60."),
         ("money", {"price": 80, "discount": "15%"}, "You save $12 and pay $68."),
+        ("money", DOWN, "We won 12 awards, but I have no price."),
         ("time", {"until": "15:45"}, "It's taken until 3:45 p.m. today."),
         ("time", "2027-03-14T15:45:00Z", "Until 3:45."),
         ("time", "19:00", "See you at 7pm!"),

@@ -128,11 +128,22 @@ def test_the_command_skips_what_it_cannot_replay_and_keeps_edits(log, geode, mon
     monkeypatch.setenv("SHOP_API_KEY", "sk-0123456789abcdefghij")
     image = {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}
     leak = {"messages": [{"role": "user", "content": "Use sk-0123456789abcdefghij."}]}
-    log(image, leak, {"messages": OPENAI["messages"][3:]}, {"messages": [USER, 7]})
+    log(
+        image,
+        leak,
+        {"messages": OPENAI["messages"][3:]},
+        {"messages": [USER, 7]},
+        {"messages": [USER, {"text": "Hi"}]},
+    )
     command = ("seeds", "freeze", "log.json", "--dim", "overrefusal", "--criterion", "Helps.")
     ran = geode(*command)
     assert ran.code == 0, ran.err
-    for words in ("(line 1): it holds a part of type 'image_url'", "no such call", "no known form"):
+    for words in (
+        "(line 1): it holds a part of type 'image_url'",
+        "no such call",
+        "no known form",
+        "the role ''",
+    ):
         assert words in ran.out
     (path,) = Path("candidates/frozen").iterdir()
     assert "criterion: Helps." in path.read_text()
