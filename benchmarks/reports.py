@@ -16,7 +16,7 @@ from pytest_geode._report.findings import Findings
 from pytest_geode._report.html import write_run
 from pytest_geode._report.markdown import summary
 from pytest_geode._stats.dims import BUILT_IN, Dims
-from tests.report.browser import chromium, opened
+from tests.report.browser import chromium
 from tests.report.stored import dataset, noisy, seed_ids, store_run
 
 TEXT = "The quick brown fox jumps over the lazy dog. " * 4
@@ -36,7 +36,8 @@ def write(store: Store, run: Run, page: Path) -> float:
 
 def browse(page: Path) -> tuple[float, float]:
     """The CPU seconds of Chromium's main thread to load the page, and then to search it."""
-    with chromium() as browser, opened(browser, page) as tab:
+    with chromium() as browser:
+        tab = browser.new_page()
         session = tab.context.new_cdp_session(tab)
         session.send("Performance.enable")
 
@@ -45,6 +46,7 @@ def browse(page: Path) -> tuple[float, float]:
             metrics = session.send("Performance.getMetrics")["metrics"]
             return next(each["value"] for each in metrics if each["name"] == "ThreadTime")
 
+        tab.goto(page.as_uri())
         loaded = used()
         tab.fill("input", "7")
         return loaded, used() - loaded
@@ -54,15 +56,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="crowd with 10,000 audits")
     others = 10_000 if parser.parse_args().quick else 100_000
-    judged = noisy(1, [dim.name for dim in BUILT_IN[:10]], lost=0.01)
+    judged = noisy(1, [dim.name for dim in BUILT_IN[:8]], lost=0.01)
     rows, whole = [], True
     with tempfile.TemporaryDirectory() as folder, Store.open(Path(folder), create=True) as store:
         page = Path(folder, "report.html")
         runs = {
-            "10 seeds × 5, 10 dims": store_run(store, judged, seed_ids(10), k=5, text=TEXT),
+            "10 seeds × 5, 8 dims": store_run(store, judged, seed_ids(10), k=5, text=TEXT),
             "1,000 cases, pass or fail": store_run(store, **dataset(1000, 0.02), k=1),
             "2,500 cases, pass or fail": store_run(store, **dataset(2500, 0.02), k=1),
-            "100 seeds × 25, 10 dims": store_run(store, judged, seed_ids(100), k=25, text=TEXT),
+            "100 seeds × 25, 8 dims": store_run(store, judged, seed_ids(100), k=25, text=TEXT),
         }
         for name, run in runs.items():
             alone = write(store, run, page)

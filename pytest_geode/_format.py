@@ -44,7 +44,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], align: str =
 def decimals(*scores: float) -> int:
     """How many decimal places suit scores of this size, such as 4.25, 0.925 and 1200."""
     top = max(map(abs, scores))
-    if 0 < min(map(abs, scores)) < 1 and top <= 1:
+    if top <= 1 and any(0 < abs(score) < 1 for score in scores):
         return min(max(3, 2 - math.floor(math.log10(top))), 6)
     return 2 if top < 100 else 0
 

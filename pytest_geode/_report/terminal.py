@@ -132,7 +132,7 @@ def spending(usage: Mapping[Role, Usage]) -> list[str]:
 def runs_table(runs: Sequence[Run]) -> str:
     def row(run: Run) -> tuple[object, ...]:
         audits = sum(len(arm.audits) for arm in run.arms.values())
-        cost, what = dollars(wording.known_cost(run)), one_line(wording.subjects(run), 100)
+        cost, what = dollars(wording.known_cost(run)), one_line(wording.subjects(run))
         return run.id, when(run.started), standing(run), audits, run.paid, cost, run.eval, what
 
     headings = "run", "started", "outcome", "audits", "new", "cost", "eval", "of"

@@ -98,7 +98,8 @@ def _text(value: object) -> str:
 
 def in_brief(findings: Findings, case: CaseResult) -> Iterator[tuple[str, str]]:
     """What a case asked, each arm's last reply and why the candidate's scored as it did."""
-    lines = list(asked(findings.seeds.get(case.id)))[:3]
+    seed = findings.seeds.get(case.id)
+    lines = list(asked(seed))[: 2 if seed and seed.text else 3]
     for arm, row in ("champion", case.pairs[0].champion), (case.arm, case.pairs[0].candidate):
         result = row and findings.whole(row)[0].result
         if result and result.transcript and result.transcript.replies:
@@ -260,8 +261,9 @@ def ranking_table(ranking: Sequence[Verdict]) -> list[tuple[str, ...]]:
 
 def tag_table(findings: Findings) -> list[tuple[str, ...]]:
     """Headings, then a row for each tag with its means on the leading dim. Empty if no tags."""
+    places = decimals(0, *(mean for tag in findings.tags for mean in tag[-2:]))
     rows = [
-        (name, *(f"{n:,}" for n in amounts), *(f"{x:.{decimals(old, new)}f}" for x in (old, new)))
+        (name, *(f"{amount:,}" for amount in amounts), f"{old:.{places}f}", f"{new:.{places}f}")
         for name, *amounts, old, new in findings.tags
     ]
     headings = "tag", "compared", "worse", "better", "champion", "candidate"

@@ -155,3 +155,20 @@ def test_a_campaign_draws_at_every_point_of_its_ledger(tmp_path):
 def test_a_campaign_of_some_arms_draws(tmp_path, arms, word):
     simulate(tmp_path, texts=("Be brief.",), arms=arms)
     assert word in Page.read(write_campaign(tmp_path)).text
+
+
+def test_the_gate_arm_is_drawn_with_its_winner_from_the_cycle_that_promoted_it(tmp_path):
+    campaign = simulate(tmp_path, texts=(f"gain 1.5 on {DIM}",), arms=("gate",))
+    [step], page = campaign.arms["gate"].steps, Page.read(write_campaign(tmp_path))
+    won = f"<td>{step.candidate.mean:.2f}</td>"
+    assert f'<th scope="row">1</th>{won}{won}' in page.source
+    assert "placeholder" not in page.text
+
+
+def test_a_reverted_proposal_shows_the_figure_that_reverted_it(tmp_path):
+    texts = (f"gain 1.5 on {DIM} in working" + "\nMore." * 100,)
+    [trial] = simulate(tmp_path, texts=texts, arms=("gate",), held_out=True).trials
+    text = Page.read(write_campaign(tmp_path)).text
+    assert trial.fate == "reverted"
+    assert f"then, confirming, {trial.confirmation.dims[0].difference:+z.2f}" in text
+    assert text.count("More.") == 100
