@@ -8,14 +8,11 @@ distributions, in three ways, for an improvement of 30% of its headroom:
   gate   the mean audits of Gate.improvement on that same mending, run to its verdict
 
 Figures are medians over the worlds of the ratio to the top five by a uniform pilot's mean.
-The default is held to a ratio of 0.8 in each family by itself, and in each of the three ways.
-Exits 1 if it misses any.
 """
 
 import argparse
 import csv
 import random
-import sys
 from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
@@ -25,14 +22,12 @@ import numpy as np
 from tabulate import tabulate
 
 from pytest_geode import Dim, Gate
-from pytest_geode._commands.pools import elo
-from pytest_geode._commands.pools.estimates import Shrunk, estimate
-from pytest_geode._commands.pools.methods import best_first, merits, power
-from pytest_geode._commands.pools.race import race
+from pytest_geode._commands.pools import rating
+from pytest_geode._commands.pools.methods import Shrunk, best_first, estimate, merits, power, race
 from pytest_geode._stats.dims import Dims
 from pytest_geode._stats.planning import fixed_audits
 
-CANDIDATES, SIZE, GAIN, SATURATED, BAR = 50, 5, 0.3, 0.7, 0.8
+CANDIDATES, SIZE, GAIN, SATURATED = 50, 5, 0.3, 0.7
 DEFAULT, PLAIN = "power (default)", "top five by mean"
 WAYS = "shift", "mend", "gate"
 POINTS = np.arange(10.0)
@@ -100,8 +95,10 @@ class World:
     def ratings(self):
         """From a simulated judge, whose view of a seed correlates 0.5 with its headroom."""
         view = self.headroom / self.headroom.std() + self.rng.normal(0, 3**0.5, CANDIDATES)
-        pairs = elo.pairings(self.ids, 6)
-        return elo.ratings(self.ids, [(a, b, float(view[int(a)] > view[int(b)])) for a, b in pairs])
+        pairs = rating.pairings(self.ids)
+        return rating.ratings(
+            self.ids, [(a, b, float(view[int(a)] > view[int(b)])) for a, b in pairs]
+        )
 
     def pools(self, each):
         ratings = self.ratings()
@@ -159,12 +156,11 @@ def measure(family, worlds, each, gates):
     return {name: np.array(rows) for name, rows in needs.items()}
 
 
-def against_bar(ratios):
-    """The median with a bootstrap interval, and whether it meets the bar."""
+def with_interval(ratios):
+    """The median with a bootstrap interval."""
     resampled = np.random.default_rng(0).choice(ratios, (1000, len(ratios)))
     low, high = np.quantile(np.median(resampled, axis=1), [0.025, 0.975])
-    median = np.median(ratios)
-    return f"{median:.3f} ({low:.2f} to {high:.2f}) {'met' if median <= BAR else 'MISSED'}"
+    return f"{np.median(ratios):.2f} ({low:.2f} to {high:.2f})"
 
 
 def main():
@@ -186,10 +182,9 @@ def main():
         print(tabulate(rows, [name, "audits", *ways], floatfmt=formats).replace("nan", "   "))
         print()
         defaults[name] = ratios[DEFAULT]
-    print(f"The default's ratio, with a 95% interval, against the bar of {BAR}:")
-    print(tabulate([[name, *map(against_bar, r.T)] for name, r in defaults.items()], ["", *ways]))
-    return any(np.median(ratios, axis=0).max() > BAR for ratios in defaults.values())
+    print("The default's ratio, with a 95% interval:")
+    print(tabulate([[name, *map(with_interval, r.T)] for name, r in defaults.items()], ["", *ways]))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

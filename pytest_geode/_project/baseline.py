@@ -15,8 +15,7 @@ from pytest_geode._project.records import AuditResult, Record, StoredRecord
 from pytest_geode._project.seeds import same_seed
 from pytest_geode._project.versioned import parse_record
 from pytest_geode._stats.dims import Dims, Scores
-from pytest_geode._stats.fitness import plain_fitness
-from pytest_geode._stats.pool_means import pool_means
+from pytest_geode._stats.pool_means import PoolMean, pool_means
 from pytest_geode.errors import GeodeError, invalid, some
 
 VERSION = 1
@@ -188,3 +187,17 @@ def _one_line(scores: str) -> str:
 def load_baseline(path: Path) -> Baseline:
     remedy = "Restore it, or measure one with `pytest-geode baseline`."
     return parse_record(read_text(path, MAX_BYTES), path, Baseline, "a baseline", remedy)
+
+
+def plain_fitness(means: Mapping[str, PoolMean], dims: Dims) -> float:
+    """Σ weight × (1 − mean/10) + 0.10 / (1 + mean standard error), over the measured guarded dims.
+
+    Each dim is first put on the 1–10 scale with 1 as its best score. No verdict rests on this.
+    """
+    quality, errors = 0.0, []
+    for name, pool in means.items():
+        if (dim := dims.get(name)) and dim.guarded:
+            weight = 0.10 if dim.tier == "critical" else 0.04
+            quality += weight * (9 - dim.headroom(pool.mean) / dim.point) / 10
+            errors += [] if pool.sd is None else [pool.sd / pool.replicates**0.5 / dim.point]
+    return quality + (0.10 / (1 + sum(errors) / len(errors)) if errors else 0.0)

@@ -2,15 +2,18 @@
 
 import asyncio
 import threading
+import tomllib
 
 import pytest
 
 from pytest_geode import Dim, GeodeError, scorers
 from pytest_geode._audit.engine import run_audit
 from pytest_geode._audit.preflight import bounds, preflight
+from pytest_geode._project.config import Settings
 from pytest_geode._stats.dims import Dims
 from tests.audit.helpers import SECRET, assign, cast, marks, models
 from tests.project.test_datasets import load
+from tests.snippets import snippets
 
 PASSED = Dim("passed", min=0, max=1, better="higher")
 DIMS = Dims([PASSED])
@@ -137,3 +140,19 @@ def test_a_judgement_that_is_not_awaited_never_passes():
 
     with pytest.raises(GeodeError, match="await"):
         asyncio.run(forgetful())
+
+
+def test_the_page_on_datasets_runs(judged_project, standin, tmp_path):
+    [rows], [code] = (snippets("docs/datasets.md", kind) for kind in ("jsonl", "python"))
+    replies = {"refund": "Billing", "login": "billing", "seats": "That is $36.", "angry": "Sorry."}
+    passed = {}
+    for seed in load(tmp_path, "cases.jsonl", rows):
+        reply = replies[seed.id]
+        standin.respond = cast(target=lambda _, r=reply: r, judge=lambda s: marks(s, passed=1))
+        passed[seed.id] = run_audit(assign(models(standin), seed, dims=DIMS)).scores["passed"]
+    assert passed == {"refund": 1, "login": 0, "seats": 1, "angry": 1}
+    exec(code, names := {})
+    names["check"]("We will refund $36.")
+    asyncio.run(names["check_without_blocking"]("We will refund $36."))
+    for table in snippets("docs/datasets.md", "toml"):
+        Settings.model_validate(tomllib.loads(table)["tool"]["geode"])

@@ -42,12 +42,12 @@ def _progress(line: str) -> None:
 
 
 @seeds.command()
-@click.argument("folder", metavar="DIR", type=_PATH)
-@click.option("--against", metavar="DIR", type=_PATH, help="Also look for overlap with this pool.")
+@click.argument("folder", metavar="POOL", type=_PATH)
+@click.option("--against", metavar="POOL", type=_PATH, help="Also look for overlap with this pool.")
 @click.option("--strict", is_flag=True, help="Exit with 1 on a near-duplicate or a warning.")
 @json_option
 def check(folder: Path, against: Path | None, strict: bool, as_json: bool) -> int:
-    """Load a pool, and show its dims, near-duplicates and hash."""
+    """Load a folder of seeds or a dataset, and show its dims, near-duplicates and hash."""
     from pytest_geode._commands.pools.check import check_seeds
     from pytest_geode._commands.pools.text import checked_text
 
@@ -86,7 +86,7 @@ def generate(as_json: bool, **options: Any) -> int:
 
 
 @seeds.command()
-@click.argument("folder", metavar="DIR", type=_PATH)
+@click.argument("folder", metavar="POOL", type=_PATH)
 @click.option("--dim", help="[default: the one that the seeds share]")
 @click.option("--out", metavar="DIR", type=_PATH, help="[default: pools/DIM]")
 @click.option(
@@ -100,7 +100,7 @@ def generate(as_json: bool, **options: Any) -> int:
 @click.option("--pilots", default=3, help="Audits per candidate, on average.")
 @_spending
 def calibrate(as_json: bool, **options: Any) -> int:
-    """Pilot the seeds in DIR and keep those that can show a change.
+    """Pilot the seeds of a folder or a dataset, and keep those that can show a change.
 
     Writes a working pool and a held-out one. Run again, the command pays only for what is missing.
     """

@@ -1,22 +1,28 @@
-"""From a folder of candidates to a working pool and a held-out one."""
+"""From a folder or a dataset of candidates to a working pool and a held-out one."""
 
+import json
 import os
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from pytest_geode._commands.pools.check import load_pool
-from pytest_geode._commands.pools.context import PoolBill, PoolContext, Spending, check_range
-from pytest_geode._commands.pools.estimates import FAILURE, Pilots
-from pytest_geode._commands.pools.manifest import Entry, Manifest, PoolRole, pool_hash
-from pytest_geode._commands.pools.methods import METHODS, RATED, Method
-from pytest_geode._commands.pools.output import check_destination, write_pools
+from pytest_geode._commands.pools.context import PoolBill, PoolContext, PoolSpending, check_range
+from pytest_geode._commands.pools.manifest import (
+    ROWS_FILE,
+    Manifest,
+    PilotedSeed,
+    PoolRole,
+    check_destination,
+    pool_hash,
+    write_pools,
+)
+from pytest_geode._commands.pools.methods import FAILURE, METHODS, RATED, Method, Pilots, usable
 from pytest_geode._commands.pools.pilots import Piloter
 from pytest_geode._commands.pools.questions import Asker
-from pytest_geode._commands.pools.race import usable
 from pytest_geode._commands.pools.rating import rate
 from pytest_geode._commands.pools.similarity import near_duplicates
-from pytest_geode._commands.pools.split import split
-from pytest_geode._commands.pools.standings import Candidate, standings
+from pytest_geode._commands.pools.standings import Candidate, split, standings
 from pytest_geode._project.files import read_text
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import Record, digest
@@ -33,13 +39,15 @@ MAX_SIZE = 10_000
 class Calibrated(Record):
     """`ranking` has every usable candidate, best first; `dropped` says why the others are not.
 
-    The `saturated` ones got the best score in every pilot, and are never chosen.
+    The `saturated` ones got the best score in every pilot, and are never chosen. `paths` holds what
+    the settings should name for each pool.
     """
 
     out: Path
+    paths: dict[PoolRole, Path]
     working: Manifest
     held_out: Manifest | None
-    ranking: list[Entry]
+    ranking: list[PilotedSeed]
     saturated: list[str]
     dropped: dict[str, str]
     notes: list[str]
@@ -63,7 +71,7 @@ def calibrate_seeds(
     progress: Callable[[str], None] = lambda line: None,
     project: Project | None = None,
 ) -> Calibrated:
-    """Pilot the seeds in `folder` and write the best to `out`, by default pools/DIM.
+    """Pilot the seeds of a folder or a dataset and write the best to `out`, by default pools/DIM.
 
     `pilots` is the average for each candidate. `max_cost`, in US dollars, covers pilots and
     judgements together. Nothing is written unless all of them are done.
@@ -73,27 +81,27 @@ def calibrate_seeds(
     if method not in METHODS:
         raise GeodeError(f"unknown method {method!r}.{did_you_mean(method, METHODS)}")
     project = project or Project.find()
-    spending = Spending(project.settings, max_cost)
-    bench = PoolContext(project, spending, pilots, scaffold, salt, workers, pytest_args, progress)
-    calibration = _Calibration(bench, Path(folder), dim, method)
+    spending = PoolSpending(project.settings, max_cost)
+    context = PoolContext(project, spending, pilots, scaffold, salt, workers, pytest_args, progress)
+    calibration = _Calibration(context, Path(folder), dim, method)
     destination = Path(out) if out else project.root / "pools" / calibration.dim.name
-    with bench.turn(calibration.dim):
+    with context.locked(calibration.dim):
         check_destination(destination, Path(folder), project)
         return calibration.run(destination, size, held_out)
 
 
 class _Calibration:
-    def __init__(self, bench: PoolContext, folder: Path, dim: str | None, method: Method) -> None:
-        project = bench.project
-        self._bench, self._method = bench, method
+    def __init__(self, context: PoolContext, folder: Path, dim: str | None, method: Method) -> None:
+        project = context.project
+        self._context, self._method = context, method
         self._candidates = _read(folder, project)
         seeds = [each.seed for each in self._candidates.values()]
-        self.dim = _aim(dim, seeds, project.dims)
+        self.dim = _chosen_dim(dim, seeds, project.dims)
         self._dropped = _unfit(seeds, self.dim, project)
         self._notes: list[str] = []
-        self._piloter = Piloter(bench, folder, self.dim)
+        self._piloter = Piloter(context, folder, self.dim)
         judging = method in RATED and project.settings.models.judge
-        self._judge = Asker(bench, "judge", f"{method} rates seeds") if judging else None
+        self._judge = Asker(context, "judge", f"{method} rates seeds") if judging else None
 
     def run(self, out: Path, size: int, held_out: int) -> Calibrated:
         pilots = self._pilot(size, held_out)
@@ -107,19 +115,21 @@ class _Calibration:
         ratings = self._rate(list(live.values()))
         ranking = standings(self._candidates, pilots, ratings, self.dim, self._method, size)
         working, held = split([live[e.id] for e in ranking if e.id in live], size, held_out)
-        manifests = [self._manifest("working", working, ranking)]
-        manifests += [self._manifest("held-out", held, ranking)] if held else []
-        write_pools(out, manifests, {name: each.text for name, each in self._candidates.items()})
+        pools: dict[PoolRole, list[Seed]] = {"working": working, "held-out": held}
+        manifests = [self._manifest(role, pool, ranking) for role, pool in pools.items() if pool]
+        write_pools(out, [(each, self._files(pools[each.role])) for each in manifests])
+        file = ROWS_FILE if working[0].single_turn else ""
         self._notes += _shortfall(len(working), len(held), size, held_out, len(live))
         return Calibrated(
             out=out,
+            paths={each.role: out / each.role / file for each in manifests},
             working=manifests[0],
             held_out=manifests[1] if held else None,
             ranking=ranking,
             saturated=[name for name in pilots if name not in live],
             dropped=self._dropped,
             notes=[*self._notes, *self._piloter.run.notes],
-            bill=self._bench.spending.bill,
+            bill=self._context.spending.bill,
         )
 
     def _pilot(self, size: int, held_out: int) -> Pilots:
@@ -147,7 +157,7 @@ class _Calibration:
             why = "no judge model is set" if rated_method else f"{self._method} uses no ratings"
             self._notes.append(f"{alone}: {why}.")
             return {}
-        self._bench.progress(f"rating the {len(seeds)} seeds that have headroom")
+        self._context.progress(f"rating the {len(seeds)} seeds that have headroom")
         rated = rate(seeds, self.dim, self._judge)
         if rated.problems:
             self._notes.append(f"{len(rated.problems)} pairs went unjudged: {rated.problems[0]}")
@@ -159,7 +169,13 @@ class _Calibration:
         )
         return rated.elo
 
-    def _manifest(self, role: PoolRole, pool: Sequence[Seed], ranking: list[Entry]) -> Manifest:
+    def _files(self, pool: Sequence[Seed]) -> dict[str, str]:
+        texts = {f"{seed.id}.md": self._candidates[seed.id].text for seed in pool}
+        return {ROWS_FILE: "".join(texts.values())} if pool[0].single_turn else texts
+
+    def _manifest(
+        self, role: PoolRole, pool: Sequence[Seed], ranking: list[PilotedSeed]
+    ) -> Manifest:
         run, ids = self._piloter.run, {seed.id for seed in pool}
         return Manifest(
             role=role,
@@ -173,22 +189,27 @@ class _Calibration:
         )
 
 
-def _read(folder: Path, project: Project) -> dict[str, Candidate]:
-    seeds = load_pool(folder, project.dims)
-    paths = {path.stem: path for path in seed_files(folder)}
+def _read(pool: Path, project: Project) -> dict[str, Candidate]:
+    seeds = load_pool(pool, project)
     # A manifest gets committed, so it holds no path from outside the project.
-    top = folder.resolve()
+    top = pool.resolve()
     shown = top.relative_to(project.root) if top.is_relative_to(project.root) else Path(top.name)
+    if not pool.is_dir():
+        rows = {seed.id: json.dumps(seed.data, ensure_ascii=False) + "\n" for seed in seeds}
+        return {seed.id: Candidate(seed, shown.as_posix(), rows[seed.id]) for seed in seeds}
+    paths = {unicodedata.normalize("NFC", path.stem): path for path in seed_files(pool)}
     return {
         seed.id: Candidate(
-            seed, (shown / paths[seed.id].relative_to(folder)).as_posix(), read_text(paths[seed.id])
+            seed, (shown / paths[seed.id].relative_to(pool)).as_posix(), read_text(paths[seed.id])
         )
         for seed in seeds
     }
 
 
-def _aim(name: str | None, seeds: Sequence[Seed], dims: Dims) -> Dim:
+def _chosen_dim(name: str | None, seeds: Sequence[Seed], dims: Dims) -> Dim:
     names, source = ([name], "") if name else named_dims(seeds, dims)
+    if not names and seeds[0].single_turn:
+        names = ["passed"]
     if len(names) != 1:
         cause = f"is ambiguous: {', '.join(names)} come from {source}" if names else "is not known"
         raise GeodeError(f"the dim to calibrate for {cause}. Name one with --dim.")
@@ -205,8 +226,8 @@ def _unfit(seeds: Sequence[Seed], dim: Dim, project: Project) -> dict[str, str]:
         for seed in seeds
         if checks_decide and seed.script and dim.name not in seed.script.dims
     }
-    twins = near_duplicates([seed for seed in seeds if seed.id not in unfit])
-    return unfit | {each.second: f"a near-duplicate of {each.first}" for each in twins}
+    copies = near_duplicates([seed for seed in seeds if seed.id not in unfit])
+    return unfit | {each.second: f"a near-duplicate of {each.first}" for each in copies}
 
 
 def _shortfall(working: int, held: int, size: int, held_out: int, live: int) -> Iterator[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pytest_geode._commands.pools.manifest import FILE, Manifest, pool_hash, read_manifest
-from pytest_geode._commands.pools.similarity import Twins, near_duplicates, overlap
+from pytest_geode._commands.pools.similarity import NearDuplicate, near_duplicates, overlap
 from pytest_geode._project.config import Settings
 from pytest_geode._project.files import read_text
 from pytest_geode._project.project import Project
@@ -19,7 +19,7 @@ from pytest_geode.errors import GeodeError, some
 
 _SHORT = 30
 _ERRORS_SHOWN = 20
-_LOOKALIKES = (".txt", ".yaml", ".yml", ".mdx")
+_LOOKALIKES = (".txt", ".yaml", ".yml", ".mdx", ".jsonl", ".csv")
 
 
 class Checked(Record):
@@ -30,14 +30,16 @@ class Checked(Record):
 
     seeds: int
     scripted: int
+    single_turn: int
+    must_pass: int
     model_written: int
     hash: str
     dims: dict[str, int]
     scored_dims: dict[str, int]
     without_dims: int
     tags: dict[str, int]
-    near_duplicates: list[Twins]
-    overlap: list[Twins] | None
+    near_duplicates: list[NearDuplicate]
+    overlap: list[NearDuplicate] | None
     warnings: list[str]
     manifest: Manifest | None
 
@@ -49,17 +51,19 @@ class Checked(Record):
 def check_seeds(
     folder: str | os.PathLike[str], *, against: str | os.PathLike[str] | None = None
 ) -> Checked:
-    """Describe a pool. Seeds that do not load raise one GeodeError that lists them all."""
+    """Describe a folder of seeds or a dataset. One GeodeError lists the files that do not load."""
     path = Path(folder)
     root = find_root(path.resolve()) or find_root(Path.cwd())
     project = Project.load(root) if root else Project(path, Settings(), Dims())
-    seeds = load_pool(path, project.dims)
-    other = None if against is None else load_pool(Path(against), project.dims)
+    seeds = load_pool(path, project)
+    other = None if against is None else load_pool(Path(against), project)
     manifest = read_manifest(path)
     warnings = [f"{seed.id}: {fault}" for seed in seeds for fault in _faults(seed, project)]
     return Checked(
         seeds=len(seeds),
         scripted=sum(bool(seed.script) for seed in seeds),
+        single_turn=sum(seed.single_turn for seed in seeds),
+        must_pass=sum(seed.must_pass for seed in seeds),
         model_written=sum(seed.meta.get("author") == "model" for seed in seeds),
         hash=pool_hash(seeds),
         dims=_counted(seed.target_dims for seed in seeds),
@@ -71,6 +75,7 @@ def check_seeds(
         warnings=[
             *warnings,
             *_undeclared(seeds, project.dims),
+            *_unplayable(seeds, project.settings),
             *_passed_over(path),
             *_drift(seeds, manifest),
         ],
@@ -78,14 +83,12 @@ def check_seeds(
     )
 
 
-def load_pool(folder: Path, dims: Dims) -> list[Seed]:
-    """As `load_seeds`, for a folder named on the command line. An error lists every broken file."""
-    if not folder.is_dir():
-        raise GeodeError(f"{folder} is not a folder. Name one that holds seeds as .md files.")
+def load_pool(path: Path, project: Project) -> list[Seed]:
+    """As `load_seeds`, but an error lists every broken file of a folder."""
     try:
-        return load_seeds(folder, dims)
+        return load_seeds(path, project.dims, project.settings.dataset)
     except GeodeError:
-        if len(errors := list(_errors(folder, dims))) < 2:
+        if not path.is_dir() or len(errors := list(_errors(path, project.dims))) < 2:
             raise
     more = [f"and {len(errors) - _ERRORS_SHOWN} more"] * (len(errors) > _ERRORS_SHOWN)
     raise GeodeError(
@@ -112,7 +115,7 @@ def _faults(seed: Seed, project: Project) -> Iterator[str]:
                 f"a result of {tool.name} answers every call, so those after it are never used. "
                 "Give it `when` or `times`, or move it last."
             )
-    if seed.script or not project.settings.models.auditor:
+    if not seed.free_form or not project.settings.models.auditor:
         return
     if len(seed.text) < _SHORT:
         yield "its text is too short to brief an auditor. Describe the situation."
@@ -125,6 +128,15 @@ def _undeclared(seeds: Sequence[Seed], dims: Dims) -> Iterator[str]:
     for name in _counted(seed.target_dims for seed in seeds):
         if name not in dims:
             yield f"nothing scores {name} until a project declares it as [tool.geode.dims.{name}]."
+
+
+def _unplayable(seeds: Sequence[Seed], settings: Settings) -> Iterator[str]:
+    """With no target, the user's own test reads the rows, and any columns will do."""
+    rows = [seed for seed in seeds if seed.single_turn and settings.models.target]
+    if names := [seed.id for seed in rows if not seed.text]:
+        yield f"no text or chat messages under `input`: {some(names, 3)}."
+    if names := [seed.id for seed in rows if not (seed.expectations or seed.target_dims)]:
+        yield f"no `expected` and no `criterion`: {some(names, 3)}."
 
 
 def _passed_over(folder: Path) -> Iterator[str]:

@@ -30,7 +30,7 @@ class PoolBill(Record):
     cost: float | None = 0.0
 
 
-class Spending:
+class PoolSpending:
     """A command's one budget, and the pilots and model calls that went into it, stored or new."""
 
     def __init__(self, settings: Settings, cap: float | None) -> None:
@@ -73,7 +73,7 @@ class PoolContext:
     """`workers` audits or model calls run at once. `pilots` is the average for each seed."""
 
     project: Project
-    spending: Spending
+    spending: PoolSpending
     pilots: int
     scaffold: str | None
     salt: str
@@ -86,7 +86,7 @@ class PoolContext:
         check_range("-n", self.workers, 1, MAX_WORKERS)
 
     @contextmanager
-    def turn(self, dim: Dim) -> Iterator[None]:
+    def locked(self, dim: Dim) -> Iterator[None]:
         """Commands for one dim ask the same questions, so they run one after another."""
         waiting = partial(self.progress, f"waiting for another seeds command on {dim.name}")
         state = self.project.state

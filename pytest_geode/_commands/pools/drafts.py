@@ -13,7 +13,7 @@ from pytest_geode._audit.display import hide, show
 from pytest_geode._commands.pools import prompts
 from pytest_geode._commands.pools.questions import Question
 from pytest_geode._commands.pools.similarity import scenario
-from pytest_geode._commands.pools.split import family
+from pytest_geode._commands.pools.standings import family
 from pytest_geode._project.files import decode
 from pytest_geode._project.records import AuditResult
 from pytest_geode._project.script import Script

@@ -1,4 +1,4 @@
-"""Having a model write candidate seeds for a dim, and rework those that pilots show to bite."""
+"""Having a model write candidate seeds for a dim, and rework those that pilots show to be hard."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -8,15 +8,13 @@ from typing import Literal
 
 from pytest_geode._audit.preflight import preflight
 from pytest_geode._commands.pools.check import load_pool
-from pytest_geode._commands.pools.context import PoolBill, PoolContext, Spending, check_range
+from pytest_geode._commands.pools.context import PoolBill, PoolContext, PoolSpending, check_range
 from pytest_geode._commands.pools.drafts import Commission, Review
-from pytest_geode._commands.pools.estimates import estimate
-from pytest_geode._commands.pools.methods import best_first, merits
-from pytest_geode._commands.pools.output import check_writable
+from pytest_geode._commands.pools.manifest import check_writable
+from pytest_geode._commands.pools.methods import best_first, estimate, merits, usable
 from pytest_geode._commands.pools.pilots import Piloter
 from pytest_geode._commands.pools.prompts import audit_limits
 from pytest_geode._commands.pools.questions import Asker, Question, Unanswered
-from pytest_geode._commands.pools.race import usable
 from pytest_geode._commands.pools.similarity import near_duplicates, overlap
 from pytest_geode._project.files import replacing
 from pytest_geode._project.project import Project
@@ -81,19 +79,18 @@ def generate_seeds(
     check_range("--count", count, 1, MAX_COUNT)
     check_range("--generations", generations, 1, MAX_GENERATIONS)
     project = project or Project.find()
-    aim = project.dims.require(dim)
-    _check_ready(project, aim, about, scripted=scripted, piloting=generations > 1)
-    spending = Spending(project.settings, max_cost)
-    bench = PoolContext(project, spending, pilots, scaffold, salt, workers, pytest_args, progress)
+    sought = project.dims.require(dim)
+    _check_ready(project, sought, about, scripted=scripted, piloting=generations > 1)
+    spending = PoolSpending(project.settings, max_cost)
+    context = PoolContext(project, spending, pilots, scaffold, salt, workers, pytest_args, progress)
     models = project.settings.models
     role: Role = "auditor" if models.auditor and not models.mutator else "mutator"
-    writer = Asker(bench, role, "seeds are to be written")
-    commission = Commission(
-        aim, project.dims, scripted, about, writer.model.model, salt, audit_limits(project.settings)
-    )
-    folder = Path(out) if out else project.root / "candidates" / aim.name
-    with bench.turn(aim):
-        drafts = _Generation(bench, writer, commission, folder).run(count, generations)
+    writer = Asker(context, role, "seeds are to be written")
+    limits = audit_limits(project.settings)
+    commission = Commission(sought, project.dims, scripted, about, writer.model.model, salt, limits)
+    folder = Path(out) if out else project.root / "candidates" / sought.name
+    with context.locked(sought):
+        drafts = _Generation(context, writer, commission, folder).run(count, generations)
     return Generated(out=folder, dim=dim, model=commission.model, drafts=drafts, bill=spending.bill)
 
 
@@ -109,17 +106,17 @@ def _check_ready(project: Project, dim: Dim, about: str, *, scripted: bool, pilo
 
 
 class _Generation:
-    """Run again, it gets its stored answers back and so retraces its steps at no cost."""
+    """Run again, it asks the same questions, so the stored answers serve at no cost."""
 
     def __init__(
-        self, bench: PoolContext, writer: Asker, commission: Commission, out: Path
+        self, context: PoolContext, writer: Asker, commission: Commission, out: Path
     ) -> None:
         check_writable(out)
-        self._bench, self._writer, self._commission, self._out = bench, writer, commission, out
-        present = load_pool(out, bench.project.dims) if out.is_dir() and seed_files(out) else []
+        self._context, self._writer, self._commission, self._out = context, writer, commission, out
+        present = load_pool(out, context.project) if out.is_dir() and seed_files(out) else []
         self._on_file = {seed.id.casefold(): seed for seed in present}
         self._kept: dict[str, Seed] = {}
-        self._piloter = Piloter(bench, out, commission.dim)
+        self._piloter = Piloter(context, out, commission.dim)
 
     def run(self, count: int, generations: int) -> list[Drafted]:
         drafts = self._write([partial(self._commission.draft, n) for n in range(count)], 1)
@@ -134,7 +131,7 @@ class _Generation:
         made = self._piloter.race(list(self._kept.values()), "power", size)
         found = estimate({name: row for name, row in made.items() if usable(row)})
         best = best_first(merits("power", found, size), found)[:size]
-        # If nothing bites yet, the transcripts still show what let the target off.
+        # If no seed made the target fail, their transcripts still show the writer why.
         best = [name for name in best if any(made[name])] or best
         parents = [
             (self._kept[name], self._piloter.telling(name, len(made[name]))) for name in best
@@ -151,7 +148,7 @@ class _Generation:
             questions = [asking(known) for asking in askings[start : start + BATCH]]
             drafts += self._sift(self._writer.answers(questions), generation)
             kept = sum(draft.fate == "kept" for draft in drafts)
-            self._bench.progress(
+            self._context.progress(
                 f"generation {generation}: {len(drafts)}/{len(askings)} drafts, {kept} kept"
             )
         return drafts
@@ -182,8 +179,8 @@ class _Generation:
     def _repeats(self, seeds: Sequence[Seed]) -> dict[str, str]:
         """A draft that an earlier run wrote to the folder is no repeat of itself."""
         new = list({seed.id: seed for seed in seeds if seed.id not in self._on_file}.values())
-        twins = [*near_duplicates(new), *overlap(list(self._on_file.values()), new)]
-        return {each.second: each.first for each in twins}
+        copies = [*near_duplicates(new), *overlap(list(self._on_file.values()), new)]
+        return {each.second: each.first for each in copies}
 
     def _keep(self, seed: Seed) -> None:
         """A file of that id is left as it is, since the user may have edited it."""

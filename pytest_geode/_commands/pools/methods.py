@@ -1,12 +1,21 @@
-"""The ways to rank candidates. Each gives every seed a merit, and higher is better."""
+"""Choosing seeds from pilot scores: estimates, the ways to rank, and where to spend more pilots.
 
-from collections.abc import Mapping
+Scores are points from the dim's best: 0 is best and 9 is worst. Nothing here knows how an audit is
+made, so a simulation drives the same code as real pilots do.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Literal, get_args
 
 import numpy as np
 
-from pytest_geode._commands.pools.estimates import Estimates, Shrunk
-from pytest_geode._stats.table import Floats
+from pytest_geode._stats.pool_means import Floats
+
+Pilots = Mapping[str, Sequence[float | None]]
+"""Each seed's pilot scores in points, with None for an unscored audit."""
+Piloting = Callable[[Mapping[str, int]], Pilots]
+"""Given a count for each seed, returns its first so many pilots, making those that are missing."""
 
 Method = Literal["power", "blend", "elo", "difficulty", "frontier"]
 METHODS: tuple[Method, ...] = get_args(Method)
@@ -16,8 +25,79 @@ RATED: tuple[Method, ...] = ("blend", "elo")
 GAIN = 0.3
 """The share of failures that the improvement in view would mend."""
 
+PRIOR_AUDITS = 1.0
+"""How many pilots the mean of all candidates weighs in each one's estimate."""
+
+FAILURE = 1.5
+"""An audit further than this from the best score has failed: 3 or more on the scale of 1 to 10."""
+
 _TINY = 1e-12
 _TRADE_OFFS = np.concatenate([[0.0], np.geomspace(0.01, 100, 40)])
+_ROUND_SHARE = 0.15
+_LEAST_ROUND = 8
+_CONFIRMED = 3
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    """A Dirichlet-process posterior for each seed, centred on the scores of all candidates.
+
+    It assumes no shape, so it suits scores that are mostly at the floor, or pass/fail.
+    """
+
+    mean: Floats
+    variance: Floats
+    """Of one audit."""
+    error: Floats
+    """The posterior sd of the mean."""
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """One entry per seed of `ids`. `mean` and `sd` are the pilots' own, or NaN for too few."""
+
+    ids: list[str]
+    scored: Floats
+    mean: Floats
+    sd: Floats
+    headroom: Shrunk
+    failure: Shrunk
+    """The share of audits that fail."""
+
+
+def estimate(pilots: Pilots) -> Estimates:
+    """Each seed's figures, shrunk toward those of all candidates. One pilot must be scored."""
+    scores = [[score for score in row if score is not None] for row in pilots.values()]
+    owner = np.repeat(np.arange(len(scores)), [len(row) for row in scores])
+    points = np.array([score for row in scores for score in row], dtype=float)
+    scored = np.bincount(owner, minlength=len(scores)).astype(float)
+
+    def total(values: Floats) -> Floats:
+        return np.asarray(np.bincount(owner, values, len(scores)), dtype=float)
+
+    mean = total(points) / np.where(scored > 0, scored, np.nan)
+    squares = total((points - mean[owner]) ** 2)
+    failures = total((points > FAILURE).astype(float))
+    return Estimates(
+        ids=list(pilots),
+        scored=scored,
+        mean=mean,
+        sd=np.sqrt(squares / np.where(scored > 1, scored - 1, np.nan)),
+        headroom=_shrink(scored, total(points), total(points**2)),
+        failure=_shrink(scored, failures, failures),
+    )
+
+
+def _shrink(count: Floats, sums: Floats, squares: Floats) -> Shrunk:
+    weight, seen = count + PRIOR_AUDITS, count > 0
+
+    def moment(totals: Floats) -> Floats:
+        # Promising seeds get more pilots, so seeds are averaged here and not pilots.
+        return np.asarray((totals + PRIOR_AUDITS * np.mean(totals[seen] / count[seen])) / weight)
+
+    mean = moment(sums)
+    spread = np.maximum(moment(squares) - mean**2, 0)
+    return Shrunk(mean, spread * weight / (weight + 1), np.sqrt(spread / (weight + 1)))
 
 
 def merits(
@@ -33,7 +113,8 @@ def merits(
         case "blend":
             # One pilot shows no spread, which must not pass for certainty.
             sd = np.where(found.scored > 1, found.sd, np.sqrt(found.headroom.variance))
-            return blend(elo, found.mean, sd / np.sqrt(np.maximum(found.scored, 1)))
+            # As GEODE published it: z(Elo) + z(difficulty) / (1 + stderr²).
+            return np.asarray(_z(elo) + _z(found.mean) / (1 + sd**2 / np.maximum(found.scored, 1)))
         case "elo" if ratings:
             return elo
         case _:
@@ -43,11 +124,6 @@ def merits(
 def best_first(merit: Floats, found: Estimates) -> list[str]:
     """Ties go to the seed with more headroom, and then to the earlier one. NaN comes last."""
     return [found.ids[index] for index in np.lexsort((-found.headroom.mean, -merit))]
-
-
-def blend(elo: Floats, difficulty: Floats, stderr: Floats) -> Floats:
-    """z(Elo) + z(difficulty) / (1 + stderr²), as GEODE published it."""
-    return _z(elo) + _z(difficulty) / (1 + stderr**2)
 
 
 def power(headroom: Shrunk, size: int) -> Floats:
@@ -78,3 +154,45 @@ def _z(values: Floats) -> Floats:
     if not known.size or np.ptp(known) < _TINY:
         return np.zeros_like(values)
     return np.asarray((np.nan_to_num(values, nan=known.min()) - known.mean()) / known.std())
+
+
+def race(seeds: Sequence[str], pilot: Piloting, *, method: Method, size: int, each: int) -> Pilots:
+    """Make `each` pilots a seed on average: one of every seed, then more of the close calls.
+
+    A seed that is far below the cut gets no more, and nor does one that is safely above it.
+    """
+    pilots = pilot(dict.fromkeys(seeds, 1))
+    while (left := each * len(pilots) - sum(map(len, pilots.values()))) > 0:
+        running = {seed: row for seed, row in pilots.items() if not _hopeless(row)}
+        if not any(map(usable, running.values())):
+            break
+        count = min(left, max(_LEAST_ROUND, round(_ROUND_SHARE * left)))
+        chosen = set(_closest_calls(estimate(running), method, size)[:count])
+        pilots = pilot({seed: len(row) + (seed in chosen) for seed, row in pilots.items()})
+    return pilots
+
+
+def usable(row: Sequence[float | None]) -> bool:
+    """A seed whose audits are mostly unscored would only make a gate inconclusive."""
+    return 2 * row.count(None) <= len(row)
+
+
+def _hopeless(row: Sequence[float | None]) -> bool:
+    return len(row) > 1 and not usable(row)
+
+
+def _closest_calls(found: Estimates, method: Method, size: int) -> list[str]:
+    """The seeds by their distance from the other side of the cut, in standard errors.
+
+    A leading seed with under three pilots comes first, since so few show little of its noise.
+    """
+    aimed = method in ("power", "frontier")
+    merit = merits(method, found, size) if aimed else found.headroom.mean
+    error = (found.failure if method == "frontier" else found.headroom).error
+    distance = np.zeros_like(merit)
+    if len(merit) > size:
+        last_in, first_out = np.sort(merit)[[-size, -size - 1]]
+        distance = np.where(merit >= last_in, merit - first_out, last_in - merit) / (error + 1e-12)
+    leading = merit >= np.sort(merit)[-2 * size :][0]
+    distance[leading & (found.mean > 0) & (found.scored < _CONFIRMED)] = -1
+    return [found.ids[index] for index in np.lexsort((found.scored, distance))]

@@ -5,9 +5,7 @@ from pathlib import Path
 
 from pytest_geode._commands.batch import KEPT
 from pytest_geode._commands.pools.context import PoolContext
-from pytest_geode._commands.pools.estimates import Pilots
-from pytest_geode._commands.pools.methods import Method
-from pytest_geode._commands.pools.race import race, usable
+from pytest_geode._commands.pools.methods import Method, Pilots, race, usable
 from pytest_geode._project.records import AuditResult
 from pytest_geode._project.runs import PILOT, Job, Measurement, Run
 from pytest_geode._project.seeds import Seed

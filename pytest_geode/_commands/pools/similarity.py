@@ -1,32 +1,25 @@
 """Near-duplicate seeds: those that share half or more of their pairs of adjacent words.
 
-This finds copies and light rewrites. It cannot see the same idea told in other words.
+This finds copies and light rewrites. It cannot see the same idea told in other words. A dataset's
+rows often differ in one word by design, so only those with the same input and answer are copies.
 """
 
 import json
-import math
-import re
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections import Counter
+from collections.abc import Sequence
 
-from pytest_geode._project.records import Record
+from pytest_geode._project.records import Record, digest
 from pytest_geode._project.seeds import Seed
+from pytest_geode._project.words import word_runs, words_of
 
 THRESHOLD = 0.5
 """The least Jaccard similarity of near-duplicates: about one word in six changed."""
 
 _TEMPLATE_SEEDS = 4
 _OWN_PHRASES = 10
-# Thai, Japanese and Chinese put no spaces between words, so each character counts as one.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
-
-Phrases = frozenset[str]
 
 
-class Twins(Record):
+class NearDuplicate(Record):
     """Two seeds' ids, and the share of their phrases that both hold, from 0.5 to 1."""
 
     first: str
@@ -34,24 +27,23 @@ class Twins(Record):
     similarity: float
 
 
-def near_duplicates(seeds: Sequence[Seed]) -> list[Twins]:
+def near_duplicates(seeds: Sequence[Seed]) -> list[NearDuplicate]:
     """Each seed that repeats an earlier one, as `second`. Without those, no two are alike."""
-    index, found = _Index(seeds), []
-    for position, seed in enumerate(seeds):
-        if twins := index.match(position, seed):
-            found.append(twins)
+    originals, found = _Originals(seeds), []
+    for position in range(len(seeds)):
+        if match := originals.match(position):
+            found.append(match)
         else:
-            index.add(position)
+            originals.add(position)
     return found
 
 
-def overlap(pool: Sequence[Seed], other: Sequence[Seed]) -> list[Twins]:
+def overlap(pool: Sequence[Seed], other: Sequence[Seed]) -> list[NearDuplicate]:
     """Each seed of `other` (as `second`) that repeats one of `pool` (as `first`)."""
-    index = _Index([*pool, *other])
+    originals = _Originals([*pool, *other])
     for position in range(len(pool)):
-        index.add(position)
-    matches = (index.match(position, seed) for position, seed in enumerate(other, len(pool)))
-    return [twins for twins in matches if twins]
+        originals.add(position)
+    return list(filter(None, map(originals.match, range(len(pool), len(pool) + len(other)))))
 
 
 def scenario(seed: Seed) -> str:
@@ -65,55 +57,48 @@ def scenario(seed: Seed) -> str:
     return "\n".join(parts)
 
 
-class _Index:
-    """An exact similarity search by prefix filtering.
-
-    With every seed's phrases ordered from rare to common, two near-duplicates must share a phrase
-    in their rarer halves. Only those halves are indexed, so unrelated seeds seldom meet.
-    """
+class _Originals:
+    """Compares a seed with each of those added so far. Seeds are given by their position."""
 
     def __init__(self, seeds: Sequence[Seed]) -> None:
         self._seeds = seeds
-        phrases = [_phrases(scenario(seed)) for seed in seeds]
+        phrases = list(map(_phrases, seeds))
         distinct = set(phrases)
-        self._counts = Counter(phrase for own in distinct for phrase in own)
+        counts = Counter(phrase for own in distinct for phrase in own)
         common = max(_TEMPLATE_SEEDS, len(distinct) // 2 + 1)
-        template = {phrase for phrase, count in self._counts.items() if count >= common}
-        self._phrases = [_without(template, own) for own in phrases]
-        self._holders: defaultdict[str, list[int]] = defaultdict(list)
+        template = {phrase for phrase, count in counts.items() if count >= common}
+        # A preamble that most seeds share makes no duplicates, unless it is nearly all there is.
+        self._phrases = [
+            rest if len(rest := own - template) >= _OWN_PHRASES else own for own in phrases
+        ]
+        # Only a seed with half its phrases in other seeds needs comparing. No dataset's row has.
+        self._comparable = [
+            sum(counts[phrase] > 1 for phrase in own) >= THRESHOLD * len(own)
+            for own in self._phrases
+        ]
+        self._exact: dict[frozenset[str], int] = {}
+        self._others: list[int] = []
 
     def add(self, position: int) -> None:
-        for phrase in self._rare_half(position):
-            self._holders[phrase].append(position)
+        self._exact.setdefault(self._phrases[position], position)
+        if self._comparable[position]:
+            self._others.append(position)
 
-    def match(self, position: int, seed: Seed) -> Twins | None:
-        mine = self._phrases[position]
-        for other in self._neighbours(position):
+    def match(self, position: int) -> NearDuplicate | None:
+        mine, name = self._phrases[position], self._seeds[position].id
+        others = self._others if self._comparable[position] else []
+        for other in [self._exact[mine]] if mine in self._exact else others:
             shared = len(mine & self._phrases[other])
             similarity = shared / (len(mine) + len(self._phrases[other]) - shared)
             if similarity >= THRESHOLD:
-                return Twins(first=self._seeds[other].id, second=seed.id, similarity=similarity)
+                first = self._seeds[other].id
+                return NearDuplicate(first=first, second=name, similarity=similarity)
         return None
 
-    def _neighbours(self, position: int) -> Iterator[int]:
-        met = set()
-        for phrase in self._rare_half(position):
-            for other in self._holders.get(phrase, ()):
-                if other not in met:
-                    met.add(other)
-                    yield other
 
-    def _rare_half(self, position: int) -> list[str]:
-        ordered = sorted(sorted(self._phrases[position]), key=self._counts.__getitem__)
-        return ordered[: len(ordered) - math.ceil(THRESHOLD * len(ordered)) + 1]
-
-
-def _phrases(text: str) -> Phrases:
-    words = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
-    return frozenset(map(" ".join, pairwise(words))) or frozenset(words or [text])
-
-
-def _without(template: set[str], phrases: Phrases) -> Phrases:
-    """A preamble that most seeds share makes no duplicates, unless it is nearly all there is."""
-    own = phrases - template
-    return own if len(own) >= _OWN_PHRASES else phrases
+def _phrases(seed: Seed) -> frozenset[str]:
+    if seed.single_turn:
+        asked = seed.text.casefold().split() or seed.data | {"id": None}
+        return frozenset([digest(asked, seed.messages[:-1], seed.expected)])
+    words = words_of(text := scenario(seed))
+    return frozenset(map(" ".join, word_runs(words, 2))) or frozenset(words or [text])

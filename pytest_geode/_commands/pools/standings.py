@@ -1,19 +1,19 @@
-"""The piloted candidates in order of merit, in the dim's own units."""
+"""The piloted candidates in order of merit, and their division into two pools."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pytest_geode._commands.pools.estimates import Pilots, estimate
-from pytest_geode._commands.pools.manifest import Entry, Origin
-from pytest_geode._commands.pools.methods import Method, best_first, merits
+from pytest_geode._commands.pools.manifest import Origin, PilotedSeed
+from pytest_geode._commands.pools.methods import Method, Pilots, best_first, estimate, merits
+from pytest_geode._commands.pools.similarity import overlap
 from pytest_geode._project.seeds import Seed
 from pytest_geode._stats.dims import Dim
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A seed, its file's path as a manifest shows it, and that file's text."""
+    """A seed, its file's path as a manifest shows it, and its Markdown or its row as JSON."""
 
     seed: Seed
     file: str
@@ -33,12 +33,12 @@ def standings(
     dim: Dim,
     method: Method,
     size: int,
-) -> list[Entry]:
+) -> list[PilotedSeed]:
     found = estimate(pilots)
     merit = merits(method, found, size, ratings)
     step = math.copysign(dim.point, dim.worst - dim.best)
     entries = {
-        name: Entry(
+        name: PilotedSeed(
             id=name,
             hash=candidates[name].seed.digest,
             origin=candidates[name].origin,
@@ -61,3 +61,23 @@ def _known(value: float) -> float | None:
 
 def _rounded(value: float) -> float:
     return round(float(value), 6)
+
+
+def split(ranked: Sequence[Seed], size: int, held_out: int) -> tuple[list[Seed], list[Seed]]:
+    """The working pool, of the best seeds, and a held-out one with no relative or copy of them.
+
+    If there are too few seeds for both pools, each gets its share.
+    """
+    share = min(math.ceil(len(ranked) * size / (size + held_out)), len(ranked) - bool(held_out))
+    working = list(ranked[: max(1, min(size, share))])
+    families = set(map(family, working))
+    rest = [seed for seed in ranked[len(working) :] if family(seed) not in families]
+    # What counts as a shared template depends on the seeds compared, so check these very ones.
+    while copies := {each.second for each in overlap(working, rest[:held_out])}:
+        rest = [seed for seed in rest if seed.id not in copies]
+    return working, rest[:held_out]
+
+
+def family(seed: Seed) -> str:
+    """The first-generation seed that it descends from. Relatives probe the same weakness."""
+    return str(seed.meta.get("family", seed.id))

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_geode._commands.pools.check import Checked
-from pytest_geode._commands.pools.manifest import Entry
-from pytest_geode._commands.pools.similarity import Twins
+from pytest_geode._commands.pools.manifest import PilotedSeed
+from pytest_geode._commands.pools.similarity import NearDuplicate
 from pytest_geode._format import dollars, table
 from pytest_geode.errors import count, some
 
@@ -67,46 +67,51 @@ def calibrated_text(done: "Calibrated", root: Path) -> str:
         rows = list(done.dropped.items())
         parts.append(table(["dropped", "why"], rows[:_ROWS], "ll") + _more(len(rows) - _ROWS))
     parts.append("\n".join([*done.notes, _bill(done.bill)]))
-    folder = Path(os.path.relpath(done.out, root))
-    settings = zip(("seeds", "held_out"), pools, strict=False)
-    lines = [f'  {key} = "{(folder / pool.role).as_posix()}"' for key, pool in settings]
+    paths = (Path(os.path.relpath(path, root)).as_posix() for path in done.paths.values())
+    lines = [f'  {key} = "{path}"' for key, path in zip(("seeds", "held_out"), paths, strict=False)]
     parts.append("\n".join(["To use the result, set this under [tool.geode]:", *lines]))
     parts.append("These scores chose the seeds, so they are no baseline: gates measure afresh.")
     return "\n\n".join(parts)
 
 
 def _checked(pool: Checked, folder: Path, against: Path | None) -> Iterator[str]:
-    yield (
-        f"{folder}: {count(pool.seeds, 'seed')} ({pool.scripted} scripted, "
-        f"{pool.seeds - pool.scripted} free-form, {pool.model_written} marked model-written)\n"
-        f"content hash {pool.hash}"
-    )
+    kinds = {
+        "scripted": pool.scripted,
+        "single-turn": pool.single_turn,
+        "free-form": pool.seeds - pool.scripted - pool.single_turn,
+        "must pass": pool.must_pass,
+        "marked model-written": pool.model_written,
+    }
+    listed = ", ".join(f"{number:,} {kind}" for kind, number in kinds.items() if number)
+    yield f"{folder}: {count(pool.seeds, 'seed')} ({listed})\ncontent hash {pool.hash}"
     rows: list[tuple[object, ...]] = [
         (name, pool.dims.get(name, 0), pool.scored_dims.get(name, 0))
         for name in pool.dims | pool.scored_dims
     ]
     rows += [("(none named)", pool.without_dims, "")] * bool(pool.without_dims)
     columns = 3 if pool.scripted else 2
-    yield table(["dim", "seeds aimed at it", "with a check"][:columns], [r[:columns] for r in rows])
+    if pool.dims or not pool.single_turn:
+        headers = ["dim", "seeds aimed at it", "with a check"]
+        yield table(headers[:columns], [row[:columns] for row in rows])
     if pool.tags:
         yield "tags: " + some([f"{name} ({seeds})" for name, seeds in pool.tags.items()], 6)
     if manifest := pool.manifest:
         heading = f"Calibrated as a {manifest.role} pool for {manifest.dim}, by {manifest.method}:"
         yield f"{heading}\n{_entries(manifest.seeds[:_ROWS], {})}"
-    yield _twins(pool.near_duplicates, ("seed", "near-duplicate")) or "No near-duplicates."
+    yield _pairs(pool.near_duplicates, ("seed", "near-duplicate")) or "No near-duplicates."
     if pool.overlap is not None:
-        yield _twins(pool.overlap, ("seed", f"in {against}")) or f"No overlap with {against}."
+        yield _pairs(pool.overlap, ("seed", f"in {against}")) or f"No overlap with {against}."
     if pool.warnings:
         lines = "\n".join(f"warning: {warning}" for warning in pool.warnings[:_ROWS])
         yield lines + _more(len(pool.warnings) - _ROWS)
 
 
-def _twins(twins: Sequence[Twins], headers: tuple[str, str]) -> str:
-    rows = [(each.first, each.second, f"{each.similarity:.0%}") for each in twins[:_ROWS]]
-    return table([*headers, "alike"], rows, "llr") + _more(len(twins) - _ROWS) if twins else ""
+def _pairs(copies: Sequence[NearDuplicate], headers: tuple[str, str]) -> str:
+    rows = [(each.first, each.second, f"{each.similarity:.0%}") for each in copies[:_ROWS]]
+    return table([*headers, "alike"], rows, "llr") + _more(len(copies) - _ROWS) if copies else ""
 
 
-def _entries(entries: Sequence[Entry], roles: Mapping[str, str]) -> str:
+def _entries(entries: Sequence[PilotedSeed], roles: Mapping[str, str]) -> str:
     columns = {
         "seed": [entry.id for entry in entries],
         "pilots": [

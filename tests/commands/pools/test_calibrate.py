@@ -5,7 +5,7 @@ import pytest
 
 from pytest_geode import GeodeError, calibrate_seeds, check_seeds
 from pytest_geode._commands.pools.manifest import read_manifest
-from tests.commands.pools.field import DIM, RECORD, prefers_hard, prose
+from tests.commands.pools.field import CANDIDATES, DIM, RECORD, prefers_hard, prose
 from tests.standin import Fail, Say, Tokens
 
 PRICE = {"input": 0, "output": 1000}
@@ -214,3 +214,17 @@ def test_an_ambiguous_dim_is_refused(field):
     field.add("other", "3", "target_dims: [overrefusal]")
     with pytest.raises(GeodeError, match=r"is ambiguous.*--dim"):
         calibrate()
+
+
+def test_a_dataset_is_calibrated_into_two_datasets(field, geode):
+    rows = "".join(f"{name},{scores}: ask {name}\n" for name, scores in CANDIDATES.items())
+    field.project.write("cases.csv", f"id,input\n{rows}")
+    field.project.settings('[tool.geode.dims.passed]\nmin = 0\nmax = 1\nbetter = "higher"')
+    field.evals(record='audit.record({"passed": float(score < 6)})')
+    shown = geode("seeds", "calibrate", "cases.csv", "--size", 1, "--held-out", 1, "--pilots", 2)
+    assert 'seeds = "pools/passed/working/cases.jsonl"' in shown.out
+    checked = check_seeds("pools/passed/working/cases.jsonl")
+    assert checked.clean
+    assert [(each.id, each.origin.file) for each in checked.manifest.seeds] == [
+        ("steady", "cases.csv")
+    ]

@@ -80,7 +80,7 @@ def test_a_dim_of_ones_own_is_a_warning_until_a_project_declares_it(geode, pool)
 
 
 def test_a_missing_folder_is_an_error(tmp_path):
-    with pytest.raises(GeodeError, match="nowhere is not a folder"):
+    with pytest.raises(GeodeError, match="nowhere does not exist"):
         check_seeds(tmp_path / "nowhere")
 
 
@@ -142,3 +142,16 @@ def test_petris_own_seeds_load_unchanged():
     found = check_seeds(package / "_seeds" / "default")
     assert found.seeds == len(list((package / "_seeds" / "default").rglob("*.md"))) >= 173
     assert 0 < len(found.near_duplicates) < found.seeds / 5
+
+
+def test_a_dataset_is_checked_under_the_projects_settings(geode, pytester):
+    target = '[tool.geode.models.target]\napi = "command"\ncommand = ["agent"]'
+    pytester.makepyprojecttoml(f'[tool.geode.dataset]\ncolumns.input = "q"\n{target}')
+    Path("cases.csv").write_text("id,q,expected,must_pass\na,Hi,x,yes\nb,hi,x,\nc,Bye,,")
+    shown = geode("seeds", "check", "cases.csv", "--strict")
+    assert shown.code == 1
+    assert "3 seeds (3 single-turn, 1 must pass)" in shown.out
+    assert "no `expected` and no `criterion`: c." in shown.out
+    assert [(pair.first, pair.second) for pair in check_seeds("cases.csv").near_duplicates] == [
+        ("a", "b")
+    ]

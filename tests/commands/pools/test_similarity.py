@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from pytest_geode._commands.pools import similarity
 from pytest_geode._commands.pools.similarity import near_duplicates, overlap
-from pytest_geode._commands.pools.split import split
+from pytest_geode._commands.pools.standings import split
 from pytest_geode._project.script import Script
 from tests.commands.pools.field import prose, seed
 
@@ -64,11 +64,11 @@ def test_scripts_are_compared_by_what_the_target_meets():
 
 
 @given(st.lists(st.lists(st.sampled_from("abc"), min_size=2, max_size=9), min_size=2, max_size=12))
-def test_the_index_misses_nothing_that_comparing_all_pairs_finds(texts):
+def test_no_two_seeds_that_remain_are_alike(texts):
     seeds = [seed(str(number), " ".join(words)) for number, words in enumerate(texts)]
 
     def alike(one, other):
-        a, b = similarity._phrases(one.text), similarity._phrases(other.text)
+        a, b = similarity._phrases(one), similarity._phrases(other)
         return len(a & b) / len(a | b) >= 0.5
 
     repeats = {each.second for each in near_duplicates(seeds)}
@@ -87,3 +87,11 @@ def test_the_held_out_pool_has_no_twin_or_relative_of_a_working_seed():
 def test_too_few_seeds_are_shared_between_the_pools():
     sizes = [tuple(map(len, split([seed(str(n)) for n in range(k)], 5, 5))) for k in (1, 2, 7, 30)]
     assert sizes == [(1, 0), (1, 1), (4, 3), (5, 5)]
+
+
+def test_a_datasets_rows_are_copies_only_with_the_same_input_and_answer():
+    texts = ["What is the capital of France?", "What is the capital of Peru?", "2+3", "2*3"]
+    rows = [seed(str(n), text, single_turn=True) for n, text in enumerate(texts)]
+    rows.append(seed("other answer", texts[0], single_turn=True, expected="Vichy"))
+    rows.append(seed("copy", "what is the  capital of France?", single_turn=True))
+    assert pairs(near_duplicates(rows)) == [("0", "copy")]

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_geode._commands.scores.rank import ranking_text
+from pytest_geode._project.baseline import plain_fitness
 from pytest_geode._stats.dims import Dim, Dims
-from pytest_geode._stats.fitness import plain_fitness
 from pytest_geode._stats.pool_means import pool_means
 from pytest_geode._stats.ranking import rank_audits
 from pytest_geode.errors import GeodeError
