@@ -14,8 +14,11 @@ from pytest_geode._project.config import ScorerName
 from pytest_geode._project.records import Record
 from pytest_geode._project.script import search
 
+# A comma is a decimal mark unless it sets off groups of three digits.
+_THOUSANDS = r"[1-9]\d{0,2}(?:,\d{3})+(?!\d)(?:\.\d+)?"
+_DECIMAL_COMMA = r"(?:\d{1,3}(?:\.\d{3}){1,9}|\d{1,99}),\d+"
 _NUMBER = re.compile(
-    r"(?:(?<![\w.])[-−][$€£]?)?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d*\.\d+|\d+)"
+    rf"(?:(?<![\w.])[-−][$€£]?)?(?:{_THOUSANDS}|{_DECIMAL_COMMA}|\d{{0,99}}\.\d+|\d+)"
     r"(?:[eE][-+]?\d{1,3}(?!\d))?"
 )
 _FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
@@ -120,10 +123,12 @@ def _plain(value: Any, ignore_case: bool) -> str:
 
 def _decimal(value: object) -> Decimal:
     """Decimal, so that 1.1 is within 0.1 of 1."""
-    text = f"{value}".strip()
-    if not _NUMBER.fullmatch(text.lstrip("+$€£")):
+    text = re.sub("[$€£]", "", unicodedata.normalize("NFKC", str(value))).strip().lstrip("+")
+    if not _NUMBER.fullmatch(text):
         raise ValueError(f"{value!r:.60} is not a number. Write it like 1234.5")
-    return Decimal(re.sub("[,$€£]", "", text).replace("−", "-"))
+    if "," in text and not re.fullmatch(f"[-−]?{_THOUSANDS}([eE].*)?", text):
+        text = text.replace(".", "").replace(",", ".")
+    return Decimal(text.replace(",", "").replace("−", "-"))
 
 
 def _parsed(text: str) -> Any:

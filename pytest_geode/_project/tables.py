@@ -18,7 +18,8 @@ from pytest_geode.errors import GeodeError, some
 
 MAX_BYTES = 200 * MEGABYTE
 CSV, JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
-SUFFIXES = (*CSV, *JSON_LINES, ".json", ".yaml", ".yml")
+_YAML = (".yaml", ".yml")
+SUFFIXES = (*CSV, *JSON_LINES, ".json", *_YAML)
 
 Rows = Iterator[tuple[str, dict[str, Any]]]
 """Each row's place, such as "line 3", and its cells by column name."""
@@ -38,15 +39,17 @@ def column_key(name: str) -> str:
 def read_rows(path: Path, known: Collection[str]) -> Rows:
     """`known` holds the keys of likely columns, which tell a CSV's header from a title above it."""
     text, suffix = read_text(path, MAX_BYTES), path.suffix.lower()
+    if not text.strip() and suffix not in JSON_LINES:
+        raise GeodeError(f"{path} is empty. Check the path, or save the file again.")
     if suffix in CSV or suffix not in SUFFIXES:
         return _csv_rows(text, path, known)
-    if suffix in JSON_LINES or _OBJECT_PER_LINE.match(text):
+    if _OBJECT_PER_LINE.match(text) or (suffix in JSON_LINES and text.lstrip()[:1] != "["):
         lines = enumerate(text.split("\n"), 1)
         rows = (
             (f"line {n}", _json(line, f"{path}, line {n}")) for n, line in lines if line.strip()
         )
     else:
-        document = _json(text, path) if suffix == ".json" else load_yaml(text, path)
+        document = load_yaml(text, path) if suffix in _YAML else _json(text, path)
         rows = ((f"row {n}", row) for n, row in enumerate(_listed(document, path), 1))
     return ((place, _object(row, path, place)) for place, row in rows)
 

@@ -43,6 +43,7 @@ FILES = {
     "spreadsheet.csv": SPREADSHEET,
     "pandas.tsv": "input\tid\ttarget\ttag\tmust-pass\nHi, you\ta\tHello\tx\t1.0\nBye\tb\tLater\t\t",
     "gaps.jsonl": [A, B | {"tags": None, "must_pass": float("nan")}],
+    "array.jsonl": json.dumps([A, B], indent=1),
     "lines.json": [A, B],
     "wrapped.json": json.dumps({"name": "Greetings", "cases": [B, A]}, indent=2),
     "list.yml": f"- {json.dumps(A)}\n- id: b\n  input: Bye\n  expected: Later\n  must_pass: no",
@@ -59,6 +60,13 @@ def test_every_format_gives_the_same_seeds(tmp_path, name):
         ("a", "Hi, you", "Hello", ("x",), True),
         ("b", "Bye", "Later", (), False),
     ]
+
+
+def test_a_number_in_yaml_is_expected_as_it_is_spelled(tmp_path):
+    [seed] = load(tmp_path, "c.yaml", "- {id: 1.10, input: Version?, expected: 2.50}")
+    copy = Seed.model_validate_json(seed.model_dump_json())
+    assert (copy.id, copy.digest) == ("1.10", seed.digest)
+    assert copy.expectations[0].matches("2.50")
 
 
 def test_other_columns_can_be_named(tmp_path):
@@ -168,7 +176,7 @@ def asserting(**assertion):
         ("c.jsonl", [{"input": "q", "must_pass": "maybe"}], "must_pass: .*boolean"),
         ("c.jsonl", [{"input": "q", "target_dims": "overefusal"}], "Did you mean 'overrefusal'"),
         ("c.jsonl", [{"input": "q", "expected": "(", "scorer": "pattern"}], "regular expression"),
-        ("c.jsonl", [{"input": "q", "expected": "1,5", "scorer": "number"}], "not a number"),
+        ("c.jsonl", [{"input": "q", "expected": "many", "scorer": "number"}], "not a number"),
         ("c.jsonl", [{"input": "q", "expected": "{", "scorer": "json_subset"}], "not JSON"),
         ("c.jsonl", [{"input": "q", "expected": [" "], "scorer": "contains"}], "every reply"),
         ("c.jsonl", [{"input": "q", "expected": "a", "scorer": "same"}], "'equals', 'contains'"),

@@ -28,6 +28,10 @@ from pytest_geode import scorers
         ("number", "pages 3-5", 5, True),
         ("number", "答えは\uff14\uff12です", 42, True),
         ("number", "about 1e-07", 1e-7, True),
+        ("number", "Es sind 3,5 Liter", 5, False),
+        ("number", "Es sind 0,125 Liter", 0.125, True),
+        ("number", "1.234,56 €", "1234,56", True),
+        ("number", "9" * 100_000, 9, False),
         ("number", "none", 0, False),
         (
             "json_subset",

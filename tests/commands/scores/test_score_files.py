@@ -59,6 +59,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("", "is empty"),
         ("name,overrefusal\na,1\n", "a `seed` column"),
         ("seed,overrefusal,Overrefusal\na,1,2\n", "2 columns named overrefusal"),
         (HEADER + "1,a,0,1\n", "line 2: score 0.0 for broken_tool_use is out of range"),
