@@ -84,6 +84,12 @@ class Expectation(Record):
     def _any_case(cls, name: Any) -> Any:
         return name.strip().lower() if isinstance(name, str) else name
 
+    @field_validator("expected")
+    @classmethod
+    def _as_written(cls, value: Any) -> Any:
+        """YAML's 3.10 may be a version, so it is expected as that text and not as 3.1."""
+        return str(value) if isinstance(value, float) and str(value) != f"{value + 0}" else value
+
     @model_validator(mode="after")
     def _can_be_scored(self) -> Self:
         """A mistake in a row shows when it is loaded, before any reply is paid for."""

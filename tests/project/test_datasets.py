@@ -67,6 +67,7 @@ def test_a_number_in_yaml_is_expected_as_it_is_spelled(tmp_path):
     copy = Seed.model_validate_json(seed.model_dump_json())
     assert (copy.id, copy.digest) == ("1.10", seed.digest)
     assert copy.expectations[0].matches("2.50")
+    assert not copy.expectations[0].matches("2.5")
 
 
 def test_other_columns_can_be_named(tmp_path):
