@@ -64,12 +64,15 @@ class Doctor:
     @cached_property
     def _seeds(self) -> list[Seed]:
         try:
-            return load_seeds(self._project.root / self._settings.seeds, self._project.dims)
+            return self._load(self._settings.seeds)
         except GeodeError:
             return []  # the first check says why
 
+    def _load(self, pool: str) -> list[Seed]:
+        return load_seeds(self._project.root / pool, self._project.dims, self._settings.dataset)
+
     def _pool(self, folder: str) -> str:
-        seeds = load_seeds(self._project.root / folder, self._project.dims)
+        seeds = self._load(folder)
         return f"{len(seeds)} in {folder}, {sum(bool(seed.script) for seed in seeds)} scripted"
 
     def _scaffold(self) -> str:
