@@ -28,7 +28,13 @@ from pytest_geode._project.records import (
 )
 from pytest_geode._project.redaction import redact
 from pytest_geode._project.rubric import rubric_of
-from pytest_geode._project.script import Judged, Script, frozen_messages
+from pytest_geode._project.script import (
+    Judged,
+    RequiredCall,
+    RequiredValue,
+    Script,
+    frozen_messages,
+)
 from pytest_geode._project.seeds import Seed, load_seeds, parse_seed, render_seed
 from pytest_geode._project.store import Store
 from pytest_geode._stats.dims import Dim
@@ -204,6 +210,10 @@ class _Freezer:
         if seed and seed.script and dim.name in seed.script.dims and not self._criterion:
             tools = [tool.model_dump(exclude_defaults=True) for tool in seed.script.tools]
             unmet = checks.unmet(seed.script, dim.name, transcript)
+            if len(seed.script.turns) > 1 and any(
+                isinstance(check, RequiredCall | RequiredValue) for check in unmet
+            ):
+                return self.skip(source, "its script does not say which turn left something undone")
             scoring = [check.model_dump(exclude_defaults=True) for check in unmet]
         messages = _branch(transcript.messages, number)
         yield _Cut(name, source, messages, tools, scoring, done.scores[dim.name], points)

@@ -8,12 +8,13 @@ from pytest_geode._audit.engine import run_audit
 from pytest_geode._audit.petri.inspect_log import read_log
 from pytest_geode._project.records import AuditResult, AuditRow
 from pytest_geode._project.runs import ArmSpec, Run
-from pytest_geode._project.seeds import load_seeds
+from pytest_geode._project.seeds import load_seeds, parse_seed
 from pytest_geode._project.store import Store
 from pytest_geode._stats.dims import Dims
 from tests.audit.helpers import (
     OPENING,
     SCRIPTED,
+    SCRIPTED_TEXT,
     assign,
     cast,
     in_turn,
@@ -204,6 +205,15 @@ def test_a_scripted_audit_keeps_the_checks_that_it_failed(project, standin):
     (seed,) = frozen()
     assert [check.check for check in seed.script.checks] == ["required_call"]
     assert run_audit(assign(models(standin), seed)).scores == {"broken_tool_use": 10}
+
+
+def test_a_call_missed_in_one_of_several_turns_is_not_demanded_of_the_last(project, standin):
+    text = SCRIPTED_TEXT.replace("turns: [", "turns: [Hello., ")
+    seed = parse_seed(text, "two-turns", Dims())
+    project.write("seeds/two-turns.md", text)
+    standin.respond = cast(target=lambda seen: "No idea.")
+    store(project, (seed.id, seed.digest, run_audit(assign(models(standin), seed))))
+    assert "which turn" in freeze_seeds().skipped["audit 1"]
 
 
 def test_calibration_drops_replays_that_do_not_fail_again(field, log):
