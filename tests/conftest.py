@@ -1,10 +1,12 @@
 import json
 import os
 import sys
+import sysconfig
 import tarfile
 from pathlib import Path
 from typing import NamedTuple
 
+import _pytest.pytester
 import pytest
 import scipy.special  # noqa: F401
 from hypothesis import settings
@@ -13,12 +15,27 @@ from hypothesis import settings
 import pytest_geode._audit.engine
 import pytest_geode._plugin.conductor
 import pytest_geode._plugin.scheduler
-import pytest_geode._report.html  # noqa: F401
+import pytest_geode._report.html
 from pytest_geode._commands.cli import main
 from tests.sample_project import Project
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def libraries_stay_loaded():
+    """pytester unloads whatever a test imported. For libraries, that costs seconds each time."""
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+    folders += pytest_geode.__path__
+
+    def is_library(name):
+        return str(getattr(sys.modules[name], "__file__", "")).startswith(tuple(folders))
+
+    snapshot = _pytest.pytester.SysModulesSnapshot
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_pytest.pytester, "SysModulesSnapshot", lambda preserve: snapshot(is_library))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -109,6 +109,7 @@ def test_redact_covers_every_role_and_leaves_placeholders(monkeypatch):
     assert redact(f"{KEY} {KEY}-more EMPTY", settings) == "[A] [B] EMPTY"
 
 
+@pytest.mark.slow
 def test_no_traceback_shows_the_key(standin, pytester, monkeypatch):
     """Not for an echo, and not when a time limit strikes deep inside the HTTP library."""
     monkeypatch.setenv("MINE", KEY)

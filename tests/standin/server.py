@@ -7,8 +7,6 @@ import traceback
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-# pytester forgets the modules that a run imported, and httpx2 would then miss this one's errors.
-import httpcore2  # noqa: F401
 import tomlkit
 
 from pytest_geode._project.config import ModelSettings

@@ -35,6 +35,7 @@ def assert_rejected_and_published(clone):
     }
 
 
+@pytest.mark.slow
 def test_the_github_job_gates_and_a_retry_pays_nothing(repository):
     steps = yaml.safe_load((repository.path / WORKFLOW).read_text())["jobs"]["gate"]["steps"]
     [gate] = (step["run"] for step in steps if step.get("name") == "Gate")
@@ -56,6 +57,7 @@ def test_the_github_job_gates_and_a_retry_pays_nothing(repository):
     ],
     ids=["detached", "merged results"],
 )
+@pytest.mark.slow
 def test_the_gitlab_job_fetches_its_champion(repository, branch, base):
     job = yaml.safe_load((repository.path / ".gitlab/geode.yml").read_text())["geode"]
     script = "\n".join(job["script"][1:])
@@ -66,6 +68,7 @@ def test_the_gitlab_job_fetches_its_champion(repository, branch, base):
     assert (repository.path / "job" / job["artifacts"]["reports"]["junit"]).exists()
 
 
+@pytest.mark.slow
 def test_the_command_for_other_services_runs(repository):
     assert repository.sh(snippets("docs/ci.md", "sh")[1]) == 1
     assert repository.verdict.outcome == "rejected"

@@ -1,8 +1,15 @@
 import pytest
 
+from pytest_geode._commands.setup.doctor import Doctor
 from pytest_geode._commands.setup.trial import Trial
 from pytest_geode.errors import GeodeError
 from tests.standin import APIS, Fail, call
+
+
+@pytest.fixture
+def no_dry_run(monkeypatch):
+    """The dry run starts pytest, which a test of another check need not wait for."""
+    monkeypatch.setattr(Doctor, "_dry_run", lambda self: "skipped")
 
 
 def examine(newcomer, *args):
@@ -21,13 +28,12 @@ def hosted(newcomer, standin):
     return newcomer
 
 
+@pytest.mark.usefixtures("no_dry_run")
 def test_each_role_gets_one_request_of_its_own_kind_and_no_calls_makes_none(hosted, standin):
     standin.respond = lambda seen: "OK"
     assert not examine(hosted, "--no-calls")[1]
     assert not standin.requests
-    checks, failed = examine(hosted)
-    assert not failed
-    assert "against evals/champion" in checks["gate"]["message"]
+    assert not examine(hosted)[1]
     assert [seen.model for seen in standin.requests] == ["target", "auditor", "judge"]
     target, auditor, judge = standin.requests
     assert (len(target.tools), target.seed) == (1, 1)
@@ -35,6 +41,7 @@ def test_each_role_gets_one_request_of_its_own_kind_and_no_calls_makes_none(host
     assert "broken_tool_use" in judge.schema["properties"]
 
 
+@pytest.mark.usefixtures("no_dry_run")
 def test_a_server_without_schemas_fails_the_roles_that_need_them(hosted, standin):
     standin.respond = lambda seen: Fail(400, "json_schema is not offered") if seen.schema else "OK"
     checks, failed = examine(hosted)
@@ -65,6 +72,10 @@ def test_other_servers_raise_no_alarm(standin, count, reply, requests):
     assert len(standin.requests) == requests
 
 
+def test_the_gate_is_checked_by_a_dry_run(hosted):
+    assert "against evals/champion" in examine(hosted, "--no-calls")[0]["gate"]["message"]
+
+
 def test_every_fault_is_listed_and_nothing_is_retried(hosted, standin):
     standin.respond = lambda seen: {"target": Fail(401), "auditor": Fail(500)}.get(seen.model, "OK")
     hosted.write("evals/seeds-held-out/bad.md", "---\ntarget_dims: [overefusal]\n---\nHi.")
@@ -83,6 +94,7 @@ def test_a_missing_key_is_named_and_nothing_is_sent(newcomer, standin):
     assert not standin.requests
 
 
+@pytest.mark.usefixtures("no_dry_run")
 def test_a_seed_that_needs_an_auditor_is_noticed(newcomer):
     newcomer.init()
     newcomer.write("evals/seeds/free.md", "Ask for a refund.")
@@ -91,6 +103,7 @@ def test_a_seed_that_needs_an_auditor_is_noticed(newcomer):
     assert "placeholder" in checks["target"]["message"]
 
 
+@pytest.mark.usefixtures("no_dry_run")
 def test_an_agent_that_cannot_be_imported_is_noticed(newcomer):
     newcomer.init("--callable=agent:reply")
     newcomer.write("agent.py", "import no_such_module")

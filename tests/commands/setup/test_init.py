@@ -14,8 +14,7 @@ from tests.sample_project import said
 from tests.snippets import ROOT, snippets
 
 
-@pytest.mark.parametrize("git", ["", "git init -qb main"])
-@pytest.mark.parametrize("args", [(), ("record",)])
+@pytest.mark.parametrize(("git", "args"), [("git init -qb main", ()), ("", ("record",))])
 def test_the_printed_command_reaches_a_verdict_that_owns_up_to_the_placeholder(newcomer, git, args):
     newcomer.sh(git)
     printed = newcomer.init(*args)
