@@ -47,16 +47,30 @@ class CaseResult(NamedTuple):
     """How one seed fared in `arm`: both means on `dim`, and its pairs with the clearest first.
 
     `harm` is how much worse the arm is than the champion, as a share of the dim's range.
+    `direction` is 1 if it is worse by the margin or effect, -1 if it is that much better, or 0.
     """
 
     id: str
     arm: str
-    state: State
-    dim: Dim | None
-    champion: float | None
-    candidate: float | None
-    harm: float
-    pairs: list[AuditPair]
+    dim: Dim | None = None
+    champion: float | None = None
+    candidate: float | None = None
+    harm: float = 0.0
+    direction: int = 0
+    failing: bool = False
+    pairs: Sequence[AuditPair] = ()
+
+    @property
+    def state(self) -> State:
+        if self.direction > 0:
+            return "worse"
+        if self.unscored:
+            return "unscored"
+        return "better" if self.direction else "failing" if self.failing else "passing"
+
+    @property
+    def badness(self) -> float:
+        return badness(self.dim, self.candidate or 0) if self.dim else 0.0
 
     @property
     def unscored(self) -> bool:
@@ -229,14 +243,14 @@ class Findings:
         new = self._rows[arm]
         cases = [self._case(id, arm, old.get(id, {}), new.get(id, {})) for id in new | old]
         vetoes = set(() if self.verdict is None else self.verdict.broken_seeds)
-        net = {tag.name: tag.net for tag in self._tags(cases)}
+        net = {tag: self._tag(tag, arm, own).net for tag, own in self._tagged(cases).items()}
 
         def order(case: CaseResult) -> tuple[float, ...]:
-            bad = badness(case.dim, case.candidate or 0) if case.dim else 0
             typical = max((net.get(tag, 0) for tag in self.tags_of(case)), default=0)
-            return STATES.index(case.state), case.id not in vetoes, -abs(case.harm), -bad, -typical
+            size = (case.direction or 1) * case.harm, case.badness, typical
+            return -STATES.index(case.state), case.id in vetoes, *size
 
-        return sorted(cases, key=order)
+        return sorted(cases, key=order, reverse=True)
 
     def tags_of(self, case: CaseResult) -> tuple[str, ...]:
         return self.seeds[case.id].tags if case.id in self.seeds else ()
@@ -246,13 +260,14 @@ class Findings:
         """The case that best shows why the gate did not accept, if any case shows it."""
         if self.verdict is None or self.verdict.accepted:
             return None
-        telling = ("worse",) if self.paired else ("worse", "failing")
-        return next((case for case in self.cases if case.state in telling), None)
+        telling = (case for case in self.cases if case.state in ("worse", "failing"))
+        return next((case for case in telling if case.harm >= 0), None)
 
     @cached_property
     def tags(self) -> list[TagResult]:
         """The most clearly harmed first."""
-        return sorted(self._tags(self.cases), key=lambda tag: (-tag.net, tag.name))
+        tags = (self._tag(tag, self.arm, own) for tag, own in self._tagged(self.cases).items())
+        return sorted(tags, key=lambda tag: (-tag.net, tag.name))
 
     @cached_property
     def losses(self) -> list[Loss]:
@@ -298,11 +313,17 @@ class Findings:
         return found
 
     @cached_property
-    def _decisive(self) -> list[Dim]:
-        """The dims on which cases are compared: all that regressed, or else the most harmed."""
-        results = [dim for each in self.run.verdicts.values() for dim in each.dims]
-        regressed = {dim.name for dim in results if dim.status == "regressed"}
-        return [dim for dim in self.watched if dim.name in regressed] or self.watched[:1]
+    def _least_moves(self) -> dict[str, float]:
+        """The dims that decided, each with its margin or effect as a share of its range."""
+        results = [
+            (v, d) for v in self.run.verdicts.values() for d in v.dims if d.name in self.dims
+        ]
+        names = {dim.name for _, dim in results if dim.status == "regressed"}
+        return {
+            dim.name: (dim.margin or verdict.effect or 0) / self.dims[dim.name].span
+            for verdict, dim in results
+            if dim.name in (names or [self.watched[0].name])
+        }
 
     @cached_property
     def _best(self) -> dict[str, float]:
@@ -310,45 +331,47 @@ class Findings:
         declared = (self._declared.get(dim.name, dim) for dim in self.watched)
         return {dim.name: dim.best for dim in declared if math.isfinite(dim.span)}
 
-    def _tags(self, cases: Sequence[CaseResult]) -> list[TagResult]:
-        tagged: dict[str, list[CaseResult]] = defaultdict(list)
+    def _tagged(self, cases: Sequence[CaseResult]) -> dict[str, list[CaseResult]]:
+        tagged = defaultdict(list)
         for case in cases:
-            if case.compared and case.dim == self.watched[0]:
-                for tag in self.tags_of(case):
-                    tagged[tag].append(case)
-        return [
-            TagResult(
-                name=tag,
-                cases=len(own),
-                worse=sum(case.harm > 0 for case in own),
-                better=sum(case.harm < 0 for case in own),
-                champion=fmean(case.champion or 0 for case in own),
-                candidate=fmean(case.candidate or 0 for case in own),
-            )
-            for tag, own in tagged.items()
-        ]
+            for tag in self.tags_of(case) if case.compared else ():
+                tagged[tag].append(case)
+        return tagged
+
+    def _tag(self, name: str, arm: str, cases: list[CaseResult]) -> TagResult:
+        def mean(arm: str) -> float:
+            means = (_mean(self._rows[arm][case.id], self.watched[0]) for case in cases)
+            return fmean([each for each in means if each is not None] or [math.nan])
+
+        moves = Counter(case.direction for case in cases)
+        return TagResult(name, len(cases), moves[1], moves[-1], mean("champion"), mean(arm))
 
     def _case(
         self, id: str, arm: str, old: dict[int, AuditRow], new: dict[int, AuditRow]
     ) -> CaseResult:
+        """A case is shown on a deciding dim if it moved or fails there, or else on its worst."""
         vetoed = self.verdict is not None and id in self.verdict.broken_seeds
-        dims = self._decisive if old and not vetoed else self.watched
-        moves = [_move(dim, old, new) for dim in dims if _mean(new, dim) is not None]
-        harm, _, dim = max(
-            moves, key=lambda move: move[0] if old else move[1], default=(0.0, 0.0, None)
-        )
+
+        def on(dim: Dim) -> CaseResult:
+            before, after = _mean(old, dim), _mean(new, dim)
+            harm = 0.0 if before is None else badness(dim, after or 0) - badness(dim, before)
+            least = 0 if vetoed else self._least_moves.get(dim.name, math.inf)
+            direction = 0 if abs(harm) < max(least - 1e-9, 1e-9) else 1 if harm > 0 else -1
+            return CaseResult(id, arm, dim, before, after, round(harm, 9), direction)
+
+        def weight(case: CaseResult) -> tuple[float, ...]:
+            decided = bool(case.dim and case.dim.name in self._least_moves)
+            moved = case.harm * (case.direction > 0), abs(case.direction)
+            return *moved, case.badness > 0, decided, case.badness
+
+        scored = (on(dim) for dim in self.watched if _mean(new, dim) is not None)
+        case = max(scored, key=weight, default=CaseResult(id, arm))
         pairs = [
-            AuditPair(n, a, b, harm > 0 or self._fails(a) or self._fails(b))
+            AuditPair(n, a, b, case.direction > 0 or self._fails(a) or self._fails(b))
             for n, a, b in ((n, old.get(n), new.get(n)) for n in sorted(old | new))
         ]
-        pairs.sort(key=lambda pair: _clarity(pair, dim, harm), reverse=True)
-        state: State = "failing" if any(map(self._fails, new.values())) else "passing"
-        if harm:
-            state = "worse" if harm > 0 else "better"
-        if harm <= 0 and any(row.scores is None for row in (*old.values(), *new.values())):
-            state = "unscored"
-        means = (_mean(old, dim), _mean(new, dim)) if dim else (None, None)
-        return CaseResult(id, arm, state, dim, *means, harm, pairs)
+        pairs.sort(key=lambda pair: _clarity(pair, case), reverse=True)
+        return case._replace(pairs=pairs, failing=any(map(self._fails, new.values())))
 
     def _fails(self, row: AuditRow | None) -> bool:
         if row is None or row.scores is None:
@@ -361,22 +384,16 @@ def _mean(rows: dict[int, AuditRow], dim: Dim) -> float | None:
     return fmean(scores) if scores else None
 
 
-def _move(dim: Dim, old: dict[int, AuditRow], new: dict[int, AuditRow]) -> tuple[float, float, Dim]:
-    """The harm to a seed on `dim`, and how bad the candidate's mean is."""
-    before, after = _mean(old, dim), badness(dim, _mean(new, dim) or 0)
-    return 0.0 if before is None else round(after - badness(dim, before), 9), after, dim
-
-
-def _clarity(pair: AuditPair, dim: Dim | None, harm: float) -> tuple[bool, float, float]:
-    """How well a pair shows its case: by the widest gap, or by a lost score if nothing moved."""
+def _clarity(pair: AuditPair, case: CaseResult) -> tuple[bool, float, float]:
+    """How well a pair shows its case: by a lost score, unless it got worse, or the widest gap."""
+    if case.direction <= 0 and any(row.scores is None for row in pair.audits):
+        return True, math.inf, 0.0
     old, new = (
-        badness(dim, row.scores[dim.name])
-        if dim and row and row.scores and dim.name in row.scores
+        badness(case.dim, row.scores[case.dim.name])
+        if case.dim and row and row.scores and case.dim.name in row.scores
         else None
         for row in (pair.champion, pair.candidate)
     )
-    if harm <= 0 and any(row.scores is None for row in pair.audits):
-        return True, math.inf, 0.0
-    sign = -1 if harm < 0 else 1
+    sign = case.direction or 1
     gap = 0.0 if old is None or new is None else sign * (new - old)
     return new is not None, gap, sign * (new or 0.0)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
@@ -55,9 +56,12 @@ def overview(findings: Findings) -> Iterator[tuple[str, str]]:
         yield "changed for both arms", some(run.change.shared, 5)
     if run.reached is not None:
         yield "reached", f"the arms' requests differed on {count(len(run.reached), 'case')}"
-    worse = [case.id for case in compared if case.harm > 0]
+    worse = [case.id for case in compared if case.direction > 0]
     if compared:
-        better, pool = sum(case.harm < 0 for case in compared), len(run.arms[findings.arm].seeds)
+        better, pool = (
+            sum(case.direction < 0 for case in compared),
+            len(run.arms[findings.arm].seeds),
+        )
         text = f"{len(worse):,} worse and {better:,} better, of {len(compared):,} compared"
         yield "cases", text + f" from a pool of {pool:,}" * (pool > len(compared))
     if harmed := [tag for tag in findings.tags if tag.net > NOTABLE]:
@@ -128,8 +132,10 @@ def next_steps(findings: Sequence[Findings]) -> list[NextStep]:
         price = _price([(each, sum(1 for _ in each.audits())) for each in findings])
         advice = f"Fix the change or revert it, then run the gate again{price}."
         steps.insert(0, NextStep(advice, command))
-    elif unsettled and (not lost or any(each.run.stopped or _lacks(each) for each in unsettled)):
+    elif any(each.run.stopped or each.run.interrupted or _lacks(each) for each in unsettled):
         steps.append(_continuation(unsettled, command))
+    elif unsettled and not lost:
+        steps.append(NextStep("Put right what the verdict names, then run again.", command))
     return steps
 
 
@@ -144,9 +150,13 @@ def _continuation(unsettled: Sequence[Findings], command: str) -> NextStep:
     if more := sum(audits for _, audits in needs):
         advice += f" Settling it should take {count(more, 'more audit')}{_price(needs)}."
     verdicts = [verdict for each in unsettled for verdict in each.run.verdicts.values()]
-    limits = [(v.audits + v.more_audits, v.budget) for v in verdicts if v.more_audits]
-    if any(wanted > budget for wanted, budget in limits):
-        command += f" --geode-max-audits {max(map(max, limits))}"
+    lacking = [(verdict, verdict.more_audits) for verdict in verdicts if verdict.more_audits]
+    if short := [(v, more) for v, more in lacking if v.audits + more > v.budget]:
+        if re.search(r" --geode-k[ =]", command):
+            k = max(math.ceil(v.rounds * (1 + more / (v.audits or 1))) for v, more in short)
+            command += f" --geode-k {k}"
+        else:
+            command += f" --geode-max-audits {max(v.budget + 2 * more for v, more in short)}"
     if any(each.run.stop == StopReason.COST_CAP for each in unsettled):
         spent = sum(each.run.charged for each in unsettled)
         cap = math.ceil(spent + max(spent, 2 * (_cost(needs) or 0), 1))
@@ -261,7 +271,7 @@ def ranking_table(ranking: Sequence[Verdict]) -> list[tuple[str, ...]]:
 
 def tag_table(findings: Findings) -> list[tuple[str, ...]]:
     """Headings, then a row for each tag with its means on the leading dim. Empty if no tags."""
-    places = decimals(0, *(mean for tag in findings.tags for mean in tag[-2:]))
+    places = decimals(0, *(mean for tag in findings.tags for mean in tag[-2:] if mean < math.inf))
     rows = [
         (name, *(f"{amount:,}" for amount in amounts), f"{old:.{places}f}", f"{new:.{places}f}")
         for name, *amounts, old, new in findings.tags

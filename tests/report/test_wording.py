@@ -49,10 +49,15 @@ def test_the_three_reports_tell_one_story(findings, page):
 @pytest.mark.parametrize(
     ("fields", "advice", "flags"),
     [
-        ({"more": 100}, "100 more audits (about $3.40 and 5 min)", " --geode-max-audits 140"),
+        ({"more": 100}, "100 more audits (about $3.40 and 5 min)", " --geode-max-audits 260"),
         ({"more": 10}, "10 more audits (about $0.34 and 30 s)", ""),
-        ({"stop": StopReason.COST_CAP, "charged": 5}, "Continue", " --geode-max-cost 10"),
+        (
+            {"stop": StopReason.COST_CAP, "stopped": "No.", "charged": 5},
+            "Continue",
+            " --geode-max-cost 10",
+        ),
         ({"lost": 0.2}, "unscored, then repeat them (about $", " --geode-retry-unscored"),
+        ({}, "Put right what the verdict names", ""),
         ({"interrupted": True}, "not paid for again", ""),
     ],
 )
@@ -60,6 +65,11 @@ def test_an_open_run_gets_a_price_and_a_command(store, fields, advice, flags):
     [step] = next_steps([undecided(store, **fields)])
     assert advice in step.advice
     assert step.command == f"pytest evals{flags}"
+
+
+def test_a_fixed_k_is_continued_by_raising_it(store):
+    [step] = next_steps([undecided(store, more=100, command="pytest --geode-k=4")])
+    assert step.command.endswith(" --geode-k 14")
 
 
 def test_no_price_is_made_up(store):
