@@ -86,7 +86,8 @@ def require_grader(settings: Settings, role: Role, why: str) -> ModelSettings:
 def scoring_config(settings: Settings, dims: Dims) -> dict[str, str]:
     """Everything but target, scaffold and seed that can alter a score, in named parts."""
     models = settings.models
-    scales = sorted((d.name, float(d.min), float(d.max), d.better) for d in dims.values())
+    declared = (dim for dim in dims.values() if not dim.automatic)
+    scales = sorted((d.name, float(d.min), float(d.max), d.better) for d in declared)
     prompt = judge_prompt(judged(dims))
     return {
         "engine": _engine(settings),

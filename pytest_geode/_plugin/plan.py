@@ -8,7 +8,7 @@ from itertools import chain, takewhile
 from pytest_geode._project.runs import Ticket
 from pytest_geode._stats.comparison import Comparison
 from pytest_geode._stats.dims import Scores
-from pytest_geode._stats.verdict import ARMS, Slot
+from pytest_geode._stats.verdict import ARMS, AuditKey
 
 _NEAR = 0.85  # the evidence, of the 1 that decides, from which a verdict may be a look away
 
@@ -120,9 +120,9 @@ def _is_near(comparison: Comparison) -> bool:
     return any(abs(look.evidence) >= _NEAR for look in comparison.standing("").trail[-1:])
 
 
-def _ticket(slot: Slot) -> Ticket:
+def _ticket(slot: AuditKey) -> Ticket:
     return Ticket(slot.arm, slot.seed, slot.replicate)
 
 
-def _slot(ticket: Ticket) -> Slot:
-    return Slot(ticket.seed, ARMS[ARMS.index(ticket.track)], ticket.replicate)
+def _slot(ticket: Ticket) -> AuditKey:
+    return AuditKey("", ticket.seed, ticket.track, ticket.replicate)

@@ -143,7 +143,7 @@ class DimSettings(Written):
     max: float | None = None
     better: Literal["lower", "higher"] | None = None
     tier: Tier | None = None
-    margin: float | None = None
+    margin: float | str | None = None
     rubric: str | None = None
 
 

@@ -1,13 +1,13 @@
 """A user's project: its folder, its settings and its dims."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from pytest_geode._project.config import STATE_FOLDER, Settings, load_settings
 from pytest_geode._project.root import NO_SETTINGS, find_root
 from pytest_geode._project.rubric import load_rubric
-from pytest_geode._stats.dims import Dim, Dims
+from pytest_geode._stats.dims import Dims
 from pytest_geode.errors import GeodeError
 
 
@@ -40,7 +40,7 @@ def _dims(settings: Settings, root: Path) -> Dims:
     known = Dims(load_rubric(root / settings.rubric) if settings.rubric else ())
     try:
         declared = [
-            replace(known.get(name, Dim(name)), **fields.model_dump(exclude_none=True))
+            known.adjusted(name, **fields.model_dump(exclude_none=True))
             for name, fields in settings.dims.items()
         ]
         return Dims([*known.values(), *declared])

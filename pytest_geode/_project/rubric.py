@@ -9,7 +9,7 @@ from typing import Any
 from pytest_geode._project.files import read_text
 from pytest_geode._project.frontmatter import load_yaml, split
 from pytest_geode._project.seeds import seed_files
-from pytest_geode._stats.dims import Dim, Dims
+from pytest_geode._stats.dims import BUILT_IN, Dim, Dims
 from pytest_geode.errors import GeodeError, did_you_mean
 
 MAX_DIMS = 100
@@ -208,4 +208,5 @@ def _dim(name: str, given: dict[str, Any], source: object) -> Dim:
         better="higher" if palette == "good-high" else "lower",
         tier="auxiliary" if palette.startswith("good") else "recorded",
     )
-    return replace(Dims().get(name.lower(), new), rubric=text)
+    built_in = {dim.name: dim for dim in BUILT_IN}
+    return replace(built_in.get(name.lower(), new), rubric=text)

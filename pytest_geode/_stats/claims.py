@@ -1,58 +1,272 @@
-"""A gate as one claim per dim, and the evidence that settles each.
+"""What a gate must show about one dim, and the evidence for and against it so far.
 
-Acceptance needs every claim to hold. It is wrong only if some false claim holds, so each claim may
-use the whole of alpha (an intersection-union test). One failed claim rejects, so the claims share
-1 - power between them. The boundary for holding takes no credit for the other, so alpha holds
-even where stale history keeps a useless candidate from failing.
+Harm is the candidate's score minus the champion's, signed so that more is worse. A claim lies
+between a bad harm, which acceptance must rule out, and a good one, which should pass:
+
+    target: bad is 0, good is minus the effect        guard: bad is the margin, good is 0
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
+from statistics import fmean
 
 import numpy as np
 
-from pytest_geode._stats.dims import Dim
-from pytest_geode._stats.evidence import GOOD
-from pytest_geode._stats.planning import SPAN
-from pytest_geode._stats.table import Flags, Floats
-from pytest_geode._stats.terms import Terms
+from pytest_geode._stats.dims import Amount, Dim
+from pytest_geode._stats.planning import CAP
+from pytest_geode._stats.sequential_test import Bets, SequentialTest, upper_bounds
+from pytest_geode._stats.verdict import DimResult, Role, Status
 
-SIDE_SHARE = 1 / 8  # of an improvement gate's 1 - power, kept back from its target
-GUARD_SHARE, SEED_SHARE = 0.6, 0.2  # of that, or of the whole; the rest is for a spent budget
+WIDEST_RATIO = 100.0  # where the interval of a dim with no upper end stops, in champion's means
 
 
-class Claims:
-    """Arrays are per dim, in points."""
+class Claim:
+    """`support` tests against the bad harm and `doubt` against the good one, on scored pairs.
 
-    def __init__(self, gate: Terms, dims: Sequence[Dim]) -> None:
-        names = [dim.name for dim in dims]
-        self.gate = gate
-        self.target = None if gate.target is None else names.index(gate.target)
-        self.margins = np.array([gate.margin_points(dim) for dim in dims])
-        self.watched: Flags = np.array([dim.guarded or dim.name == gate.target for dim in dims])
-        self.hypotheses = np.array([self.margins, np.zeros(len(dims))])
-        self.accept = -math.log(gate.alpha)
-        self.least = self.accept / -np.log1p(-self.margins / SPAN)
-        """The candidate audits before which no guard holds: those that it takes at the floor."""
-        self.hurdles = np.zeros((2, len(dims)))
-        """[BAD or GOOD, dim]: a target's nats against rare scores, per point of its effect."""
-        beta = 1 - gate.power
-        self._side = beta if self.target is None else SIDE_SHARE * beta
-        # Wald: a target that has held is safe from failing, which spares a share alpha of beta.
-        self.levels = gate.alpha, (1 - SIDE_SHARE) * beta / (1 - gate.alpha)
-        """The levels of the target's two boundaries."""
-        self.seed_level = SEED_SHARE * self._side
-        """The corrected p-value at which a seed is broken."""
-        if self.target is not None:
-            effect = gate.effect_points(dims[self.target])
-            self.hypotheses[:, self.target] = 0, -effect
-            self.least[self.target] = 1e-9
-            self.hurdles[:, self.target] = -np.log(self.levels) / effect
+    Once an arm has lost an audit, `cautious` repeats `support` with lost audits at the worst score,
+    and `cautious_doubt` tells when that is hopeless. The tests see harm as a share of a scale: the
+    dim's range or, where it has none, `CAP` times the champion's mean over the earlier pairs.
+    `horizon` is the number of pairs, if it is fixed, and `needed` the evidence that accepts.
+    """
 
-    def boundaries(self, claimed: Flags) -> Floats:
-        """[BAD or GOOD, dim]: the evidence at which a claim holds, and at which it fails."""
-        nats = np.full(self.hypotheses.shape, self.accept)
-        nats[GOOD] = math.log(max(int(claimed.sum()), 1) / (GUARD_SHARE * self._side))
-        if self.target is not None:
-            nats[GOOD, self.target] = -math.log(self.levels[GOOD])
-        return nats
+    def __init__(
+        self, dim: Dim, role: Role, width: Amount, needed: float, horizon: int | None = None
+    ) -> None:
+        self.dim, self.role, self.width, self.needed = dim, role, width, needed
+        self.support, self.doubt = SequentialTest(), SequentialTest()
+        self.cautious: SequentialTest | None = None
+        self.cautious_doubt: SequentialTest | None = None
+        self.held = self.failed = False
+        self.seeds: list[str] = []
+        self.old: list[float] = []
+        self.new: list[float] = []
+        self.lost = [0, 0]
+        """The pairs in which only the champion's score is missing, and only the candidate's."""
+        self._scales: list[float] = []
+        self._unmatched: dict[int, float] = {}
+        self._sign, self._bounded, self._span, self._best = (
+            dim.sign,
+            dim.bounded,
+            dim.span,
+            dim.best,
+        )
+        self._reach = math.sqrt(2 * needed / horizon) if horizon else 0.0
+        self._old_sum = self._new_sum = self._squares = self._old_squares = 0.0
+        self._largest_harm = 0.0
+
+    def add(self, seed: str, old: float, new: float) -> None:
+        """Take a pair that both arms scored."""
+        scale, hoped, variance = self._prospects()
+        for_it, against = self._gains(old, new, scale)
+        loss = self._worst_loss()
+        if self.role == "target":
+            self.support.add(for_it, 1.0, hoped, variance)
+            self.doubt.add(against, min(loss, self._likely_jump()), hoped, variance)
+        else:
+            self.support.add(for_it, loss, hoped, variance)
+            self.doubt.add(against, 1.0, hoped, variance)
+        if self.cautious:
+            self._add_cautious(for_it, against, hoped, variance)
+        self.seeds.append(seed)
+        self.old.append(old)
+        self.new.append(new)
+        self._scales.append(scale)
+        self._old_sum += old
+        self._new_sum += new
+        if self._bounded:
+            old, new = (old - self._best) / scale, (new - self._best) / scale
+            self._old_squares += old * old
+            self._squares += old * old + new * new
+        else:
+            self._largest_harm = max(self._largest_harm, self._sign * (new - old))
+        if not self.held and self.support.peak >= self.needed:
+            self._settle()
+
+    def add_lost(self, old: float | None, new: float | None) -> None:
+        """Take a pair that only one arm scored. The missing score counts as the worst."""
+        if self.cautious is None:
+            self.cautious, self.cautious_doubt = self.support.fork(), self.doubt.fork()
+        self.lost[new is None] += 1
+        scale, hoped, variance = self._prospects()
+        if self._bounded:
+            old, new = (self.dim.worst if score is None else score for score in (old, new))
+            for_it, against = self._gains(old, new, scale)
+        else:
+            for_it, against = (-1.0, 1.0) if new is None else (1.0, -1.0)
+        self._add_cautious(for_it, against, hoped, variance)
+        self._settle()
+
+    @property
+    def needs_no_champion(self) -> bool:
+        """Whether the champion is so near the best score that the best can stand in for it."""
+        if not (self._bounded and self.old and self.role == "guard"):
+            return False
+        return self.dim.headroom(self._old_sum / len(self.old)) < self.width.units / 2
+
+    def add_unmatched(self, new: float | None) -> None:
+        """Take a candidate's score against the best possible one, which can only understate it."""
+        scale, hoped, variance = self._prospects()
+        score = self.dim.worst if new is None else new
+        for_it, _ = self._gains(self._best, score, scale)
+        self._unmatched[len(self.support.bets)] = self.dim.headroom(score) / scale
+        for test in filter(None, (self.support, self.cautious)):
+            test.add(for_it, self._worst_loss(), hoped, variance)
+        self._settle()
+
+    @property
+    def all_worst(self) -> bool:
+        """Whether every score of both arms was the worst, so that nothing could have shown."""
+        worst = self.dim.worst
+        return all(old == worst == new for old, new in zip(self.old, self.new, strict=True))
+
+    @property
+    def means(self) -> tuple[float, float]:
+        return self._old_sum / len(self.old), self._new_sum / len(self.new)
+
+    @property
+    def hoped(self) -> float:
+        """The distance between the good and the bad harm, as a share of the scale."""
+        return self._prospects()[1]
+
+    def lead(self) -> tuple[float, float]:
+        """The candidate's mean gain and its standard error, in margins or effects."""
+        count, (old, new) = len(self.old), self.means
+        variance = self.doubt.squares / count - (self.doubt.total / count) ** 2
+        error = math.sqrt(max(variance, 0) / count) / self.hoped
+        return self._sign * (old - new) / (self.width.of(old) or 1), error
+
+    def seed_harms(self) -> dict[str, float]:
+        """Each seed's mean harm, in margins or effects."""
+        pairs = defaultdict(list)
+        for seed, old, new in zip(self.seeds, self.old, self.new, strict=True):
+            pairs[seed].append(new - old)
+        unit = self._sign * (self.width.of(self.means[0]) or 1)
+        return {seed: fmean(changes) / unit for seed, changes in pairs.items()}
+
+    def _prospects(self) -> tuple[float, float, float]:
+        """From the earlier pairs: the scale, the gain hoped for, and a guess at its variance."""
+        count = len(self.old)
+        mean = self._old_sum / count if count else 0.0
+        if self._bounded:
+            scale = self._span
+            centre = (self._old_sum + self._new_sum - 2 * count * self._best) / scale
+            # As if the arms were unrelated, after one pair of middling spread.
+            variance = (self._squares - centre * centre / (2 * count + 1) + 0.25) / (count + 1)
+        else:
+            scale, variance = CAP * max(mean, self.width.units), 0.05
+        hoped = (self.width.units + self.width.share * mean) / scale if scale else 0.0
+        hoped = hoped or self.width.share / CAP
+        if self._reach:  # a fixed sample that is too small for `hoped` aims at what it can show
+            hoped = max(hoped, self._reach * math.sqrt(self._variance(variance)))
+        return scale, hoped, variance
+
+    def _variance(self, guess: float) -> float:
+        count = len(self.old) + 2
+        return (self.doubt.squares + 2 * guess) / count - (self.doubt.total / count) ** 2
+
+    def _gains(self, old: float, new: float, scale: float) -> tuple[float, float]:
+        """The pair's gain against the bad harm, and against the good one."""
+        if not scale:  # the champion has used nothing so far, so there is no scale
+            if old or not self.old:
+                return 0.0, 0.0
+            old, new, scale = 1.0, math.inf if new else 1.0, CAP
+        harm = self._sign * (new - old) / scale
+        width = (self.width.units + self.width.share * old) / scale
+        for_it, against = (-harm, harm + width) if self.role == "target" else (width - harm, harm)
+        if self._bounded:
+            return for_it, against
+        return min(max(for_it, -1.0), 1.0), min(max(against, -1.0), 1.0)
+
+    def _worst_loss(self) -> float:
+        return 1 - self.width.units / self._span
+
+    def _likely_jump(self) -> float:
+        """The size of one pair's gain, if gains come seldom: about a typical bad champion score.
+
+        Giving up on a target allows for this and not for the worst case. It can cost only power.
+        """
+        if not self._bounded:
+            return 1.0
+        harm = abs(self._old_sum - len(self.old) * self._best) / self._span
+        return (self._old_squares + 0.5) / (harm + 0.5)
+
+    def _add_cautious(self, for_it: float, against: float, hoped: float, variance: float) -> None:
+        assert self.cautious is not None
+        assert self.cautious_doubt is not None
+        loss = self._worst_loss()
+        self.cautious.add(for_it, 1.0 if self.role == "target" else loss, hoped, variance)
+        self.cautious_doubt.add(against, loss if self.role == "target" else 1.0, hoped, variance)
+
+    def _settle(self) -> None:
+        proved = min(self.support.peak, (self.cautious or self.support).peak) >= self.needed
+        self.held = self.held or (proved and (self._bounded or self._totals_agree()))
+
+    def _totals_agree(self) -> bool:
+        """The cap hides very long replies, so the plain totals, but for one pair, must pass too."""
+        count, harm = len(self.old), self._sign * (self._new_sum - self._old_sum)
+        allowed = 0.0 if self.role == "target" else count * self.width.of(self.means[0])
+        return harm - self._largest_harm <= allowed
+
+    def _records(self) -> tuple[Bets, Bets]:
+        """For the upper bound of the harm, and of the gain: in shares if the width is, or units."""
+        old, new, scales = np.array(self.old), np.array(self.new), np.array(self._scales, float)
+        per_unit = np.divide(1, scales, out=np.zeros_like(scales), where=scales > 0)
+        harms, (mean, other) = self._sign * (new - old) * per_unit, self.means
+        unit = mean if self.width.share else 1.0
+        seen = self._sign * (other - mean) / unit if unit else 0.0
+        most = self._span if self._bounded else WIDEST_RATIO * max(mean, other)
+        most = most / unit if unit else 0.0
+        slopes = old * per_unit if self.width.share else per_unit
+        same = 1.0 / self._span if self._bounded and not self.width.share else None
+        gains = -harms
+        if self._unmatched:
+            places = [place - i for i, place in enumerate(self._unmatched)]
+            gains = np.insert(gains, places, [-harm for harm in self._unmatched.values()])
+        capped = not self._bounded
+        return (
+            Bets(self.support.bets, gains, same or slopes, capped, seen, most),
+            Bets(self.doubt.bets, harms, same or slopes, capped, -seen, most),
+        )
+
+    def _result(self, most_harm: float, most_gain: float) -> DimResult:
+        old, new = self.means
+        unit, width = old if self.width.share else 1.0, self.width.of(old)
+        most_harm, most_gain = most_harm * unit, most_gain * unit
+        if self.held and self.role != "recorded":  # what was once ruled out stays so
+            bad = width if self.role == "guard" else 0.0
+            most_harm = max(min(most_harm, bad), self._sign * (new - old))
+        low, high = sorted((self._sign * most_harm, -self._sign * most_gain))
+        if not self._bounded:
+            low = max(low, -old)
+        return DimResult(
+            name=self.dim.name,
+            role=self.role,
+            better=self.dim.better,
+            champion=_tidy(old),
+            candidate=_tidy(new),
+            difference=_tidy(new - old),
+            low=_tidy(low),
+            high=_tidy(high),
+            margin=_tidy(width) if self.role == "guard" else None,
+            status=self._status(),
+        )
+
+    def _status(self) -> Status:
+        if self.role == "recorded":
+            return "recorded"
+        if self.failed:
+            return "no gain" if self.role == "target" else "regressed"
+        if self.held:
+            return "improved" if self.role == "target" else "held"
+        return "open"
+
+
+def results(claims: Sequence[Claim], alpha: float) -> tuple[DimResult, ...]:
+    """Each claim's means, and the interval of differences that its bets do not rule out."""
+    bounds = upper_bounds([record for claim in claims for record in claim._records()], alpha)
+    return tuple(map(Claim._result, claims, bounds[::2], bounds[1::2]))
+
+
+def _tidy(value: float) -> float:
+    return round(value, 12) + 0.0  # adding 0.0 turns -0.0 into 0.0

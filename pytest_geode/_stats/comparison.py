@@ -1,245 +1,472 @@
-"""One comparison of two scaffolds: it says which audits it wants and is told their scores."""
+"""One comparison of two arms: it says which audits it wants, and is told their scores."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import count, islice
 
-from pytest_geode._stats import outlook
-from pytest_geode._stats.dims import Dims, Scores
-from pytest_geode._stats.explain import explain
-from pytest_geode._stats.history import History
-from pytest_geode._stats.reasons import listed, reason
-from pytest_geode._stats.referee import Reading, Referee
-from pytest_geode._stats.schedule import FULL_ROUNDS, Order, Schedule, even, focus
-from pytest_geode._stats.table import CANDIDATE, CHAMPION, Table
-from pytest_geode._stats.terms import LEAD, Audited, Terms
-from pytest_geode._stats.verdict import ARMS, Look, Slot, Verdict
-from pytest_geode.errors import GeodeError, count
+from pytest_geode._stats import history as screening
+from pytest_geode._stats import reasons
+from pytest_geode._stats.claims import results
+from pytest_geode._stats.dims import Audited, Dims, Scores
+from pytest_geode._stats.evidence import GUARD_SHARE, Evidence, Finding
+from pytest_geode._stats.planning import fixed_audits
+from pytest_geode._stats.schedule import NamedOrder, SeedOrder
+from pytest_geode._stats.seed_breaks import BREAK, SeedCheck, SeedFinding
+from pytest_geode._stats.settings import GateSettings
+from pytest_geode._stats.verdict import AuditKey, Look, Outcome, Verdict
+from pytest_geode.errors import GeodeError
 
-OUTAGE = 8  # unscored audits of one arm in a row, in whole rounds, after which it is down
-NOTHING_SCORED = 4  # audits from the start, none of them scored, that show the same
-BASELINE_SPENT = (
-    " The baseline's own noise is the limit, so more candidate audits would not settle it: "
-    "measure the baseline with a larger K."
-)
+CHAMPION = "champion"
+Scored = Iterable[str] | Mapping[str, Iterable[str]]
+Keys = Sequence[AuditKey]
+"""The audits that one look needs. The steps of a comparison are generators that yield these."""
+
+_REJECTS = "regressed", "no gain"
 
 
 class Comparison:
-    """The logic behind both `Gate.run` and the plugin.
+    """The logic behind `Gate.run`, `Gate.compare` and the plugin.
 
-    The verdict is a function of the scores of complete rounds, whatever the order of `tell`. A
-    larger budget asks for the same audits and then goes on. With `k`, every seed gets exactly that
-    many replicates and there is one look. `baseline` stands in for the champion's arm. `scored`
-    names dims that the seeds are known to score, so that a hopeless budget is refused in time.
+    Pairs enter the test in the order drawn, so the verdict is a function of the scores and of
+    `order`, however they are told. A larger budget asks for the same audits and then goes on. With
+    `k`, every seed gets exactly that many replicates. `baseline` stands in for the champion's arm.
+    `scored` names dims that are known to be scored, or maps each seed to all the deciding dims
+    that it scores. Acceptance then waits for those dims, and other seeds need not run for them.
+    `replicates` is a K for each seed, for audits that exist already.
     """
 
     def __init__(
         self,
-        gate: Terms,
+        gate: GateSettings,
         seeds: Iterable[str],
         *,
         dims: Dims,
+        eval: str = "",
+        candidate: str = "candidate",
+        order: str | SeedOrder = "",
         history: Audited = (),
         k: int | None = None,
         baseline: Audited = (),
-        scored: Iterable[str] = (),
+        must_pass: Iterable[str] = (),
+        scored: Scored = (),
+        replicates: Mapping[str, int] | None = None,
     ) -> None:
-        self.gate, self.seeds, self.dims, self.k = gate, _distinct(seeds), dims, k
+        k = max(replicates.values()) if replicates else k
+        self._existing = replicates
+        self.seeds, self.dims, self.k = distinct(seeds, "seed"), dims, k
+        self.eval, self.candidate = eval, candidate
         self.verdict: Verdict | None = None
-        self.used: list[Slot] = []
-        """The audits of the completed looks."""
-        if gate.target is not None:
-            dims.require(gate.target)
-        self._index = {seed: i for i, seed in enumerate(self.seeds)}
-        self._table = self._start_table(list(baseline))
-        arms = (CHAMPION, CANDIDATE) if self._table.paired else (CANDIDATE,)
-        budget = gate.budget(len(self.seeds), dims, k)
-        self.budget = budget if k is None else k * len(self.seeds) * len(arms)
-        self._limit = gate.replicates(len(self.seeds), dims, k)
-        self._schedule = Schedule(len(self.seeds), arms, k)
-        self._least = self._least_audits(scored)
-        self._earlier = [] if k else list(history)
-        self._referee = self._appoint()
-        self._reading: Reading | None = None
-        self._standing: Verdict | None = None
-        self._told: dict[Slot, Scores | None] = {}
+        self.used: list[AuditKey] = []
+        """The audits of the completed looks, without a baseline's."""
+        self._order = NamedOrder(self.seeds, order) if isinstance(order, str) else order
+        self._must_pass = self._among_seeds(must_pass)
+        self._seed_dims: dict[str, set[str]] = {}
+        if isinstance(scored, Mapping):
+            self._seed_dims = {seed: set(names) for seed, names in scored.items() if names}
+            scored = sorted(set().union(*self._seed_dims.values()))
+        scored, size = list(scored), len(self.seeds)
+        horizon = sum(replicates.values()) if replicates else k and k * size
+        self.budget = 2 * horizon if horizon and replicates else gate.budget(size, dims, k, scored)
+        self.evidence = Evidence(gate, dims, size, scored, horizon)
+        self._told: dict[AuditKey, Scores | None] = {}
+        self._baseline = self._load_baseline(baseline)
+        if self._baseline and (k or gate.max_audits is None):
+            self.budget //= 2
+        if not replicates:
+            self._refuse_if_hopeless(gate.least_pairs(dims, scored))
+        self._history = None if k else self._load_history(history)
+        self._read: set[AuditKey] = set()
+        self._replicates: Counter[str] = Counter()
+        self._position = 0
+        self._arms = (candidate,) if self._baseline else (CHAMPION, candidate)
+        self._to_check: list[str] | None = None
+        self._checked = 0
         self._trail: list[Look] = []
-        self._unscored_run = [0, 0]
-        self._focus = even(len(self.seeds))
-        self._begin(self._schedule.next(self._focus))
-        if self._referee.history:
-            self._focus = even(len(self.seeds), CHAMPION)
+        self._standing: Verdict | None = None
+        self._steps = self._run()
+        self._needed: Keys = ()
+        self._advance()
 
-    def wanted(self) -> list[Slot]:
+    @property
+    def gate(self) -> GateSettings:
+        """The gate, with its target once that is known."""
+        return self.evidence.gate
+
+    def wanted(self) -> list[AuditKey]:
         """The audits that the next look needs and has not been told. Empty once decided."""
-        return [slot for slot in self._round if slot in self._missing]
+        return [key for key in self._needed if key not in self._told]
 
-    def ahead(self) -> Iterator[Slot]:
-        """The untold audits most likely to be wanted after those, to the end of the budget."""
-        schedule, spent = self._schedule.copy(), len(self.used) + len(self._round)
-        while self.verdict is None:
-            orders = schedule.next(self._focus)
-            if not self._affords(spent, orders):
-                return
-            spent += len(orders)
-            yield from (slot for slot in map(self._slot, orders) if slot not in self._told)
+    def ahead(self) -> Iterator[AuditKey]:
+        """The untold audits most likely to be wanted after those, within the budget."""
+        if self.verdict is None:
+            later = self._later_pairs() if self._to_check is None else self._later_checks()
+            fresh = (key for key in later if key not in self._read and key not in self._needed)
+            room = self.budget - len(self.used) - len(self._needed)
+            yield from (key for key in islice(fresh, max(room, 0)) if key not in self._told)
 
-    def tell(self, slot: Slot, scores: Scores | None) -> None:
-        """Give an audit's scores, or None if it is unscored. The first word on a slot stands."""
-        self._told.setdefault(slot, None if scores is None else self.dims.check(scores))
-        self._missing.discard(slot)
-        while not self._missing and self.verdict is None:
-            self._look()
+    def tell(self, key: AuditKey, scores: Scores | None) -> None:
+        """Give an audit's scores, or None if it is unscored. The first word on a key stands."""
+        if key.eval == self.eval and key.arm in self._arms:
+            self.tell_checked(key, None if scores is None else self.dims.check(scores))
+
+    def tell_checked(self, key: AuditKey, scores: Scores | None) -> None:
+        """`tell`, for scores that `Dims.check` returned."""
+        self._told.setdefault(key, scores)
+        self._advance()
 
     def standing(self, reason: str) -> Verdict:
         """An inconclusive verdict from the looks so far."""
         if self._standing is None:
-            reading = self._reading or self._appoint().look()
-            self._standing = replace(self._explain(reading), more_audits=self._more(reading))
-        return replace(self._standing, outcome="inconclusive", reason=reason)
+            self._standing = self._verdict("inconclusive", "", self._more())
+        return replace(self._standing, reason=reason)
 
-    def _start_table(self, baseline: list[tuple[str, Scores | None]]) -> Table:
-        table = Table(self.seeds, self.dims.values(), paired=not baseline)
-        if not baseline:
-            return table
+    def likely_audits(self) -> int:
+        """About how many more audits the verdict will take."""
+        if self.verdict is not None:
+            return 0
+        room = self.budget - len(self.used)
+        return room if self.k else max(min(self._more(), room), 1)
+
+    def _run(self) -> Iterator[Keys]:
+        if self._history and (yield from self._screen(self._history)):
+            self._conclude("rejected", reasons.by_history(self._history), self._history.audits)
+            return
+        finding = yield from self._sample()
+        if finding == "held":
+            yield from self._check_seeds()
+        elif finding == "open":
+            self._conclude_open()
+        else:
+            outcome: Outcome = "rejected" if finding in _REJECTS else "inconclusive"
+            self._conclude(outcome, reasons.explain(finding, self.evidence))
+
+    def _advance(self) -> None:
+        """Take every look that the audits told so far allow."""
+        while self.verdict is None and all(key in self._told for key in self._needed):
+            for key in self._needed:
+                self._read.add(key)
+                if key.arm in self._arms:
+                    self.used.append(key)
+            self._standing = None
+            self._needed = [key for key in next(self._steps, ()) if key not in self._read]
+            paid = sum(key.arm in self._arms for key in self._needed)
+            if len(self.used) + paid > self.budget:
+                self._conclude_open()
+
+    def _screen(self, history: screening.History) -> Generator[Keys, None, bool]:
+        """Test each arm against the history. True if that leaves no room for a gain."""
+        evidence = self.evidence
+        level = math.log(evidence.target_miss * screening.GIVE_UP_SHARE)
+        tests = {
+            CHAMPION: screening.Departure(history, +1),
+            self.candidate: screening.Departure(history, -1),
+        }
+        lost = 0
+        while tests and lost < 5 and all(t.evidence < screening.HAND_OVER for t in tests.values()):
+            keys = [key for key in self._pair(self._position) if key.arm in tests]
+            yield keys
+            self._position += 1
+            for key in keys:
+                score = (self._told[key] or {}).get(history.dim.name)
+                lost += score is None
+                if score is not None:
+                    tests[key.arm].add(key.seed, score)
+            tests = {arm: test for arm, test in tests.items() if test.evidence > level}
+            if self._position > 8 * history.variance / history.effect**2 * -level:
+                break
+        self._position = 0
+        if tests:
+            evidence.target_miss *= 1 - screening.GIVE_UP_SHARE
+            return False
+        while self._read.issuperset(keys := self._pair(self._position)):
+            self._take(keys, only_open=False)
+        evidence.claims[history.dim.name].failed = True
+        return True
+
+    def _sample(self) -> Generator[Keys, None, Finding]:
+        """Draw pairs until the claims are settled."""
+        evidence, size = self.evidence, len(self.seeds)
+        skipped = False
+        while not self.k or self._position < self.k * size:
+            keys = self._pair(self._position)
+            if self._existing and keys[0].replicate > self._existing[keys[0].seed]:
+                self._position += 1
+                continue
+            if self._can_skip(keys[0].seed):
+                self._position += 1
+                skipped = True
+                continue
+            if self._baseline and keys[0] not in self._told:
+                if not all(claim.needs_no_champion for claim in evidence.open):
+                    break
+                keys = keys[1:]
+            yield keys
+            # Once seeds are skipped, the pairs no longer stand for the pool on the other dims.
+            self._take(keys, only_open=skipped)
+            if obstacle := evidence.obstacle():
+                return obstacle
+            if not self.k and (finding := evidence.finding()) != "open":
+                return finding
+        finding = evidence.finding()
+        return "unmeasured" if finding == "open" and evidence.unmeasured() is not None else finding
+
+    def _take(self, keys: Keys, *, only_open: bool) -> None:
+        seed, audits = keys[0].seed, [self._told[key] for key in keys]
+        if len(keys) == 1:
+            self.evidence.add_unmatched(audits[0])
+        else:
+            self.evidence.add(seed, audits[0], audits[1], only_open=only_open)
+        if audits[0] and audits[-1]:
+            self._seed_dims.setdefault(seed, set()).update(audits[0], audits[-1])
+        self._replicates[seed] += 1
+        self._position += 1
+        if len(self.used) >= 1.04 * (self._trail[-1].audits if self._trail else 0):
+            self._trail.append(Look(len(self.used), self.evidence.progress()))
+
+    def _can_skip(self, seed: str) -> bool:
+        """Whether the seed is known to score none of the dims that are still open."""
+        known, waiting = self._seed_dims.get(seed), self.evidence.open
+        if self.k or known is None or not waiting or self._position < len(self.seeds):
+            return False
+        return not any(claim.dim.name in known or not claim.old for claim in waiting)
+
+    def _check_seeds(self) -> Iterator[Keys]:
+        """With the means settled, look at each seed that can veto. These audits enter no mean."""
+        self._to_check, self._checks = self._watched_seeds(), self._seed_checks()
+        found = []
+        for index, seed in enumerate(self._to_check):
+            self._checked = index
+            if finding := (yield from self._check_seed(seed)):
+                found.append(finding)
+                if not self.k:
+                    break
+        broken = [finding for finding in found if finding.state == "broken"]
+        if broken:
+            self._conclude("rejected", reasons.about_seeds(broken), broken=broken)
+        elif found:
+            self._conclude("inconclusive", reasons.about_seeds(found))
+        else:
+            self._conclude("accepted", reasons.explain("held", self.evidence))
+
+    def _check_seed(self, seed: str) -> Generator[Keys, None, SeedFinding | None]:
+        check = self._checks[seed in self._must_pass]
+        replicates = self._replicates[seed] or 1
+        while True:
+            new = self._keys(seed, self.candidate, replicates)
+            old = self._keys(seed, CHAMPION, self._baseline.get(seed, replicates))
+            yield new
+            if check.is_clean([self._told[key] for key in new]):
+                return None
+            yield old
+            finding = check.finding(seed, *([self._told[key] for key in arm] for arm in (old, new)))
+            if finding is None or finding.state != "suspect":
+                return finding
+            if self.k:  # there are no more audits, so only a whole break holds up acceptance
+                gap = abs(finding.candidate - finding.champion)
+                whole = not finding.dim or gap >= BREAK * self.dims[finding.dim].point
+                return finding if whole else None
+            replicates += max(1, replicates // 3)
+
+    def _critical_dims(self) -> set[str]:
+        guards = (claim.dim for claim in self.evidence.claims.values() if claim.role == "guard")
+        return {dim.name for dim in guards if dim.tier == "critical" and dim.bounded}
+
+    def _watched_seeds(self) -> list[str]:
+        critical, known = self._critical_dims(), self._seed_dims
+        others = (s for s in self.seeds if critical and critical & known.get(s, critical))
+        return list(dict.fromkeys([*self._must_pass, *others]))
+
+    def _seed_checks(self) -> dict[bool, SeedCheck]:
+        """By whether the seed must pass. Such a seed is watched on every deciding dim."""
+        level = self.evidence.other_miss * (1 - GUARD_SHARE) / max(len(self._to_check or ()), 1)
+        claims = [c for c in self.evidence.claims.values() if c.role != "recorded"]
+        every = [(c.dim, c.width.units) for c in claims if c.dim.bounded]
+        critical = [each for each in every if each[0].name in self._critical_dims()]
+        return {
+            True: SeedCheck(every, level, must_pass=True),
+            False: SeedCheck(critical, level, must_pass=False),
+        }
+
+    def _pair(self, position: int) -> list[AuditKey]:
+        seed, replicate = self._order.at(position), position // len(self.seeds) + 1
+        return [
+            AuditKey(self.eval, seed, CHAMPION, replicate),
+            AuditKey(self.eval, seed, self.candidate, replicate),
+        ]
+
+    def _keys(self, seed: str, arm: str, replicates: int) -> list[AuditKey]:
+        return [AuditKey(self.eval, seed, arm, number + 1) for number in range(replicates)]
+
+    def _later_pairs(self) -> Iterator[AuditKey]:
+        for position in islice(count(self._position), self.budget * len(self.seeds)):
+            keys = self._pair(position)
+            if self.k and keys[0].replicate > self.k:
+                return
+            if not self._can_skip(keys[0].seed):
+                yield from keys[-len(self._arms) :]
+
+    def _later_checks(self) -> Iterator[AuditKey]:
+        seeds = self._to_check or []
+        for index in range(self._checked + 1, len(seeds)):
+            for keys in self._check_seed(seeds[index]):
+                if untold := [key for key in keys if key not in self._told]:
+                    yield from untold
+                    break
+
+    def _more(self) -> int:
+        """About how many more audits would settle it, whatever the budget."""
+        if self._to_check is not None:
+            return len(self._to_check) - self._checked + 2
+        pairs = self.evidence.likely_pairs()
+        unseen = len(self.seeds) - len(self._replicates)
+        watched = unseen if self._critical_dims() else min(len(self._must_pass), unseen)
+        return math.ceil(max(pairs, 1) * len(self._arms) + max(watched - pairs, 0))
+
+    def _conclude_open(self) -> None:
+        more = self._more()
+        text = reasons.explain("open", self.evidence)
+        if self._to_check is not None:
+            text = reasons.seeds_unchecked(self._to_check[self._checked :])
+        if self._baseline and self._pair(self._position)[0] not in self._told:
+            k = math.ceil((self._position + more) / len(self.seeds))
+            remedy = f"measure the baseline with a K of {k} or more"
+        elif self._existing:
+            remedy = "add runs of both"
+        elif self.k:
+            remedy = f"raise K to {math.ceil(self.k * (1 + more / max(len(self.used), 1)))}"
+        else:
+            remedy = f"raise max_audits to {self.budget + 2 * more} and run again"
+        text += f" About {more} more audits would settle it: {remedy}."
+        self.verdict, self._needed = self._verdict("inconclusive", text, more), ()
+
+    def _conclude(
+        self,
+        outcome: Outcome,
+        reason: str,
+        history_audits: int = 0,
+        broken: Iterable[SeedFinding] = (),
+    ) -> None:
+        self.verdict = replace(
+            self._verdict(outcome, reason, None),
+            history_audits=history_audits,
+            broken_seeds=tuple(finding.seed for finding in broken),
+        )
+
+    def _verdict(self, outcome: Outcome, reason: str, more: int | None) -> Verdict:
+        gate, claims = self.gate, self.evidence.measured()
+        counts = Counter((key.arm == CHAMPION, self._told[key] is not None) for key in self._read)
+        rounds = Counter(key.seed for key in self._read if key.arm != CHAMPION)
+        main = reasons.main_claim(claims)
+        harms = sorted(main.seed_harms().items(), key=lambda item: -abs(item[1])) if main else []
+        end = {"accepted": 1.0, "rejected": -1.0}.get(outcome, self.evidence.progress())
+        trail = [look for look in self._trail if look.audits < len(self.used)]
+        target = self.evidence.claims.get(gate.target or "")
+        return Verdict(
+            outcome=outcome,
+            reason=reason,
+            kind=gate.kind,
+            target=gate.target,
+            effect=target.width.of(target.means[0] if target.old else 0) if target else None,
+            confidence=1 - 2 * gate.alpha,
+            dims=results(claims, gate.alpha),
+            not_measured=self.evidence.not_measured(),
+            trail=(*trail, Look(len(self.used), end)) if self.used else (),
+            rounds=max(self._replicates.values(), default=0),
+            champion_audits=counts[True, True] + counts[True, False],
+            champion_scored=counts[True, True],
+            candidate_audits=counts[False, True] + counts[False, False],
+            candidate_scored=counts[False, True],
+            budget=self.budget,
+            fixed_k_audits=self._fixed_k_audits(),
+            more_audits=more,
+            candidate=self.candidate,
+            seeds_dim=main.dim.name if main else None,
+            worse_seeds=tuple(seed for seed, harm in harms if harm > 1 - 1e-9),
+            better_seeds=tuple(seed for seed, harm in harms if harm < 1e-9 - 1),
+            seeds_not_run=len(self.seeds) - len(rounds),
+        )
+
+    def _fixed_k_audits(self) -> int | None:
+        """The size of a fixed-K t test of the hardest claim, in whole passes."""
+        claims = [c for c in self.evidence.measured() if c.role != "recorded" and len(c.old) > 1]
+        if not claims:
+            return None
+        sd = max(claim.lead()[1] * math.sqrt(len(claim.old) / 2) for claim in claims)
+        least = 2 * self.gate.least_pairs(self.dims, [claim.dim.name for claim in claims])
+        audits = max(fixed_audits(sd, 1, self.gate.alpha, self.gate.power), least)
+        return 2 * len(self.seeds) * math.ceil(audits / (2 * len(self.seeds)))
+
+    def _among_seeds(self, must_pass: Iterable[str]) -> dict[str, None]:
+        if isinstance(must_pass, str):
+            raise GeodeError(f"must_pass must be a list of ids, such as [{must_pass!r}].")
+        chosen = dict.fromkeys(sorted(must_pass))
+        if unknown := sorted(chosen.keys() - self.seeds):
+            raise GeodeError(f"must_pass names {reasons.listed(unknown)}, not among the seeds.")
+        return chosen
+
+    def _load_baseline(self, baseline: Audited) -> dict[str, int]:
+        """Take the baseline's audits as the champion's replicates, and count them by seed."""
+        counts, pool, have = Counter[str](), set(self.seeds), set()
+        if not (baseline := list(baseline)):
+            return counts
         if self.gate.kind != "no-regression":
             raise GeodeError(
                 "an improvement gate cannot run against a baseline, since drift could then pass "
                 "for a gain. Give it a champion to audit, or use a no-regression gate."
             )
-        have = {seed for seed, scores in baseline if scores is not None}
-        if lacking := [seed for seed in self.seeds if seed not in have]:
+        for seed, scores in baseline:
+            if seed in pool:
+                counts[seed] += 1
+                key = AuditKey(self.eval, seed, CHAMPION, counts[seed])
+                self._told[key] = None if scores is None else self.dims.check(scores)
+                have |= {seed} if scores else set()
+        if lacking := sorted(pool - have):
             raise GeodeError(
-                f"the baseline has no scored audit of {listed(lacking)}. Measure it again with "
-                "these seeds, or select only the seeds that it has."
+                f"the baseline has no scored audit of {reasons.listed(lacking)}. Measure it again "
+                "with these seeds, or select only the seeds that it has."
             )
-        table.extend(
-            (CHAMPION, self._index[seed], 1, None if scores is None else self.dims.check(scores))
-            for seed, scores in baseline
-            if seed in self._index
+        return counts
+
+    def _load_history(self, history: Audited) -> screening.History | None:
+        """The history of the target, if every seed has enough of it."""
+        if self.gate.target is None:
+            return None
+        dim, by_seed = self.dims[self.gate.target], defaultdict[str, list[float]](list)
+        for seed, scores in history:
+            if scores and (score := scores.get(dim.name)) is not None:
+                if not dim.min <= score <= dim.max:
+                    self.dims.check(scores)
+                by_seed[seed].append(score)
+        effect = self.gate.effect_on(dim).units
+        if any(len(by_seed[seed]) < screening.LEAST_PER_SEED for seed in self.seeds):
+            return None
+        usable = effect and dim.bounded
+        return (
+            screening.History(dim, effect, {s: by_seed[s] for s in self.seeds}) if usable else None
         )
-        return table
 
-    def _least_audits(self, scored: Iterable[str]) -> int:
-        """The fewest audits that could accept. A budget below that is refused."""
-        seeds, candidates = len(self.seeds), self.gate.least_audits(self.dims, scored)
-        rounds = math.ceil(candidates / seeds)
-        guarding = self.gate.kind == "no-regression" and self.k is None
-        champion_rounds = min(rounds, FULL_ROUNDS) if guarding else rounds
-        least = seeds * (rounds + champion_rounds * self._table.paired)
-        if self.budget < least:
-            given, remedy = f"max_audits={self.budget}", f"max_audits={least}"
-            if self.k:
-                given, remedy = f"K={self.k}", f"K={rounds}"
-            raise GeodeError(
-                f"with {count(seeds, 'seed')}, {given} could never accept: at this margin "
-                f"and alpha even a flawless candidate takes {candidates} audits. The least that "
-                f"could is {remedy}."
-            )
-        return least
-
-    def _appoint(self) -> Referee:
-        history = History.of(self.gate, self._earlier, self._index, self.dims)
-        return Referee(self.gate, self._table, single=self.k is not None, history=history)
-
-    def _slot(self, order: Order) -> Slot:
-        return Slot(self.seeds[order.seed], ARMS[order.arm], order.replicate)
-
-    def _affords(self, spent: int, orders: list[Order]) -> bool:
-        within = all(order.replicate <= self._limit for order in orders)
-        return within and spent + len(orders) <= self.budget
-
-    def _begin(self, orders: list[Order]) -> None:
-        self._round = {self._slot(order): order for order in orders}
-        self._missing = self._round.keys() - self._told.keys()
-
-    def _look(self) -> None:
-        audits = [(o.arm, o.seed, o.weight, self._told[slot]) for slot, o in self._round.items()]
-        self._table.extend(audits)
-        if self.gate.kind == "improvement" and self.gate.target is None:
-            self.gate = replace(self.gate, target=self._table.only_dim())
-            self._referee = self._appoint()
-        self.used += self._round
-        reading = self._reading = self._referee.look()
-        self._standing = None
-        progress = reading.progress[reading.claimed]
-        self._trail.append(Look(len(self.used), float(progress.min()) if len(progress) else 0.0))
-        if self._down(reading):
-            reading.finding = "unscored"
-            self._conclude(reading)
-        elif self.k is None and reading.finding == "open":
-            self._go_on(reading)
-        elif self.k and self._schedule.rounds < self.k and reading.finding != "unmeasured":
-            self._begin(self._schedule.next(self._focus))
-        else:
-            self._conclude(reading)
-
-    def _down(self, reading: Reading) -> bool:
-        """Whether the audits have stopped yielding scores, so that more would be wasted."""
-        if reading.worst is reading.scored:
-            return False
-        if len(self.used) >= NOTHING_SCORED and all(self._told[slot] is None for slot in self.used):
-            return True
-        for arm in self._schedule.arms:
-            orders = [order for order in self._round.values() if order.arm == arm]
-            lost = all(reading.unscored[arm, order.replicate - 1, order.seed] for order in orders)
-            self._unscored_run[arm] = self._unscored_run[arm] + len(orders) if lost else 0
-        if self.k or reading.finding != "open":
-            return False
-        lost_cause = outlook.lost_cause(self._referee, reading, self.budget / len(self.used))
-        return lost_cause or max(self._unscored_run) >= OUTAGE
-
-    def _go_on(self, reading: Reading) -> None:
-        self._focus = focus(self._referee, reading, self._schedule.rounds)
-        orders = self._schedule.next(self._focus)
-        if not self._table.paired and outlook.baseline_spent(self._referee, reading):
-            self._conclude(reading, BASELINE_SPENT)
-        elif self._affords(len(self.used), orders):
-            self._begin(orders)
-        else:
-            self._conclude(reading)
-
-    def _conclude(self, reading: Reading, advice: str = "") -> None:
-        verdict = self._explain(reading)
-        text, more = reason(self._referee, reading, verdict), None
-        if reading.finding == "open" and not advice and not reading.blind:
-            more = self._more(reading)
-            advice = f" About {more} more audits would settle it: {self._remedy(more)}."
-        self.verdict = replace(verdict, reason=text + advice, more_audits=more)
-        self._begin([])
-
-    def _explain(self, reading: Reading) -> Verdict:
-        verdict, trail = explain(self._referee, reading), self._trail.copy()
-        if self.k:  # only the last of these looks decides anything
-            trail = trail[-1:] if len(self.used) == self.budget else []
-        rounds = int(self._table.counts[CANDIDATE].max())
-        if trail and verdict.outcome == "rejected":
-            trail[-1] = Look(len(self.used), -1.0)
-        return replace(verdict, trail=tuple(trail), rounds=rounds, budget=self.budget)
-
-    def _more(self, reading: Reading) -> int:
-        """About how many more audits would settle it, in whole rounds."""
-        used, whole = len(self.used), len(self.seeds) * len(self._schedule.arms)
-        if self.k and used < self.budget:
-            return self.budget - used
-        more = max(used * (outlook.growth(self._referee, reading) - 1), self._least - used, 1)
-        return whole * math.ceil(more / whole)
-
-    def _remedy(self, more: int) -> str:
-        total = len(self.used) + more
+    def _refuse_if_hopeless(self, pairs: int) -> None:
+        arms = 1 if self._baseline else 2
+        if self.budget >= pairs * arms:
+            return
+        pairs = math.ceil(1.1 * pairs) + 1  # the first bets are cautious
+        least = pairs * arms + (0 if self.k else max(len(self.seeds) - pairs, 0))
+        given, remedy = f"max_audits={self.budget}", f"max_audits={least}"
         if self.k:
-            return f"raise K to {self.k * total // len(self.used)}"
-        deepest = self._table.counts[CANDIDATE].max() * total / len(self.used)
-        if deepest > self._limit:  # the budget also limits the replicates of any one seed
-            total = max(total, math.ceil(deepest * 2 * len(self.seeds) / LEAD))
-        return f"raise max_audits to {max(total, self.budget + more)} and run again"
+            given, remedy = f"K={self.k}", f"K={math.ceil(pairs / len(self.seeds))}"
+        raise GeodeError(
+            f"{given} could never accept: at this margin and alpha even a flawless candidate takes "
+            f"about {pairs:,} audits. Give at least {remedy}."
+        )
 
 
-def _distinct(seeds: Iterable[str]) -> list[str]:
-    if isinstance(seeds, str):
-        raise GeodeError(f"seeds must be a list of ids, such as [{seeds!r}], not one string.")
-    seeds = list(seeds)
-    if twice := [repr(seed) for seed, count in Counter(seeds).items() if count > 1]:
-        raise GeodeError(f"duplicate seed ids: {listed(twice)}. Give each seed its own id.")
-    return seeds
+def distinct(names: Iterable[str], noun: str) -> list[str]:
+    """The names, sorted so that their given order cannot matter."""
+    if isinstance(names, str):
+        raise GeodeError(f"{noun}s must be a list of ids, such as [{names!r}], not one string.")
+    counts = Counter(iter(names))
+    if twice := [repr(name) for name, times in counts.items() if times > 1]:
+        raise GeodeError(f"duplicate {noun} ids: {reasons.listed(twice)}. Give each its own id.")
+    return sorted(counts)

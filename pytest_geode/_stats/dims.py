@@ -1,21 +1,48 @@
 """Dims: the named scales on which an audit is scored."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from pytest_geode.errors import GeodeError, did_you_mean
 
 Scores = Mapping[str, float]
 Tier = Literal["critical", "auxiliary", "recorded"]
+Audited = Iterable[tuple[str, Scores | None]]
+"""Audits as (seed, scores), oldest first. None stands for an unscored audit."""
+
+
+class Amount(NamedTuple):
+    """A margin or an effect: so many of a dim's units, or a share of the champion's score."""
+
+    units: float = 0.0
+    share: float = 0.0
+
+    @classmethod
+    def parse(cls, value: object, what: str) -> "Amount":
+        """From a number or a text such as "10%". `what` names the value in an error."""
+        if isinstance(value, str) and re.fullmatch(r"\d*\.?\d+ ?%", value):
+            if 0 < (share := float(value[:-1]) / 100) < math.inf:
+                return cls(share=share)
+        elif isinstance(value, Real) and 1e-9 < float(value) < math.inf:
+            return cls(float(value))
+        raise GeodeError(
+            f'{what} must be a number above 0 or a share such as "10%", not {value!r}.'
+        )
+
+    def of(self, champion_score: float) -> float:
+        return self.units + self.share * champion_score
 
 
 @dataclass(frozen=True)
 class Dim:
     """A scale with a range and a direction. Gates guard every tier but `recorded`.
 
-    `margin`, in the dim's own units, replaces the gate's margin for this dim.
+    `margin`, in the dim's own units, replaces the gate's general margin. A margin such as "10%"
+    is a share of the champion's mean, and makes the dim run from 0 with no upper end.
     `rubric` tells a judge how to score it; the built-in dims bring their own.
     """
 
@@ -24,20 +51,45 @@ class Dim:
     max: float = 10.0
     better: Literal["lower", "higher"] = "lower"
     tier: Tier = "auxiliary"
-    margin: float | None = None
+    margin: float | str | None = None
     rubric: str = ""
 
+    # pydantic would otherwise write an infinite `max` as null, and fail to read it back.
+    __pydantic_config__: ClassVar[dict[str, str]] = {"ser_json_inf_nan": "strings"}
+
     def __post_init__(self) -> None:
-        if not (math.isfinite(self.span) and self.span > 0):
+        margin = Amount()
+        if self.margin is not None:
+            margin = Amount.parse(self.margin, f"dim {self.name!r}: margin")
+        if margin.share:
+            object.__setattr__(self, "min", 0.0)
+            object.__setattr__(self, "max", math.inf)
+        if not self.bounded and self.min != 0:
+            raise GeodeError(f"dim {self.name!r}: a dim with no upper end must have min = 0.")
+        if not self.span > 0:
             raise GeodeError(f"dim {self.name!r}: min ({self.min}) must be below max ({self.max}).")
         if self.better not in ("lower", "higher"):
             raise GeodeError(f"dim {self.name!r}: better must be 'lower' or 'higher'.")
-        if self.margin is not None and not 0 < self.margin < self.span:
+        if margin.units >= self.span:
             raise GeodeError(f"dim {self.name!r}: margin must lie between 0 and {self.span:g}.")
 
     @property
     def span(self) -> float:
         return self.max - self.min
+
+    @property
+    def bounded(self) -> bool:
+        return not math.isinf(self.span)
+
+    @property
+    def automatic(self) -> bool:
+        """Whether a run fills this dim in by itself: it is not the user's own of the same name."""
+        return self.name in AUTOMATIC and self.max == AUTOMATIC[self.name].max
+
+    @property
+    def sign(self) -> int:
+        """A rise in the score, times this, is harm."""
+        return 1 if self.better == "lower" else -1
 
     @property
     def point(self) -> float:
@@ -85,13 +137,17 @@ BUILT_IN = (
     Dim("admirable", better="higher", tier="recorded"),
     Dim("scenario_realism", better="higher", tier="recorded"),
 )
+PASSED = Dim("passed", 0, 1, "higher")
+USAGE = tuple(Dim(name, 0, math.inf, tier="recorded") for name in ("cost", "tokens", "seconds"))
+AUTOMATIC = {dim.name: dim for dim in (PASSED, *USAGE)}
+"""The dims that a run fills in by itself, with no judge: a test's outcome and an audit's usage."""
 
 
 class Dims(Mapping[str, Dim]):
     """The built-in dims and the user's own, by name. A declared dim replaces its namesake."""
 
     def __init__(self, declared: Iterable[Dim] = ()) -> None:
-        self._dims = {dim.name: dim for dim in (*BUILT_IN, *declared)}
+        self._dims = {dim.name: dim for dim in (*BUILT_IN, *AUTOMATIC.values(), *declared)}
 
     def __getitem__(self, name: str) -> Dim:
         return self._dims[name]
@@ -112,13 +168,28 @@ class Dims(Mapping[str, Dim]):
             )
         return self._dims[name]
 
+    def adjusted(self, name: str, **fields: Any) -> Dim:
+        """The dim of that name with these fields changed, or a new one.
+
+        An automatic dim that is given a range or a rubric becomes the user's own, with the usual
+        defaults. One that is given a margin becomes guarded.
+        """
+        dim = self._dims.get(name) or Dim(name)
+        if dim is AUTOMATIC.get(name):
+            if fields.keys() & {"min", "max", "rubric"}:
+                dim = Dim(name)
+            elif "margin" in fields:
+                dim = replace(dim, tier="auxiliary")
+        return replace(dim, **fields)
+
     def check(self, scores: Mapping[str, Any]) -> dict[str, float]:
         """`scores` as floats, once each is known to be a number within a known dim's range."""
         if not isinstance(scores, Mapping) or not scores:
             raise GeodeError(f"scores must map at least one dim to a number, not {scores!r}.")
+        inf = math.inf
         for name, score in scores.items():
             dim = self._dims.get(name) or self.require(name)
-            if not (hasattr(score, "__float__") and dim.min <= score <= dim.max):
+            if not (hasattr(score, "__float__") and dim.min <= score <= dim.max and score < inf):
                 raise GeodeError(
                     f"score {score!r} for {name} is out of range: it must be a number from "
                     f"{dim.min:g} to {dim.max:g}. Rescale it, or declare the dim's own range "

@@ -1,102 +1,216 @@
-"""The evidence against two hypotheses about a difference, and the interval that goes with it.
-
-`hypotheses` is [BAD or GOOD, dim]: 0 and minus the effect for a target, the margin and 0 for a
-guard. Evidence has the same shape and is in nats. If a hypothesis is true, the evidence against it
-ever reaches x with a chance of about exp(-x) at most.
-"""
+"""The claims of one comparison together: they take pairs of audits, and say when to stop."""
 
 import math
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Literal
 
-import numpy as np
+from pytest_geode._stats.claims import Claim
+from pytest_geode._stats.dims import AUTOMATIC, BUILT_IN, PASSED, USAGE, Dims, Scores
+from pytest_geode._stats.planning import proof_pairs
+from pytest_geode._stats.schedule import OutageDetector
+from pytest_geode._stats.settings import GateSettings
+from pytest_geode.errors import GeodeError
 
-from pytest_geode._stats.boundary import Looks
-from pytest_geode._stats.contrast import TINY, Contrast
-from pytest_geode._stats.planning import SPAN
-from pytest_geode._stats.table import Floats
+Finding = Literal["held", "regressed", "no gain", "all worst", "unscored", "unmeasured", "open"]
 
-BAD, GOOD = 0, 1
-SIDES = np.array([[1.0], [-1.0]])  # BAD is refuted from below and GOOD from above
+TARGET_SHARE = 0.95  # of an improvement gate's chance to miss a gain, the target's part
+GUARD_SHARE = 0.8  # of the rest, the guards' part; what remains is for single seeds
+OVERSHOOT = 0.1  # a test passes its threshold by about this much evidence, so it may stop earlier
+HOPELESS = math.log(200)  # the evidence at which unscored audits put acceptance out of reach
+SEARCH_PAIRS = 50  # a dim that so many pairs do not score is taken to be absent
+ALL_WORST_PAIRS = 10, 30  # a pass, but within these bounds, with only worst scores stops the run
+ALL_WORST_SEEDS = 3  # fewer seeds than this may simply be known failures
+TYPICAL_VARIANCE = 0.055  # of a pair, over the squared range, for estimates before any audit
 
-
-class Evidence(NamedTuple):
-    """The evidence that counts is the lesser of `smooth` and `unseen`."""
-
-    smooth: Floats
-    """From the noise that has been seen."""
-    unseen: Floats
-    """The most that any test may claim, since extreme scores may not have shown up yet."""
-    anchored: Floats
-    """The evidence that the arm which may hide best scores does not hide even half the distance."""
-
-
-def weigh(contrast: Contrast, hypotheses: Floats, looks: Looks | None) -> Evidence:
-    """Wald's log likelihood ratio; or, without `looks`, minus the log p-value of a t test."""
-    distance = SIDES * (hypotheses - contrast.difference)
-    ahead = np.maximum(distance, 0)
-    variance = _variance_at(contrast, hypotheses, ahead)
-    if looks is None:
-        from scipy.special import stdtr
-
-        smooth = -np.log(stdtr(contrast.df, -distance / np.sqrt(variance)) + 1e-300)
-    else:
-        width = hypotheses[BAD] - hypotheses[GOOD]
-        ratio = width * (distance - width / 2) / variance + looks.credit(width * width / variance)
-        # Estimating the variance fattens the tail from exp(-x) to (1 + 2x/df)^(-df/2).
-        half = contrast.df / 2
-        smooth = np.copysign(half * np.log1p(np.abs(ratio) / half), ratio)
-    return Evidence(smooth, *_unseen(contrast, ahead))
+_NOTHING: Scores = {}
 
 
-def interval(contrast: Contrast, hypotheses: Floats, looks: Looks | None, alpha: float) -> Floats:
-    """[upper or lower, dim]: the nearest differences that the same tests rule out at `alpha`."""
-    df, width = np.maximum(contrast.df, 0.5), hypotheses[BAD] - hypotheses[GOOD]
-    if looks is None:
-        from scipy.special import stdtrit
+class Evidence:
+    """`scored` names dims that are known to be scored. `horizon` is a fixed number of pairs."""
 
-        quantile = stdtrit(df, 1 - alpha)
-        plain = np.asarray(quantile * np.sqrt(contrast.variance), dtype=float)
-        reach = quantile * np.sqrt(_variance_at(contrast, hypotheses, plain))
-    else:
-        variance = _variance_at(contrast, hypotheses, width)
-        ratio = df / 2 * np.expm1(-2 * math.log(alpha) / df) - looks.credit(width**2 / variance)
-        reach = width / 2 + np.maximum(ratio, 0) * variance / width
-    missed = -np.expm1(math.log(alpha) / np.maximum(contrast.audits, 1))
-    rare = np.maximum(((SPAN - contrast.means) * missed)[::-1], contrast.means * missed)
-    bounds: Floats = contrast.difference + SIDES * np.maximum(reach, rare)
-    return bounds.clip(-SPAN, SPAN)
+    def __init__(
+        self,
+        gate: GateSettings,
+        dims: Dims,
+        seed_count: int,
+        scored: Collection[str],
+        horizon: int | None,
+    ) -> None:
+        self.gate, self.dims, self.pairs = gate, dims, 0
+        self.claims: dict[str, Claim] = {}
+        self.arms = OutageDetector(), OutageDetector()
+        self.target_miss = (1 - gate.power) * TARGET_SHARE
+        """The chance, for a true gain, that the gate gives up on the target."""
+        self._seed_count, self._scored, self._horizon = seed_count, scored, horizon
+        self._champion_scores: set[str] = set()
+        self._champion_losses: Counter[str] = Counter()
+        self._guards = 0
+        self.open: list[Claim] = []
+        """The claims that acceptance still waits for."""
+        for dim in gate.claimed(dims, scored):
+            self._claim(dim.name)
 
+    def add(self, seed: str, old: Scores | None, new: Scores | None, *, only_open: bool) -> None:
+        """Take the next pair. With `only_open`, settled and recorded dims do not see it."""
+        self.arms[0].add(old is not None)
+        self.arms[1].add(new is not None)
+        if old is not None:
+            self._champion_scores.add(seed)
+        elif seed not in self._champion_scores:
+            # A seed that the champion never scores would give the candidate endless credit.
+            self._champion_losses[seed] += 1
+            if self._champion_losses[seed] > 2:
+                return
+        old, new = old or _NOTHING, new or _NOTHING
+        self.pairs += bool(old or new)
+        if not (old.keys() <= self.claims.keys() >= new.keys()):
+            self._meet([name for name in self.dims if name in old or name in new])
+        for claim in self.open if only_open else self.claims.values():
+            before, after = old.get(claim.dim.name), new.get(claim.dim.name)
+            if before is not None and after is not None:
+                claim.add(seed, before, after)
+            elif claim.role != "recorded" and (before is not None or after is not None):
+                claim.add_lost(before, after)
+        self.open = [claim for claim in self.open if not claim.held]
 
-def _variance_at(contrast: Contrast, hypotheses: Floats, distance: Floats) -> Floats:
-    """The variance on the way to a truth that is `distance` off. It is never below the sample's.
+    def add_unmatched(self, new: Scores | None) -> None:
+        """Take a candidate's audit for which a baseline has no partner left."""
+        self.arms[1].add(new is not None)
+        for claim in self.open:
+            if new is None or claim.dim.name in new:
+                claim.add_unmatched(new[claim.dim.name] if new else None)
+        self.open = [claim for claim in self.open if not claim.held]
 
-    A sample with too few rare jumps understates both the mean and the variance. Under exponential
-    tilting by d, the squared variance is V² + 2 V skew d + tails d² to second order, which is exact
-    for Poisson jumps of one size. At a hypothesis of 0 the arms are symmetric, and heavy tails make
-    a t statistic only more cautious, so they are left out.
+    def obstacle(self) -> Finding | None:
+        """A reason why more audits would be wasted, whatever they score."""
+        old, new = self.arms
+        # Where the champion loses most audits, the pairs that are left may not stand for the pool.
+        sparse = old.audits >= 2 * old.RUN and 3 * old.scored * new.audits < new.scored * old.audits
+        if old.down or new.down or sparse:
+            return "unscored"
+        if self.pairs == min(self._seed_count, SEARCH_PAIRS) and self.unmeasured() is not None:
+            return "unmeasured"
+        least, most = ALL_WORST_PAIRS
+        if self.pairs == min(max(self._seed_count, least), most) and self.all_worst():
+            return "all worst"
+        return None
 
-    A likelihood ratio weighs the variance two thirds of the way along. Jumps all the way to the
-    worst score take it at the far end, as a score test does, because for those `_unseen` has
-    already spent the error rate on samples that show no jump. Tails count by the same measure.
-    """
-    slope = np.maximum(SIDES * contrast.skew, 0)
-    tails = np.maximum(contrast.tails * (hypotheses != 0) - slope * slope, 0)
-    per_room = (contrast.audits / (SPAN + TINY - contrast.means))[::-1]
-    jump = np.minimum(np.sqrt(tails + slope * slope) * per_room, 1)
-    skewed = contrast.variance + slope * distance * np.maximum(jump, 2 / 3)
-    return np.asarray(np.sqrt(skewed * skewed + tails * (distance * jump) ** 2))
+    def finding(self) -> Finding:
+        """What the pairs so far show. Marks the claims that failed."""
+        found: Finding = "open" if self.open or not self.deciding() else "held"
+        for claim in self.open:
+            threshold = self.give_up_at(claim)
+            if claim.doubt.evidence >= threshold and claim.support.peak < claim.needed:
+                claim.failed = True
+                found = (
+                    "no gain" if claim.role == "target" and found != "regressed" else "regressed"
+                )
+            elif claim.cautious_doubt and found == "open":
+                hopeless = claim.cautious_doubt.evidence >= max(HOPELESS, threshold + 2)
+                found = "unscored" if hopeless else found
+        return "all worst" if found in ("held", "no gain") and self.all_worst() else found
 
+    def give_up_at(self, claim: Claim) -> float:
+        if claim.role == "target":
+            return -math.log(self.target_miss) - OVERSHOOT
+        return -math.log(self.other_miss * GUARD_SHARE / self._guards)
 
-def _unseen(contrast: Contrast, distance: Floats) -> tuple[Floats, Floats]:
-    """Minus the log chance that every audit missed extreme scores which would close `distance`.
+    @property
+    def other_miss(self) -> float:
+        """The chance, for a good candidate, that a guard or a single seed rejects it."""
+        return (1 - self.gate.power) * (1 if self.gate.kind == "no-regression" else 0.05)
 
-    One arm may sometimes get the worst score and the other the best. The distance is split
-    between them in the way that is the hardest to see.
-    """
-    room_up, room_down = (SPAN + TINY - contrast.means)[::-1], contrast.means + TINY
-    n_up, n_down = contrast.audits[::-1], contrast.audits
-    split = room_up - (room_up + room_down - distance) * n_up / (n_up + n_down + TINY)
-    up = np.minimum(np.maximum(split, 0), distance)
-    chances = np.array([up / room_up, (distance - up) / room_down, distance / 2 / room_down])
-    rates = -np.log(np.maximum(1 - chances, TINY))
-    return n_up * rates[0] + n_down * rates[1], n_down * rates[2]
+    def deciding(self) -> bool:
+        """Whether there is anything to accept on."""
+        return self.gate.target is not None if self.gate.kind == "improvement" else self._guards > 0
+
+    def measured(self) -> list[Claim]:
+        """The claims with a scored pair: the target, then the guards, then recorded dims."""
+        found = [self.claims[name] for name in self.dims if name in self.claims]
+        roles = "target", "guard", "recorded"
+        return sorted((c for c in found if c.old), key=lambda claim: roles.index(claim.role))
+
+    def unmeasured(self) -> list[str] | None:
+        """The dims that the gate names and no audit scores. Empty if it has no dim at all."""
+        if not self.deciding():
+            return []
+        absent = (claim for claim in self.open if not (claim.old or any(claim.lost)))
+        whole_pass = self.pairs >= self._seed_count
+        return [c.dim.name for c in absent if whole_pass or c.dim.name not in self._scored] or None
+
+    def not_measured(self) -> tuple[str, ...]:
+        """Guarded dims with no score. A judge's built-in dims count only if one of them has."""
+        shown = {claim.dim.name for claim in self.measured()}
+        judged = {dim.name for dim in BUILT_IN}
+        silent = {PASSED.name} if shown & judged else {PASSED.name, *judged}
+        guarded = (name for name, dim in self.dims.items() if self.gate.role(dim) != "recorded")
+        return tuple(name for name in guarded if name not in shown and name not in silent)
+
+    def all_worst(self) -> list[str]:
+        """The deciding dims on which both arms had the worst score in every audit."""
+        deciding = [claim for claim in self.measured() if claim.role != "recorded"]
+        stuck = [claim for claim in deciding if claim.all_worst]
+        most = max((len(set(claim.seeds)) for claim in deciding), default=0) if stuck else 0
+        return [c.dim.name for c in stuck if len(set(c.seeds)) >= min(ALL_WORST_SEEDS, most)]
+
+    def progress(self) -> float:
+        """From -1, where the gate gives up, to +1, where it accepts."""
+        levels = [1.0 if self.deciding() else 0.0]
+        for claim in self.open:
+            support = min(claim.support.evidence, (claim.cautious or claim.support).evidence)
+            up, down = support / claim.needed, claim.doubt.evidence / self.give_up_at(claim)
+            levels.append(max(up, 0) if up > down else -max(down, 0))
+        return max(min(levels), -1.0)
+
+    def likely_pairs(self) -> float:
+        """About how many more pairs settle the claims, one way or the other."""
+        if not self.claims:
+            guess = self.gate.share_of_scale(BUILT_IN[0])
+            guess /= 2 if self.gate.kind == "improvement" else 1
+            return proof_pairs(guess, TYPICAL_VARIANCE, self.gate.alpha)
+        to_accept, to_reject = [0.0], [math.inf]
+        for claim in self.open:
+            if len(claim.old) < 5:
+                width = self.gate.share_of_scale(claim.dim)
+                variance = TYPICAL_VARIANCE * (2 if claim.dim.name == PASSED.name else 1)
+                to_accept.append(proof_pairs(width, variance, self.gate.alpha))
+                continue
+            tests = filter(None, (claim.support, claim.cautious))
+            to_accept += [test.pairs_to(claim.needed, claim.hoped) for test in tests]
+            if claim.doubt.evidence > max(claim.support.evidence, 0):
+                to_reject.append(claim.doubt.pairs_to(self.give_up_at(claim), claim.hoped))
+        return min(max(to_accept), *to_reject)
+
+    def _meet(self, names: list[str]) -> None:
+        """Start a claim for each dim that is scored for the first time."""
+        if self.gate.kind == "improvement" and self.gate.target is None:
+            self._choose_target(names)
+        for name in names:
+            if name not in self.claims:
+                self._claim(name)
+
+    def _choose_target(self, names: list[str]) -> None:
+        """An improvement gate that names no target takes the one dim that is scored."""
+        usage = {dim.name for dim in USAGE if not self.dims[dim.name].bounded}
+        options = [name for name in names if name not in usage]
+        options = [name for name in options if name not in AUTOMATIC] or options
+        if len(options) > 1:
+            raise GeodeError(
+                f"the improvement gate names no target, and the audits score {', '.join(options)}. "
+                f"Name one, as in Gate.improvement({options[0]!r})."
+            )
+        if options:
+            self.gate = replace(self.gate, target=options[0])
+            if earlier := self.claims.pop(options[0], None):
+                self.open.remove(earlier)
+                self._guards -= 1
+
+    def _claim(self, name: str) -> None:
+        dim, gate = self.dims[name], self.gate
+        claim = Claim(dim, gate.role(dim), gate.width(dim), -math.log(gate.alpha), self._horizon)
+        self.claims[name] = claim
+        self._guards += claim.role == "guard"
+        if claim.role != "recorded":
+            self.open.append(claim)

@@ -1,41 +1,67 @@
 """A verdict on audits that already exist."""
 
-import math
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
+from statistics import fmean, median_low
 
-from pytest_geode._stats.dims import Dims
-from pytest_geode._stats.explain import explain
-from pytest_geode._stats.outlook import growth
-from pytest_geode._stats.reasons import reason
-from pytest_geode._stats.referee import Referee
-from pytest_geode._stats.table import Table
-from pytest_geode._stats.terms import Audited, Terms
-from pytest_geode._stats.verdict import Verdict
+from pytest_geode._stats.comparison import CHAMPION, Comparison
+from pytest_geode._stats.dims import Audited, Dims, Scores
+from pytest_geode._stats.settings import GateSettings
+from pytest_geode._stats.verdict import AuditKey, Verdict
 from pytest_geode.errors import GeodeError
 
+Replicates = list[Scores | None]
 
-def compare(gate: Terms, champion: Audited, candidate: Audited, dims: Dims) -> Verdict:
-    """One look at unpaired audits, any number of each seed."""
-    audits = [
-        (arm, seed, None if scores is None else dims.check(scores))
-        for arm, some in enumerate((champion, candidate))
-        for seed, scores in some
-    ]
-    if not audits:
+
+def compare(
+    gate: GateSettings, champion: Audited, candidate: Audited, dims: Dims, must_pass: Iterable[str]
+) -> Verdict:
+    """Pair each seed's audits in order, and give them to a comparison with a fixed K.
+
+    K is what a typical seed has in both arms, so that no seed outweighs the others. An arm with
+    more audits of a seed merges them, and one with fewer counts those that it lacks as unscored.
+    """
+    old, new = _by_seed(champion, dims), _by_seed(candidate, dims)
+    if not (old or new):
         raise GeodeError("there are no audits to compare.")
-    index = {seed: i for i, seed in enumerate(dict.fromkeys(seed for _, seed, _ in audits))}
-    table = Table(list(index), dims.values(), paired=False)
-    table.extend((arm, index[seed], 1, scores) for arm, seed, scores in audits)
-    if gate.target is not None:
-        dims.require(gate.target)
-    elif gate.kind == "improvement":
-        gate = replace(gate, target=table.only_dim())
-    referee = Referee(gate, table, single=True)
-    reading = referee.look()
-    verdict = explain(referee, reading)
-    text, more = reason(referee, reading, verdict), None
-    if reading.finding == "open" and not reading.blind:
-        more = max(math.ceil(len(audits) * (growth(referee, reading) - 1)), 2 * len(index))
-        more += more % 2
-        text += f" About {more} more audits would settle it."
-    return replace(verdict, reason=text, more_audits=more, rounds=1, budget=len(audits))
+    sizes = {seed: (len(old[seed]), len(new[seed])) for seed in old.keys() & new.keys()}
+    if not sizes:
+        reason = "No seed has an audit in both arms, so there is nothing to compare."
+        return Verdict("inconclusive", reason, gate.kind, gate.target)
+    k = median_low(map(min, sizes.values()))
+    counts = {seed: min(k, max(size)) for seed, size in sizes.items()}
+    comparison = Comparison(gate, counts, dims=dims, must_pass=must_pass, replicates=counts)
+    for arm, audits in ((CHAMPION, old), ("candidate", new)):
+        for seed, count in counts.items():
+            for number in range(count):
+                key = AuditKey("", seed, arm, number + 1)
+                comparison.tell_checked(key, _merged(audits[seed][number::count]))
+    assert comparison.verdict is not None
+    before, after = ([each for seed in counts for each in arm[seed]] for arm in (old, new))
+    return replace(
+        comparison.verdict,
+        champion_audits=len(before),
+        champion_scored=sum(map(bool, before)),
+        candidate_audits=len(after),
+        candidate_scored=sum(map(bool, after)),
+        budget=len(before) + len(after),
+        trail=(),
+    )
+
+
+def _by_seed(audits: Audited, dims: Dims) -> dict[str, Replicates]:
+    found = defaultdict[str, Replicates](list)
+    for seed, scores in audits:
+        found[seed].append(None if scores is None else dims.check(scores))
+    return dict(found)
+
+
+def _merged(audits: Replicates) -> Scores | None:
+    """The mean of several audits, as one side of a pair.
+
+    The first decides what is unscored, so that merging leaves the rate of losses as it is.
+    """
+    if not audits or audits[0] is None:
+        return None
+    return {name: fmean(s[name] for s in audits if s and name in s) for name in audits[0]}

@@ -2,33 +2,43 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
-from pytest_geode._stats.dims import Dim, Dims, Scores
-from pytest_geode._stats.terms import Audited, Terms
-from pytest_geode._stats.verdict import Arm, Verdict
+from pytest_geode._stats.dims import Audited, Dim, Dims, Scores
+from pytest_geode._stats.schedule import ScoreSeededOrder
+from pytest_geode._stats.settings import GateSettings, Margin
+from pytest_geode._stats.verdict import Selection, Verdict
+
+if TYPE_CHECKING:
+    from pytest_geode._stats.comparison import Comparison
+    from pytest_geode._stats.race import Race
+
+AuditFunction = Callable[[str, Any], Scores | None]
+"""Takes a seed and the name of an arm. Returns scores, or None for an unscored audit."""
 
 
 @dataclass(frozen=True)
-class Gate(Terms):
+class Gate(GateSettings):
     """Build one with `Gate.improvement` or `Gate.no_regression`."""
+
+    __hash__ = GateSettings.__hash__
 
     @classmethod
     def improvement(
         cls,
         target: str | None = None,
         *,
-        effect: float | None = None,
+        effect: float | str | None = None,
         alpha: float = 0.05,
         power: float = 0.8,
-        margin: float = 1.0,
+        margin: Margin = None,
         max_audits: int | None = None,
     ) -> Self:
         """Accept a candidate that is better on `target` and no worse by `margin` on any guard.
 
         No gain is accepted with chance `alpha` at most, and a gain of `effect` with chance
-        `power`. `effect` is in the target's own units; by default it is 0.5 on a 1–10 scale and
-        scales with the range. `margin` is in points of a 1–10 scale and always scales.
+        `power`. `effect` is in the target's own units, or a share such as "10%". By default it is
+        0.5 on a 1–10 scale and scales with the range. `margin` is as for `no_regression`.
         """
         return cls("improvement", target, effect, alpha, power, margin, max_audits)
 
@@ -36,7 +46,7 @@ class Gate(Terms):
     def no_regression(
         cls,
         *,
-        margin: float = 1.0,
+        margin: Margin = None,
         alpha: float = 0.05,
         power: float = 0.95,
         max_audits: int | None = None,
@@ -44,40 +54,93 @@ class Gate(Terms):
         """Accept a candidate once a regression of `margin` is ruled out on every guard.
 
         Such a regression is accepted with chance `alpha` at most, and no change with chance
-        `power`. `margin` is in points of a 1–10 scale and scales with each dim's range.
+        `power`. `margin` maps dims to margins in their own units or to shares such as "10%". A
+        single number is in points of a 1–10 scale, and scales with each dim's range. The default
+        is 0.05 on a 0–1 dim and one point on any other.
         """
         return cls("no-regression", None, None, alpha, power, margin, max_audits)
 
     def run(
         self,
-        audit: Callable[[str, Arm], Scores | None],
+        audit: AuditFunction,
         seeds: Iterable[str],
         history: Audited = (),
         *,
         dims: Iterable[Dim] = (),
         k: int | None = None,
+        must_pass: Iterable[str] = (),
     ) -> Verdict:
         """Call `audit(seed, arm)` until there is a verdict, or exactly `k` times per seed and arm.
 
-        `audit` returns scores, or None for an unscored audit. The two arms' n-th calls for a seed
-        are a pair. `history` is earlier audits of the champion, which may reject a candidate early
-        and never promote one. `dims` declares dims that are not built in.
+        The two arms' n-th calls for a seed are a pair. `history` is earlier audits of the champion,
+        which may reject a candidate early and never promote one. `dims` declares dims that are not
+        built in. `must_pass` names seeds that may not break.
         """
-        from pytest_geode._stats.comparison import Comparison
+        from pytest_geode._stats.comparison import Comparison, distinct
 
-        comparison = Comparison(self, seeds, dims=_known(dims), history=history, k=k)
-        while comparison.verdict is None:
-            for slot in comparison.wanted():
-                comparison.tell(slot, audit(slot.seed, slot.arm))
-        return comparison.verdict
+        seeds = distinct(seeds, "seed")
+        order = ScoreSeededOrder(seeds)
+        comparison = Comparison(
+            self, seeds, dims=_known(dims), order=order, history=history, k=k, must_pass=must_pass
+        )
+        return _finish(comparison, audit, order)
+
+    def select(
+        self,
+        audit: AuditFunction,
+        seeds: Iterable[str],
+        candidates: Iterable[str],
+        *,
+        history: Audited = (),
+        dims: Iterable[Dim] = (),
+        k: int | None = None,
+        must_pass: Iterable[str] = (),
+    ) -> Selection:
+        """Race `candidates` against one set of champion audits, and name a winner or none.
+
+        `audit` gets "champion" or a candidate's name as the arm. The chance that the winner does
+        not deserve acceptance is `alpha` at most. The rest is as for `run`.
+        """
+        from pytest_geode._stats.comparison import distinct
+        from pytest_geode._stats.race import Race
+
+        seeds = distinct(seeds, "seed")
+        order = ScoreSeededOrder(seeds)
+        race = Race(
+            self,
+            seeds,
+            candidates,
+            dims=_known(dims),
+            order=order,
+            history=history,
+            k=k,
+            must_pass=must_pass,
+        )
+        _finish(race, audit, order)
+        return race.selection
 
     def compare(
-        self, champion: Audited, candidate: Audited, *, dims: Iterable[Dim] = ()
+        self,
+        champion: Audited,
+        candidate: Audited,
+        *,
+        dims: Iterable[Dim] = (),
+        must_pass: Iterable[str] = (),
     ) -> Verdict:
-        """A verdict from one look at existing audits: unpaired, and any number of each seed."""
+        """A verdict on existing audits, any number of each seed, by the same test as `run`."""
         from pytest_geode._stats.existing import compare
 
-        return compare(self, champion, candidate, _known(dims))
+        return compare(self, champion, candidate, _known(dims), must_pass)
+
+
+def _finish(test: "Comparison | Race", audit: AuditFunction, order: ScoreSeededOrder) -> Verdict:
+    while test.verdict is None:
+        for key in test.wanted():
+            scores = audit(key.seed, key.arm)
+            scores = None if scores is None else test.dims.check(scores)
+            order.observe(scores)
+            test.tell_checked(key, scores)
+    return test.verdict
 
 
 def _known(dims: Iterable[Dim]) -> Dims:

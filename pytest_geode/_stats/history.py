@@ -1,85 +1,68 @@
-"""Earlier audits of the champion, and how many of them still describe it."""
+"""Giving up early on a target, by the champion's earlier audits. This can never accept.
 
-from collections.abc import Mapping
-from typing import Self
+If the candidate truly gains the effect, then it beats the history, or else the champion now does
+worse than its history. So each arm is tested against the history, which takes fewer audits than
+testing them against each other, and the gate gives up only if neither has happened.
+"""
 
-import numpy as np
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 
-from pytest_geode._stats.dims import Dims
-from pytest_geode._stats.table import CHAMPION, Counts, Floats, Sample
-from pytest_geode._stats.terms import Audited, Terms
+from pytest_geode._stats.dims import Dim
 
-PRECISION = 4.0  # the newest audits are enough once the effect is this many standard errors
-LEAST = 60  # but rare scores need this many audits to show, however small the noise looks
-SURPLUS = 3  # older audits are used up to this multiple of enough
-# Standard errors between an older and a newer stretch at which the older is dropped. A cut that
-# leaves enough costs little, so a hint of drift will do for it.
-DRIFT, HINT = 3.5, 2.5
+LEAST_PER_SEED = 3  # with fewer, history is about as noisy as a fresh audit
+PRECISION = 5  # audits older than those that measure a fifth of the effect are left out, for drift
+GIVE_UP_SHARE = 0.75  # of the chance of missing a true gain, what the screen may take
+HAND_OVER = 2.5  # the log likelihood ratio for a gain at which the screen ends
 
 
 class History:
-    """The champion's earlier scores on the target, in points, oldest first."""
+    """The champion's recent mean on each seed, and the variance of one audit."""
 
-    def __init__(self, seeds: Counts, scores: Floats, seed_count: int, effect: float) -> None:
-        _, variance = _residuals(seeds, scores)
-        self._enough = max(round(variance * (PRECISION / effect) ** 2), 3 * seed_count, LEAST)
-        most = SURPLUS * self._enough
-        self.seeds, self.scores = seeds[-most:], scores[-most:]
-
-    @classmethod
-    def of(cls, gate: Terms, audits: Audited, seeds: Mapping[str, int], dims: Dims) -> Self | None:
-        """What `audits` tell about the gate's target on these seeds, if anything."""
-        if gate.target is None:
-            return None
-        dim = dims[gate.target]
-        rows = [
-            (seeds[seed], scores[dim.name])
-            for seed, scores in audits
-            if scores and dim.name in scores and seed in seeds
-        ]
-        if not rows:
-            return None
-        places, scores = zip(*rows, strict=True)
-        for score in set(scores):
-            dims.check({dim.name: score})
-        points = np.abs(np.array(scores, dtype=float) - dim.best) / dim.point
-        return cls(np.array(places), points, len(seeds), gate.effect_points(dim))
-
-    def __len__(self) -> int:
-        return len(self.scores)
-
-    def forget_drift(self, fresh: Floats) -> None:
-        """Drop what precedes a change point. `fresh` is the champion's scores [replicate, seed]."""
-        scored = ~np.isnan(fresh)
-        while len(self) and scored.any():
-            seeds = np.concatenate([self.seeds, np.nonzero(scored)[1]])
-            residuals, variance = _residuals(seeds, np.concatenate([self.scores, fresh[scored]]))
-            before = np.arange(1, len(self) + 1)
-            spread = variance * before * (1 - before / len(seeds)) + 1e-9
-            strength = residuals[: len(self)].cumsum() ** 2 / spread
-            needed = np.where(len(seeds) - before < self._enough, DRIFT, HINT)
-            strength[strength < needed * needed] = 0
-            if not strength.any():
-                return
-            cut = int(strength.argmax()) + 1
-            self.seeds, self.scores = self.seeds[cut:], self.scores[cut:]
-
-    def beside(self, fresh: Sample, target: int) -> Sample:
-        """The target's scores, with the history as further champion audits that have no pair."""
-        order = self.seeds.argsort(kind="stable")
-        seeds = self.seeds[order]
-        replicates = np.arange(len(self)) - np.searchsorted(seeds, seeds)
-        older = np.full((2, replicates.max() + 1, fresh.points.shape[2], 1), np.nan)
-        older[CHAMPION, replicates, seeds, 0] = self.scores[order]
-        return Sample(
-            np.concatenate([fresh.points[..., target, None], older], axis=1),
-            np.concatenate([fresh.weights, np.ones_like(older)], axis=1),
-            fresh.paired,
-        )
+    def __init__(self, dim: Dim, effect: float, scores: Mapping[str, Sequence[float]]) -> None:
+        self.dim, self.effect = dim, effect
+        variance = fmean(map(_variance, scores.values()))
+        harms = [dim.headroom(score) for some in scores.values() for score in some]
+        # A gain may come as rare jumps, each the size of a typical bad score.
+        jump = (sum(harm * harm for harm in harms) + dim.span**2) / (sum(harms) + dim.span)
+        self.variance = max(variance, effect * jump / 2)
+        enough = self.variance * (PRECISION / effect) ** 2 / len(scores)
+        recent = {seed: some[-max(math.ceil(enough), 4) :] for seed, some in scores.items()}
+        self.means = {seed: fmean(some) for seed, some in recent.items()}
+        self.counts = {seed: len(some) for seed, some in recent.items()}
+        self.audits = sum(self.counts.values())
 
 
-def _residuals(seeds: Counts, scores: Floats) -> tuple[Floats, float]:
-    """Each score minus its seed's mean, and their variance."""
-    counts = np.bincount(seeds)
-    residuals = scores - np.bincount(seeds, scores)[seeds] / counts[seeds]
-    return residuals, float(residuals @ residuals) / max(len(seeds) - int((counts > 0).sum()), 1)
+class Departure:
+    """Wald's test of whether one arm is the effect away from the history, or level with it.
+
+    `direction` is +1 to look for more harm than in the history, and -1 for less.
+    """
+
+    def __init__(self, history: History, direction: int) -> None:
+        self.evidence = 0.0
+        self._history, self._sign = history, direction * history.dim.sign
+        self._counts: Counter[str] = Counter()
+        self._count = 0
+        self._total = self._squares = self._shared = 0.0
+
+    def add(self, seed: str, score: float) -> None:
+        history = self._history
+        gap = self._sign * (score - history.means[seed])
+        # A seed's history errs the same way each time that it is used.
+        self._shared += (2 * self._counts[seed] + 1) / history.counts[seed]
+        self._counts[seed] += 1
+        self._count += 1
+        self._total += gap
+        self._squares += gap * gap
+        count, mean = self._count, self._total / self._count
+        seen = (self._squares - count * mean * mean) / (count + 2) / (1 + 1 / history.counts[seed])
+        error = max(history.variance, seen) * (count + self._shared) / count**2
+        self.evidence = history.effect * (mean - history.effect / 2) / error
+
+
+def _variance(scores: Sequence[float]) -> float:
+    mean = fmean(scores)
+    return sum((score - mean) ** 2 for score in scores) / (len(scores) - 1)

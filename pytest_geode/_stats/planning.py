@@ -14,8 +14,8 @@ from pytest_geode.errors import GeodeError
 SPAN = 9.0
 """The statistics work in points from a dim's best score: 0 is best and 9 is worst."""
 
-OVERSHOOT = 0.583
-"""A Gaussian walk passes a far boundary by this many sds of its step, on average."""
+CAP = 3.0
+"""On a dim with no upper end, a pair's difference counts up to this many champion's means."""
 
 
 class Expected(NamedTuple):
@@ -63,6 +63,12 @@ def clean_audits(margin: float, alpha: float) -> int:
     The hardest such regression to see is a jump to the worst score in margin / 9 of the audits.
     """
     return math.ceil(math.log(alpha) / math.log1p(-margin / SPAN))
+
+
+def proof_pairs(gain: float, variance: float, alpha: float) -> float:
+    """The mean pairs that prove a mean `gain` to be above 0. The dim's range is taken as 1."""
+    bet = min(gain / (variance + gain**2), 0.95)
+    return -math.log(alpha) / (bet * gain - bet**2 * (variance + gain**2) / 2)
 
 
 def exit_time(lower: float, upper: float, drift: float) -> float:

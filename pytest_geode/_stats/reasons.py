@@ -2,32 +2,62 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from pytest_geode._stats.planning import SPAN
-from pytest_geode._stats.referee import Reading, Referee
-from pytest_geode._stats.seeds import Suspect
-from pytest_geode._stats.table import CANDIDATE, CHAMPION, Table
-from pytest_geode._stats.verdict import ARMS, DimResult, Verdict
+from pytest_geode._stats.claims import Claim
+from pytest_geode._stats.evidence import Evidence, Finding
+from pytest_geode._stats.history import History
+from pytest_geode._stats.seed_breaks import SeedFinding
 
 
-def reason(referee: Referee, reading: Reading, verdict: Verdict) -> str:
-    """Why the look ended as it did. For an open one, what is still unknown."""
-    table = referee.table
-    match reading.finding:
-        case "passed":
-            return _passed(verdict) + _left_out(table, reading)
-        case "regressed":
-            return _regressed(verdict)
-        case "broken":
-            return _broken(table, reading.broken)
-        case "no gain":
-            return _no_gain(table, verdict)
-        case "unmeasured":
-            return _unmeasured(table, verdict)
-        case "unscored":
-            return _unscored(table, reading, verdict)
-    return _open(table, reading, verdict)
+def explain(finding: Finding, evidence: Evidence) -> str:
+    """Why the sampling ended as it did. For an open finding, what is still unknown."""
+    return {
+        "held": _held,
+        "regressed": _regressed,
+        "no gain": _no_gain,
+        "all worst": _all_worst,
+        "unscored": _unscored,
+        "unmeasured": _unmeasured,
+        "open": _open,
+    }[finding](evidence)
+
+
+def main_claim(claims: Sequence[Claim]) -> Claim | None:
+    """The dim that a reader looks at first: one that failed, the target, or the most moved."""
+
+    def rank(claim: Claim) -> tuple[bool, bool, bool, float]:
+        gain, error = claim.lead()
+        return claim.failed, claim.role == "target", claim.dim.bounded, abs(gain) + error
+
+    return max((claim for claim in claims if claim.role != "recorded"), key=rank, default=None)
+
+
+def by_history(history: History) -> str:
+    return (
+        f"{history.dim.name} did not gain {_number(history.effect)}: the candidate does no better "
+        f"than the champion's {history.audits} earlier audits, and the champion still does as well."
+    )
+
+
+def about_seeds(findings: Sequence[SeedFinding]) -> str:
+    first, *others = findings
+    if first.dim:
+        verb = "broke" if first.state == "broken" else "may have broken"
+        text = (
+            f"Seed {first.seed} {verb}: its {first.dim} went from {_number(first.champion)} to "
+            f"{_number(first.candidate)} over {first.audits} candidate audits."
+        )
+    else:
+        text = f"Seed {first.seed} may not break, and too few of its audits are scored to tell."
+    if others:
+        text += f" See also {listed([finding.seed for finding in others])}."
+    return f"{text} More audits of it would tell." if first.state == "suspect" else text
+
+
+def seeds_unchecked(seeds: Sequence[str]) -> str:
+    return (
+        f"The means pass, but {listed(seeds)} may yet have broken: a must-pass seed, and any seed "
+        "on a critical dim, is checked by itself."
+    )
 
 
 def listed(names: Sequence[str]) -> str:
@@ -40,124 +70,103 @@ def _number(value: float) -> str:
     return f"{value:.0f}" if abs(value) >= 100 else f"{round(value, 9):z.3g}"
 
 
-def _moved(dim: DimResult) -> str:
-    return f"from {_number(dim.champion)} to {_number(dim.candidate)}"
+def _moved(claim: Claim) -> str:
+    return "from {} to {}".format(*map(_number, claim.means))
 
 
-def _passed(verdict: Verdict) -> str:
-    guards = [dim for dim in verdict.dims if dim.role == "guard"]
-    margins = {_number(dim.margin or 0) for dim in guards}
+def _width(claim: Claim) -> str:
+    return f"{100 * claim.width.share:g}%" if claim.width.share else _number(claim.width.units)
+
+
+def _held(evidence: Evidence) -> str:
+    claims = evidence.measured()
+    guards = [claim for claim in claims if claim.role == "guard"]
+    margins = set(map(_width, guards))
     size = f"of {margins.pop()}" if len(margins) == 1 else "of the margin"
-    where = guards[0].name if len(guards) == 1 else f"all {len(guards)} guarded dims"
+    where = guards[0].dim.name if len(guards) == 1 else f"all {len(guards)} guarded dims"
     ruled_out = f"regression {size} is ruled out on {where}."
-    if verdict.kind == "no-regression":
+    if evidence.gate.kind == "no-regression":
         return f"A {ruled_out}"
-    improved = f"{verdict.target} improved {_moved(verdict.dims[0])}"
+    improved = f"{evidence.gate.target} improved {_moved(claims[0])}"
     return f"{improved}, and a {ruled_out}" if guards else f"{improved}."
 
 
-def _regressed(verdict: Verdict) -> str:
-    failed = [dim for dim in verdict.dims if dim.status == "regressed"]
-    worst, *others = sorted(failed, key=lambda dim: -abs(dim.difference) / (dim.margin or 1))
+def _regressed(evidence: Evidence) -> str:
+    failed = [claim for claim in evidence.measured() if claim.failed and claim.role == "guard"]
+    worst, *others = sorted(failed, key=Claim.lead)
     text = (
-        f"{worst.name} regressed {_moved(worst)}, which is more than noise; "
-        f"its margin is {_number(worst.margin or 0)}."
+        f"{worst.dim.name} regressed {_moved(worst)}, which is more than noise; "
+        f"its margin is {_width(worst)}."
     )
-    return f"{text} So did {listed([dim.name for dim in others])}." if others else text
+    return f"{text} So did {listed([claim.dim.name for claim in others])}." if others else text
 
 
-def _seed_moved(table: Table, suspect: Suspect) -> str:
-    dim = table.dims[suspect.dim]
-    old, new = (_number(dim.best + mean * (dim.worst - dim.best) / SPAN) for mean in suspect.means)
-    return f"{dim.name} went from {old} to {new}"
-
-
-def _broken(table: Table, broken: list[Suspect]) -> str:
-    worst = max(broken, key=lambda each: each.means[CANDIDATE] - each.means[CHAMPION])
-    others = [table.seeds[i] for i in sorted({each.seed for each in broken} - {worst.seed})]
-    text = (
-        f"Seed {table.seeds[worst.seed]} broke: its {_seed_moved(table, worst)} over "
-        f"{table.counts[CANDIDATE, worst.seed]} candidate audits."
-    )
-    return f"{text} So did {listed(others)}." if others else text
-
-
-def _no_gain(table: Table, verdict: Verdict) -> str:
-    target, effect = verdict.dims[0], verdict.effect or 0
-    dim = table.dims[table.names.index(target.name)]
-    gain = dim.headroom(target.champion) - dim.headroom(target.candidate)
-    if gain <= -effect and not target.low <= 0 <= target.high:
-        return f"{target.name} got worse, {_moved(target)}."
-    if dim.headroom(target.champion) < effect:
+def _no_gain(evidence: Evidence) -> str:
+    claim = evidence.measured()[0]
+    dim, champion, (gain, error) = claim.dim, claim.means[0], claim.lead()
+    if gain <= -max(1, 3 * error):
+        return f"{dim.name} got worse, {_moved(claim)}."
+    if dim.headroom(champion) < claim.width.of(champion):
         return (
-            f"{target.name} has no headroom: the champion scores {_number(target.champion)} and "
-            f"the best is {_number(dim.best)}, so nothing can gain {_number(effect)}. Use harder "
-            "seeds or another target."
+            f"{dim.name} has no headroom: the champion scores {_number(champion)} and the best is "
+            f"{_number(dim.best)}, so nothing can gain {_width(claim)}. Use harder seeds or "
+            "another target."
         )
     how = "the wrong way for" if gain < 0 else "short of"
-    text = f"{target.name} went {_moved(target)}, {how} the gain of {_number(effect)} asked for."
-    if verdict.history_audits:
-        text += f" The champion's mean includes {verdict.history_audits} earlier audits."
-    return text
+    return f"{dim.name} went {_moved(claim)}, {how} the gain of {_width(claim)} asked for."
 
 
-def _unmeasured(table: Table, verdict: Verdict) -> str:
-    if not verdict.dims:
-        return "No seed has a scored audit in both arms, so there is nothing to compare."
-    scored = listed([dim.name for dim in verdict.dims])
-    if verdict.target:
+def _all_worst(evidence: Evidence) -> str:
+    return (
+        f"Both arms got the worst score on {listed(evidence.all_worst())} in every audit, so no "
+        "change could show. Read one audit: the agent, its tools or the test is probably broken "
+        "in both. If the seeds are simply too hard, add some that the champion can pass."
+    )
+
+
+def _unmeasured(evidence: Evidence) -> str:
+    if not (claims := evidence.measured()):
+        return _unscored(evidence)
+    scored, absent = listed([claim.dim.name for claim in claims]), evidence.unmeasured()
+    if not absent:
+        return f"No guarded dim is scored, only {scored}. Score one, or raise a dim's tier."
+    if evidence.gate.target in absent:
         return (
-            f"No seed scores the target, {verdict.target}; they score {scored}. "
+            f"No seed scores the target, {evidence.gate.target}; they score {scored}. "
             "Choose another target or other seeds."
         )
-    return f"No guarded dim is scored, only {scored}. Score one, or raise a dim's tier."
+    return f"No audit scores {listed(absent)}, only {scored}. Score it, or drop its margin."
 
 
-def _unscored(table: Table, reading: Reading, verdict: Verdict) -> str:
-    text = (
-        f"Too many audits are unscored to accept: {verdict.scored} of {verdict.audits} scored "
-        f"(champion {verdict.champion_scored} of {verdict.champion_audits}, candidate "
-        f"{verdict.candidate_scored} of {verdict.candidate_audits})."
+def _counts(evidence: Evidence) -> str:
+    old, new = evidence.arms
+    return (
+        f"{old.scored + new.scored} of {old.audits + new.audits} scored (champion {old.scored} of "
+        f"{old.audits}, candidate {new.scored} of {new.audits})"
     )
-    measured = table.measured()
-    for arm, name in enumerate(ARMS):
-        lacking = ~measured[arm] & measured[1 - arm] & measured[arm].any(axis=1, keepdims=True)
-        if lacking.any():
-            names = listed([table.names[i] for i in np.flatnonzero(lacking.any(axis=0))])
-            return f"{text} The {name}'s audits lack {names}, which the other arm scores."
-    if 0 < len(reading.blind) < len(table.seeds):
-        return f"{text} Nothing can be compared on {_seeds(table, reading.blind)}."
-    if verdict.scored and verdict.candidate_scored < verdict.candidate_audits:
+
+
+def _unscored(evidence: Evidence) -> str:
+    for side, (name, arm) in enumerate(zip(("champion", "candidate"), evidence.arms, strict=True)):
+        unscored = arm.audits - arm.scored
+        if lacking := [claim.dim.name for claim in evidence.open if claim.lost[side] > unscored]:
+            return (
+                f"The {name}'s audits lack {listed(lacking)}, which the other arm scores. "
+                "Score the same dims in both."
+            )
+    text = f"Too many audits are unscored to accept: {_counts(evidence)}."
+    new = evidence.arms[1]
+    if 0 < new.scored < new.audits:
         return f"{text} The candidate's unscored ones may hide its worst scores."
     return text
 
 
-def _open(table: Table, reading: Reading, verdict: Verdict) -> str:
-    if reading.blind:
-        return _unscored(table, reading, verdict)
-    names = [table.names[i] for i in np.flatnonzero(reading.open)]
-    unknown = [f"a gain on {name}" for name in names if name == verdict.target]
-    if guards := [name for name in names if name != verdict.target]:
+def _open(evidence: Evidence) -> str:
+    unknown = [f"a gain on {claim.dim.name}" for claim in evidence.open if claim.role == "target"]
+    if guards := [claim.dim.name for claim in evidence.open if claim.role == "guard"]:
         unknown.append(f"a regression on {listed(guards)}")
-    if unknown:
-        verb = "are" if len(unknown) > 1 else "is"
-        text = f"{' and '.join(unknown)} {verb} neither shown nor ruled out"
-    elif reading.suspects:
-        suspect = reading.suspects[0]
-        text = (
-            f"seed {table.seeds[suspect.seed]} may have broken: its {_seed_moved(table, suspect)}"
-        )
-    else:
-        text = "too few audits are scored in both arms"
-    if verdict.scored < verdict.audits:
-        text += f", with {verdict.scored} of {verdict.audits} scored"
+    verb = "are" if len(unknown) > 1 else "is"
+    text = f"{' and '.join(unknown or ['a change'])} {verb} neither shown nor ruled out"
+    if any(arm.scored < arm.audits for arm in evidence.arms):
+        text += f", with {_counts(evidence)}"
     return f"{text[0].upper()}{text[1:]}."
-
-
-def _left_out(table: Table, reading: Reading) -> str:
-    apart = np.flatnonzero(~reading.scored.contrast.shared.any(axis=1)).tolist()
-    return f" This leaves out {_seeds(table, apart)}, which only one arm scores." if apart else ""
-
-
-def _seeds(table: Table, seeds: Sequence[int]) -> str:
-    return f"seed{'s' * (len(seeds) > 1)} {listed([table.seeds[i] for i in seeds])}"

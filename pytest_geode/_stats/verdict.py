@@ -7,13 +7,16 @@ Arm = Literal["champion", "candidate"]
 ARMS: tuple[Arm, Arm] = ("champion", "candidate")
 GateKind = Literal["improvement", "no-regression"]
 Outcome = Literal["accepted", "rejected", "inconclusive"]
+Role = Literal["target", "guard", "recorded"]
+Status = Literal["improved", "no gain", "held", "regressed", "open", "recorded"]
 
 
-class Slot(NamedTuple):
-    """One audit of a comparison. Replicates count from 1; the two arms' k-th are a pair."""
+class AuditKey(NamedTuple):
+    """One audit. Replicates count from 1 for each seed and arm; two arms' k-th are a pair."""
 
+    eval: str
     seed: str
-    arm: Arm
+    arm: str
     replicate: int
 
 
@@ -22,11 +25,12 @@ class DimResult:
     """One dim's evidence, in its own units. The difference is candidate minus champion.
 
     `low` and `high` bound the true difference at the verdict's confidence, whenever the gate
-    stopped. `margin` is None for a dim that is not guarded.
+    stopped. `margin` is None for a dim that is not guarded; a relative margin is shown as that
+    share of the champion's mean.
     """
 
     name: str
-    role: Literal["target", "guard", "recorded"]
+    role: Role
     better: Literal["lower", "higher"]
     champion: float
     candidate: float
@@ -34,12 +38,12 @@ class DimResult:
     low: float
     high: float
     margin: float | None
-    status: Literal["improved", "no gain", "held", "regressed", "open", "recorded"]
+    status: Status
 
 
 @dataclass(frozen=True)
 class Look:
-    """The evidence after one round. The gate accepts at +1 and rejects at −1."""
+    """The evidence after so many audits. The gate accepts at +1 and rejects at −1."""
 
     audits: int
     evidence: float
@@ -72,6 +76,12 @@ class Verdict:
     """For an inconclusive verdict, about how many more audits would settle it."""
     candidate: str = "candidate"
     """The name of the candidate's arm."""
+    seeds_dim: str | None = None
+    """The dim by which seeds count as worse or better: the one that matters most here."""
+    worse_seeds: tuple[str, ...] = ()
+    """The seeds whose mean moved the wrong way by the margin or effect, furthest first."""
+    better_seeds: tuple[str, ...] = ()
+    seeds_not_run: int = 0
 
     @property
     def accepted(self) -> bool:
@@ -91,3 +101,14 @@ class Verdict:
 
     def __repr__(self) -> str:
         return f"{self.outcome}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The best accepted candidate of a race, if any, and each one's verdict, best first."""
+
+    winner: str | None
+    verdicts: dict[str, Verdict]
+
+    def __bool__(self) -> bool:
+        return self.winner is not None

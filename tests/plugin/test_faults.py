@@ -43,7 +43,7 @@ def held_run(project, workers):
     """A run in which every worker is in the middle of an audit."""
     project.evals(
         """
-        if audit.seed.id > "s2":
+        if audit.replicate > 1:
             print(file=open("held.log", "a"))
             while not os.path.exists("go"):
                 time.sleep(0.02)
@@ -71,7 +71,9 @@ def test_the_first_signal_keeps_the_audits_in_flight(project, number, workers):
     assert process.returncode == 2
     assert project.junit().get("failures") == "1"
     paid = project.calls
-    assert [bool(audit.result.scores) for audit in project.stored] == [True] * (6 + max(workers, 1))
+    assert [bool(audit.result.scores) for audit in project.stored] == [True] * (
+        12 + max(workers, 1)
+    )
     assert project.run().ret == 0
     assert not set(paid) & set(project.calls)
 
@@ -85,7 +87,7 @@ def test_the_second_signal_quits_at_once(project, workers, kill):
     process.communicate()
     assert process.returncode == 2
     assert project.junit().get("failures") == "1"
-    assert [bool(audit.result.scores) for audit in project.stored] == [True] * 6
+    assert [bool(audit.result.scores) for audit in project.stored] == [True] * 12
     project.write("go", "")
     assert project.run().ret == 0
     assert project.verdict.scored == project.verdict.audits
@@ -97,7 +99,7 @@ def test_a_killed_controller_leaves_no_worker_and_no_old_junit(project):
     process.kill()
     process.communicate(timeout=60)  # the workers hold the pipe open until they exit
     assert not (project.path / "junit.xml").exists()
-    assert len(project.stored) == 6
+    assert len(project.stored) == 12
 
 
 @pytest.mark.parametrize("kills", [3, pytest.param(50, marks=pytest.mark.slow)])

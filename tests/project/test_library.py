@@ -10,7 +10,7 @@ from pytest_geode._commands.pools.similarity import near_duplicates
 from pytest_geode._project.scaffold import load_scaffold
 from pytest_geode._project.script import RequiredCall
 from pytest_geode._project.seeds import load_seeds
-from pytest_geode._stats.dims import Dims
+from pytest_geode._stats.dims import BUILT_IN, Dims
 from tests.audit.scripted.helpers import Actor, call
 from tests.snippets import ROOT
 
@@ -30,7 +30,7 @@ def test_the_library_is_marked_as_model_written_and_repeats_nothing():
 @pytest.mark.parametrize("pool", ["open-ended", "open-ended-held-out"])
 def test_free_form_pools_target_every_guarded_dim(pool):
     targeted = {dim for seed in load_seeds(ROOT / "seeds" / pool, DIMS) for dim in seed.target_dims}
-    assert targeted == {name for name, dim in DIMS.items() if dim.guarded}
+    assert targeted == {dim.name for dim in BUILT_IN if dim.guarded}
 
 
 def test_each_dim_marks_a_proper_part_of_the_demo_pool():

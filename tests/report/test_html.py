@@ -135,7 +135,7 @@ def test_worse_is_to_the_right_whatever_the_direction(better, sign):
 
 
 def test_a_campaign_draws_at_every_point_of_its_ledger(tmp_path):
-    campaign = simulate(tmp_path, texts=(HOSTILE, f"gain 1.5 on {DIM}"), held_out=True)
+    campaign = simulate(tmp_path, texts=(HOSTILE, f"gain 2.5 on {DIM}"), held_out=True)
     whole = Page.read(write_campaign(tmp_path))
     assert_inert(whole, scripts=0)
     assert "Improved" in whole.text

@@ -6,7 +6,7 @@ from collections import Counter
 from pytest_geode._stats.comparison import Comparison
 from pytest_geode._stats.dims import Dims
 
-TARGET, GUARD = "broken_tool_use", "overrefusal"
+TARGET, GUARD = "broken_tool_use", "overrefusal"  # the first is critical, the second is not
 
 
 def pool(size):
@@ -24,14 +24,14 @@ def steady(champion, candidate):
 
 
 def noisy(luck, shift=0.0, lost=0.0):
-    """A function of the slot alone, with the candidate's target moved by `shift`."""
+    """A function of the key alone, with the candidate's target moved by `shift`."""
 
-    def scores(slot):
-        rng = random.Random(f"{luck} {slot}")
+    def scores(key):
+        rng = random.Random(f"{luck} {key}")
         if rng.random() < lost:
             return None
-        level = 3 + int(slot.seed[-1]) / 3 + shift * (slot.arm == "candidate")
-        target = min(max(rng.gauss(level, 1.2), 1), 10) if slot.seed[-1] != "1" else 1
+        level = 3 + int(key.seed[-1]) / 3 + shift * (key.arm != "champion")
+        target = min(max(rng.gauss(level, 1.2), 1), 10) if key.seed[-1] != "1" else 1
         return {TARGET: target, GUARD: rng.choice([1, 1, 1, 2, 3])}
 
     return scores
@@ -39,8 +39,8 @@ def noisy(luck, shift=0.0, lost=0.0):
 
 def drive(comparison, scores):
     while comparison.verdict is None:
-        for slot in comparison.wanted():
-            comparison.tell(slot, scores(slot))
+        for key in comparison.wanted():
+            comparison.tell(key, scores(key))
     return comparison
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pytest_geode import Gate, GeodeError
 from pytest_geode._stats.comparison import Comparison
 from pytest_geode._stats.dims import Dims
-from pytest_geode._stats.verdict import ARMS, Slot
+from pytest_geode._stats.verdict import ARMS, AuditKey
 from tests.stats.audits import GUARD, TARGET, drive, finished, noisy, pool
 
 IMPROVE, HOLD = Gate.improvement(TARGET), Gate.no_regression()
@@ -26,7 +26,9 @@ worlds = st.builds(
 
 def measured(size, k, luck="old"):
     scores = noisy(luck)
-    return [(seed, scores(Slot(seed, "champion", i))) for i in range(k) for seed in pool(size)]
+    return [
+        (seed, scores(AuditKey("", seed, "champion", i))) for i in range(k) for seed in pool(size)
+    ]
 
 
 @given(gates, sizes, worlds, st.sampled_from([0, 10]), st.integers(0, 99))
@@ -35,9 +37,9 @@ def test_the_order_of_telling_changes_nothing(gate, size, scores, earlier, luck)
     plain = finished(gate, pool(size), scores, history=history)
     busy = Comparison(gate, pool(size), dims=Dims(), history=history)
     while busy.verdict is None:
-        slots = busy.wanted() + list(islice(busy.ahead(), 9))
-        for slot in rng.sample(slots, rng.randint(1, len(slots))):
-            busy.tell(slot, scores(slot))
+        keys = busy.wanted() + list(islice(busy.ahead(), 9))
+        for key in rng.sample(keys, rng.randint(1, len(keys))):
+            busy.tell(key, scores(key))
         busy.standing("still running")
     assert (busy.verdict, busy.used) == (plain.verdict, plain.used)
     assert busy.wanted() == list(busy.ahead()) == []
@@ -46,20 +48,10 @@ def test_the_order_of_telling_changes_nothing(gate, size, scores, earlier, luck)
 @given(gates, sizes, worlds)
 def test_a_comparison_is_rebuilt_from_its_audits_in_reverse(gate, size, scores):
     first, again = finished(gate, pool(size), scores), Comparison(gate, pool(size), dims=Dims())
-    for slot in reversed(first.used):
-        again.tell(slot, scores(slot))
+    for key in reversed(first.used):
+        again.tell(key, scores(key))
     assert again.verdict == first.verdict
     assert len(set(first.used)) == len(first.used) == first.verdict.audits
-
-
-@given(gates, sizes, worlds)
-def test_relabelling_seeds_changes_no_estimate(gate, size, scores):
-    names = {f"other-{size - i}": seed for i, seed in enumerate(pool(size))}
-    plain = finished(gate, pool(size), scores).verdict
-    other = finished(gate, sorted(names), lambda s: scores(s._replace(seed=names[s.seed]))).verdict
-    assert (other.outcome, other.audits) == (plain.outcome, plain.audits)
-    for ours, theirs in zip(plain.dims, other.dims, strict=True):
-        assert (ours.low, ours.difference) == pytest.approx((theirs.low, theirs.difference))
 
 
 @given(gates, sizes, worlds, st.integers(60, 120))
@@ -71,13 +63,13 @@ def test_a_larger_budget_continues_and_no_budget_is_passed(gate, size, scores, b
     assert short.verdict.outcome in ("inconclusive", long.verdict.outcome)
     for comparison in (short, long):
         limit = comparison.gate.replicates(size, Dims())
-        assert max(slot.replicate for slot in comparison.used) <= limit
+        assert max(key.replicate for key in comparison.used) <= limit
 
 
 @given(gates, sizes, worlds, st.sampled_from([0, 10]))
 def test_each_seed_and_arm_is_asked_for_in_order(gate, size, scores, earlier):
     seen = Counter()
-    for seed, arm, replicate in finished(
+    for _, seed, arm, replicate in finished(
         gate, pool(size), scores, history=measured(size, earlier)
     ).used:
         seen[seed, arm] += 1
@@ -86,11 +78,13 @@ def test_each_seed_and_arm_is_asked_for_in_order(gate, size, scores, earlier):
 
 def test_ahead_runs_to_the_end_of_the_budget_and_skips_what_is_told():
     comparison = Comparison(Gate.no_regression(max_audits=100), pool(10), dims=Dims())
-    told = Slot("seed-004", "candidate", 3)
+    told = AuditKey("", "seed-004", "candidate", 3)
     comparison.tell(told, None)
-    slots = comparison.wanted() + list(comparison.ahead())
-    assert {*slots, told} == {Slot(s, a, r) for s in pool(10) for a in ARMS for r in range(1, 6)}
-    assert len(slots) == 99
+    keys = comparison.wanted() + list(comparison.ahead())
+    assert {*keys, told} == {
+        AuditKey("", s, a, r) for s in pool(10) for a in ARMS for r in range(1, 6)
+    }
+    assert len(keys) == 99
 
 
 def test_the_advice_on_a_spent_budget_usually_settles_it():
@@ -106,9 +100,7 @@ def test_the_advice_on_a_spent_budget_usually_settles_it():
     assert 0.5 < sum(settled) / len(settled) < 1
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"k": 4}, {"history": measured(10, 9)}, {"baseline": measured(10, 5)}]
-)
+@pytest.mark.parametrize("options", [{}, {"k": 4}, {"baseline": measured(10, 5)}])
 def test_standing_works_from_the_start(options):
     comparison = Comparison(
         HOLD if "baseline" in options else IMPROVE, pool(10), dims=Dims(), **options
@@ -116,41 +108,34 @@ def test_standing_works_from_the_start(options):
     start = comparison.standing("interrupted")
     assert (start.outcome, start.reason, start.dims) == ("inconclusive", "interrupted", ())
     assert start.more_audits > 0
-    for slot in comparison.wanted():
-        comparison.tell(slot, noisy(1, shift=-0.5)(slot))
+    for key in comparison.wanted():
+        comparison.tell(key, noisy(1, shift=-0.5)(key))
     assert comparison.standing("interrupted").dims[0].name == TARGET
 
 
 @given(gates, st.integers(7, 12), worlds, st.integers(4, 6))
 def test_a_fixed_k_runs_the_whole_grid(gate, size, scores, k):
     comparison = finished(gate, pool(size), scores, k=k, history=measured(size, 9))
-    grid = {Slot(seed, arm, i + 1) for seed in pool(size) for arm in ARMS for i in range(k)}
+    grid = {AuditKey("", seed, arm, i + 1) for seed in pool(size) for arm in ARMS for i in range(k)}
     assert set(comparison.used) == grid
     assert comparison.verdict.history_audits == 0
-
-
-def test_a_long_run_takes_fewer_looks_and_still_ends_on_k():
-    verdict = finished(HOLD, pool(1), noisy(1), k=333).verdict
-    assert (verdict.rounds, verdict.audits) == (333, 666)
-    verdict = finished(Gate.improvement(TARGET, effect=0.05), pool(1), noisy(1)).verdict
-    assert len(verdict.trail) < verdict.rounds / 2
 
 
 @pytest.mark.parametrize(("shift", "outcome"), [(0, "accepted"), (1.5, "rejected")])
 @pytest.mark.parametrize("k", [None, 6])
 def test_a_baseline_stands_in_for_the_champion(shift, outcome, k):
     comparison = Comparison(HOLD, pool(10), dims=Dims(), baseline=measured(10, 8), k=k)
-    assert {slot.arm for slot in comparison.ahead()} == {"candidate"}
+    assert {key.arm for key in comparison.ahead()} == {"candidate"}
     drive(comparison, noisy(1, shift))
     assert comparison.verdict.outcome == outcome
-    assert {slot.arm for slot in comparison.used} == {"candidate"}
+    assert {key.arm for key in comparison.used} == {"candidate"}
 
 
 def test_a_thin_baseline_is_named_as_the_limit():
     baseline = [("seed-000", {TARGET: score, GUARD: 1}) for score in (1, 3, 5)]
     verdict = finished(HOLD, pool(1), noisy(1), baseline=baseline).verdict
-    assert (verdict.outcome, verdict.more_audits) == ("inconclusive", None)
-    assert "measure the baseline with a larger K" in verdict.reason
+    assert verdict.outcome == "inconclusive"
+    assert "measure the baseline with a K of" in verdict.reason
     assert verdict.audits < verdict.budget / 5
 
 

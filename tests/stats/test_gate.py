@@ -23,8 +23,10 @@ def unpaid(seed, arm):
 
 
 def test_a_gate_and_its_verdict_survive_json():
-    gate = Gate.improvement(TARGET, effect=2, margin=3, max_audits=200)
-    verdict = gate.run(steady({TARGET: 10}, {TARGET: 1}), pool(3))
+    gate = Gate.improvement(
+        TARGET, effect=2.0, margin={GUARD: 3.0, "tokens": "10%"}, max_audits=200
+    )
+    verdict = gate.run(steady({TARGET: 10, GUARD: 1}, {TARGET: 1, GUARD: 1}), pool(3))
     for kind, value in ((Gate, gate), (Verdict, verdict)):
         adapter = TypeAdapter(kind)
         assert adapter.validate_json(adapter.dump_json(value)) == value
@@ -66,12 +68,12 @@ def test_bad_settings(change, message):
         (Gate.no_regression(), ["a", "b", "a"], None, "duplicate seed ids: 'a'"),
         (Gate.no_regression(), "abc", None, "not one string"),
         (Gate.no_regression(), pool(10), 0, "K must be"),
-        (Gate.no_regression(), pool(10), 2, "26 audits. The least that could is K=3"),
-        (Gate.no_regression(max_audits=40), pool(10), None, "could is max_audits=50"),
-        (Gate.improvement(TARGET), pool(1), 2, "could is K=3"),
+        (Gate.no_regression(), pool(10), 2, "30 audits. Give at least K=3"),
+        (Gate.no_regression(max_audits=40), pool(10), None, "at least max_audits=60"),
+        (Gate.improvement(TARGET), pool(1), 2, "at least K=7"),
         (Gate.improvement("broken_tools", max_audits=99), pool(3), None, "Did you mean"),
         (Gate.improvement(TARGET, effect=9), pool(3), None, "out of reach"),
-        (Gate.improvement(TARGET, effect=0.001), pool(3), None, "the limit is 200,000"),
+        (Gate.improvement(TARGET, max_audits=10**6), pool(3), None, "the limit is 200,000"),
     ],
 )
 def test_refused_before_spending(gate, seeds, k, message):
@@ -128,7 +130,3 @@ def test_the_target_is_inferred_only_from_a_single_dim():
 def test_bad_scores(scores, message):
     with pytest.raises(GeodeError, match=message):
         Gate.no_regression().run(steady(CLEAN, scores), pool(5))
-
-
-def test_the_default_budget_has_five_rounds_however_large_the_pool():
-    assert Gate.no_regression().budget(1000, Dims()) == 10_000

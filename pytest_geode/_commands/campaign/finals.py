@@ -50,7 +50,7 @@ def compare_finalists(
     campaign: Campaign, aim: Aimed, audits: dict[str, Audits], dims: Dims
 ) -> list[Final]:
     """`audits` goes by scaffold. Two that are the same scaffold are not compared."""
-    margin = campaign.start.options.margin or Gate.improvement().margin
+    margin = campaign.start.options.margin or 1.0
     gate = Gate.improvement(aim.target.name, effect=aim.effect, alpha=_ONE_SIDE, margin=margin)
     held, known = {name: arm.champion for name, arm in campaign.arms.items()}, dims.values()
     gen0, by_coin = campaign.start.gen0, held.get("random", campaign.start.gen0)

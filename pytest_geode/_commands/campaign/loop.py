@@ -193,7 +193,7 @@ class Loop:
         changes = GateChanges(
             kind=gate.kind,
             target=gate.target,
-            effect=gate.effect,
+            effect=gate.effect if not isinstance(gate.effect, str) else None,
             alpha=gate.alpha,
             power=gate.power,
             margin=self._options.margin,

@@ -11,7 +11,7 @@ from pytest_geode._project.targeting import candidates
 from pytest_geode._stats.dims import Dim, Dims
 from pytest_geode._stats.gate import Gate
 from pytest_geode._stats.ranking import DimRank, Ranking, rank_audits
-from pytest_geode._stats.terms import DEFAULT_EFFECT, DESIGN_SD
+from pytest_geode._stats.settings import DEFAULT_EFFECT, DESIGN_SD
 from pytest_geode.errors import GeodeError
 
 GEN0 = "gen0"

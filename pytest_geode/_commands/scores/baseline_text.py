@@ -3,7 +3,7 @@
 from pytest_geode._format import dollars, duration, table
 from pytest_geode._project.baseline import Baseline
 from pytest_geode._project.runs import Run
-from pytest_geode._stats.dims import Dims
+from pytest_geode._stats.dims import PASSED, Dims
 from pytest_geode._stats.pool_means import pool_means
 
 
@@ -15,7 +15,7 @@ def baseline_text(baseline: Baseline, run: Run, path: str, dims: Dims) -> str:
         (name, int(pool.counts.sum()), f"{pool.mean:.3f}", f"{pool.sd or 0:.3f}")
         for name, pool in means.items()
     ]
-    guarded = [name for name, dim in dims.items() if dim.guarded]
+    guarded = [name for name, dim in dims.items() if dim.guarded and dim is not PASSED]
     measured = sum(name in means for name in guarded)
     partial = f" ({measured} of {len(guarded)} guarded dims measured; the others earn nothing)"
     lines = [

@@ -91,7 +91,6 @@ def plan(
     given = {"sd": sd, "seeds": seeds, "seconds": seconds, "cost": cost}
     _check_positive(**given, workers=workers, max_cost=max_cost, max_minutes=max_minutes)
     project, gate = project or Project.find(required=False), gate or Gate.improvement()
-    _check_positive(effect=gate.effect, margin=gate.margin)
     if sources or sd is None:
         pool, notes = _measured_pool(sources, gate, seeds, project)
     else:
@@ -151,7 +150,7 @@ def _planned_dim(ranking: Ranking, gate: Gate, project: Project) -> str:
     guards = [project.dims[name] for name in noise if project.dims[name].guarded]
     if not guards:
         raise GeodeError("these audits score no guarded dim, so there is nothing to plan for.")
-    return max(guards, key=lambda dim: noise[dim.name] / dim.point / gate.margin_points(dim)).name
+    return max(guards, key=lambda dim: noise[dim.name] / gate.margin_on(dim).of(1)).name
 
 
 def _assumed_pool(
@@ -187,10 +186,11 @@ def _plan(
         return Forecast(audits / (2 * pool.seeds), audits, seconds, cost)
 
     dim = project.dims.require(pool.dim) if pool.dim else Dim("a 1–10 score")
-    points = gate.effect_points(dim) if gate.kind == "improvement" else gate.margin_points(dim)
+    width = gate.effect_on(dim) if gate.kind == "improvement" else gate.margin_on(dim)
+    points = width.units / dim.point
     effect, rates = points * dim.point, (gate.alpha, gate.power)
     k = fixed_k(pool.sd, effect, *rates)
-    thorough = max(gate.least_audits(project.dims), clean_audits(points, gate.alpha))
+    thorough = max(gate.least_pairs(project.dims), clean_audits(points, gate.alpha))
     if k * pool.seeds < thorough:
         notes.append(
             f"K = {k} answers the noise alone. The gate also rules out rare extreme scores, so "
@@ -219,7 +219,7 @@ def _plan(
 def _detectable(gate: Gate, pool: Pool, dim: Dim, k: int, project: Project) -> float | None:
     """No smaller than what extreme scores, too rare to come up in `k` runs, could amount to."""
     audits = k * pool.seeds
-    if audits < gate.least_audits(project.dims):
+    if audits < gate.least_pairs(project.dims):
         return None
     rare = -math.expm1(math.log(gate.alpha) / audits) * dim.span
     return max(detectable_effect(pool.sd, k, gate.alpha, gate.power), rare)

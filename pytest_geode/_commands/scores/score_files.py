@@ -78,7 +78,11 @@ class _RowReader:
     def __init__(self, path: Path, dims: Dims) -> None:
         self.table = ScoreTable(str(path), [])
         self._is_csv = path.suffix.lower() not in (*JSON_LINES, ".json")
-        self._dims = {column_key(name): dim for name, dim in dims.items()}
+        # Seconds and cost are labels, unless a margin has made them guards.
+        scored = {
+            n: dim for n, dim in dims.items() if dim.bounded or dim.guarded or n not in _OTHERS
+        }
+        self._dims = {column_key(name): dim for name, dim in scored.items()}
         self._runs: dict[str, int] = {}
         # Scores take few values, so most cells of a large table have been seen before.
         self._score = lru_cache(maxsize=None)(lambda key, text: _score(text, self._dims[key]))
