@@ -96,6 +96,10 @@ class TagResult(NamedTuple):
         """The net loss of cases, in standard deviations of what chance would give."""
         return (self.worse - self.better) / math.sqrt(self.worse + self.better or 1)
 
+    @property
+    def stands_out(self) -> bool:
+        return abs(self.net) >= 2 or 1 < self.cases == max(self.worse, self.better)
+
 
 class Loss(NamedTuple):
     """The audits that one cause left unscored: how many in each arm, and the first of them."""
@@ -214,19 +218,20 @@ class Findings:
             low, high = min(scores), max(scores)
             spanning = Dim(name, low, high if high > low else low + 1, better.get(name, "lower"))
             dim = self._declared.get(name, spanning)
-            dims[name] = dim if math.isfinite(dim.span) else spanning
+            dims[name] = dim if dim.bounded else spanning
         return dims
 
     @cached_property
     def watched(self) -> list[Dim]:
-        """The dims that can decide a verdict, from the most harmed to the least."""
+        """The dims that can decide a verdict, with the one that matters most first."""
         verdicts = [] if self.verdict is None else [self.verdict, *self.run.verdicts.values()]
         results = [d for v in verdicts for d in v.dims if d.role != "recorded"]
+        leading = [verdict.seeds_dim for verdict in verdicts[:1]]
 
-        def favour(name: str) -> tuple[bool, bool, float]:
+        def favour(name: str) -> tuple[bool, bool, bool, float]:
             result, dim = next(d for d in results if d.name == name), self.dims[name]
             gain = badness(dim, result.champion) - badness(dim, result.candidate)
-            return result.status != "regressed", result.status == "held", gain
+            return result.status != "regressed", name not in leading, result.status == "held", gain
 
         names = sorted({d.name: d for d in results if d.name in self.dims}, key=favour)
         dims = list(self.dims.values())
@@ -329,7 +334,7 @@ class Findings:
     def _best(self) -> dict[str, float]:
         """The score that passes on each watched dim. One with no upper end, as cost, has none."""
         declared = (self._declared.get(dim.name, dim) for dim in self.watched)
-        return {dim.name: dim.best for dim in declared if math.isfinite(dim.span)}
+        return {dim.name: dim.best for dim in declared if dim.bounded}
 
     def _tagged(self, cases: Sequence[CaseResult]) -> dict[str, list[CaseResult]]:
         tagged = defaultdict(list)

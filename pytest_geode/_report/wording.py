@@ -17,7 +17,6 @@ from pytest_geode._stats.verdict import DimResult, Verdict
 from pytest_geode.errors import StopReason, count, some
 
 NO_TRANSCRIPT = "No transcript is stored: the test recorded none, or it has been pruned."
-NOTABLE = 1.4  # two cases worse and none better is the least that gets a tag named
 
 
 class NextStep(NamedTuple):
@@ -64,8 +63,10 @@ def overview(findings: Findings) -> Iterator[tuple[str, str]]:
         )
         text = f"{len(worse):,} worse and {better:,} better, of {len(compared):,} compared"
         yield "cases", text + f" from a pool of {pool:,}" * (pool > len(compared))
-    if harmed := [tag for tag in findings.tags if tag.net > NOTABLE]:
+    if harmed := [tag for tag in findings.tags if tag.stands_out and tag.net > 0]:
         yield "tags", some(list(map(_tag, harmed)), 3)
+    if not findings.paired and findings.verdict is not None:  # only the gate read the baseline
+        worse = list(findings.verdict.worse_seeds)
     if worse:
         yield "worse", some(worse, 5)
 
@@ -230,7 +231,7 @@ def unmoved(verdict: Verdict) -> list[DimResult]:
 
 def not_measured(verdict: Verdict) -> list[str]:
     """The guards that no seed scored. The judge's dims are missed only if one of them is scored."""
-    judged = {dim.name for dim in BUILT_IN} - {"passed", "cost", "tokens", "seconds"}
+    judged = {dim.name for dim in BUILT_IN}
     expected = any(dim.name in judged for dim in verdict.dims)
     names = verdict.not_measured if verdict.dims else ()
     return [name for name in names if expected or name not in judged]

@@ -17,12 +17,11 @@ from pytest_geode._project.records import (
 from pytest_geode._project.runs import ArmSpec, Change, Run
 from pytest_geode._project.seeds import Seed
 from pytest_geode._project.snapshot import Snapshot
-from pytest_geode._stats.dims import Dim, Dims
+from pytest_geode._stats.dims import Dims
 from pytest_geode._stats.gate import Gate
 from pytest_geode._stats.verdict import ARMS
 
 DIM = "broken_tool_use"
-PASSED = Dim("passed", 0, 1, "higher", margin=0.02)
 WIDE = Gate.no_regression(margin=8)
 """A gate that takes even a very small K."""
 HOSTILE = (
@@ -141,7 +140,6 @@ def dataset(count, flips=0.0):
     return {
         "audit": audit,
         "seeds": list(seeds.values()),
-        "dims": [PASSED],
         "change": Change(files={"agent.py": diff}),
         "usage": {},
     }

@@ -38,12 +38,10 @@ def test_the_worst_case_is_the_widest_pair_of_the_seed_that_lost_most(findings, 
 
 
 def test_harm_follows_a_dims_direction(findings):
-    dims = [Dim("passed", 0, 1, "higher")]
-
     def audit(seed, arm):
         return {"passed": float(arm == "champion" or seed == "seed-0")}
 
-    found = findings(audit, seed_ids(3), dims=dims)
+    found = findings(audit, seed_ids(3))
     assert found.worst.id != "seed-0"
     assert found.worst.harm == 1
 
@@ -109,6 +107,7 @@ def test_the_tag_that_broke_comes_first_and_gives_the_worst_case(findings):
     broken = found.tags[0]
     assert (broken.name, broken.cases, broken.better, broken.candidate) == ("refunds", 20, 0, 0)
     assert broken.worse == broken.champion * 20
+    assert [tag.name for tag in found.tags if tag.stands_out] == ["refunds"]
     assert sum(tag.cases for tag in found.tags) == 200
     assert found.tags_of(found.worst) == ("refunds",)
 
@@ -127,3 +126,20 @@ def test_an_audit_that_no_result_rests_on_can_still_be_read(store):
     arms = {name: arm.model_copy(update={"audits": ()}) for name, arm in run.arms.items()}
     store.add_run(run.model_copy(update={"arms": arms, "session": "cut", "interrupted": True}))
     assert first_to_read(store, Dims()) == run.paid
+
+
+def test_cases_agree_with_the_gates_own_lists(findings):
+    found = findings(noisy(1.5, (DIM, "overrefusal")), seed_ids(40), k=2)
+    moved = [{case.id for case in found.cases if case.direction == way} for way in (1, -1)]
+    assert moved == [set(found.verdict.worse_seeds), set(found.verdict.better_seeds)]
+    assert all(moved)
+
+
+@pytest.mark.parametrize(("margin", "state"), [(None, "passing"), ("10%", "worse")])
+def test_a_dim_with_no_upper_end_counts_only_with_a_margin(findings, page, margin, state):
+    def audit(seed, arm):
+        return {"passed": 1, "tokens": 1000 if arm == "champion" else 1500}
+
+    found = findings(audit, seed_ids(100), dims=[Dim("tokens", margin=margin)] if margin else [])
+    assert {case.state for case in found.cases} == {state}
+    assert "1,000 → 1,500 +500" in page(found).text
