@@ -9,11 +9,10 @@ from pytest_geode._project.expectations import Expectation
 from pytest_geode._project.records import Message, Transcript
 from pytest_geode._project.rubric import Criterion, rubric_of
 from pytest_geode._project.seeds import Seed
-from pytest_geode._stats.dims import Dims
-from pytest_geode.errors import GeodeError
+from pytest_geode._stats.dims import PASSED, Dims
+from pytest_geode.errors import AuditError, GeodeError
 from pytest_geode.protocols import Score, Target
 
-PASSED = "passed"
 _CLAIMS = {
     "equals": "equal",
     "contains": "contain",
@@ -34,7 +33,11 @@ def input_messages(seed: Seed) -> tuple[Message, ...]:
 
 def reply_once(seed: Seed, target: Target) -> Transcript:
     messages = input_messages(seed)
-    return Transcript(messages=(*messages, target.reply(messages, ())))
+    reply = target.reply(messages, ())
+    # The input's own assistant turns must not pass for an answer.
+    if not Transcript(messages=reply.flat()).replies:
+        raise AuditError("the target never answered: it gave no text and made no call.")
+    return Transcript(messages=(*messages, reply))
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class ExpectedAnswers:
     fingerprint: str = "expected"
 
     def dims(self, seed: Seed) -> Sequence[str]:
-        return (PASSED,) if _expectations(seed) else ()
+        return (PASSED.name,) if _expectations(seed) else ()
 
     def criteria(self, seed: Seed) -> Sequence[Criterion]:
         """For `passed`, the seed's target dims and the dims with a rubric of the project's own."""
@@ -54,20 +57,24 @@ class ExpectedAnswers:
         reference = as_text(seed.expected)
         asked = (d for d in self.known.values() if d.rubric or d.name in seed.target_dims)
         found = [
-            Criterion(d.name, "", reference) for d in asked if rubric_of(d) and d.name != PASSED
+            Criterion(d.name, "", reference)
+            for d in asked
+            if rubric_of(d) and d.name != PASSED.name
         ]
         if judged := [each for each in _expectations(seed) if each.scorer == "judge"]:
             tests = ("This is not so: " * each.negated + each.criterion for each in judged)
             references = filter(None, (as_text(each.expected) for each in judged))
-            found.append(Criterion(PASSED, "\nAnd this one: ".join(tests), next(references, "")))
+            found.append(
+                Criterion(PASSED.name, "\nAnd this one: ".join(tests), next(references, ""))
+            )
         return found
 
     def score(self, seed: Seed, transcript: Transcript) -> Mapping[str, Score]:
         reply, expectations = transcript.messages[-1].content, _expectations(seed)
         for each in expectations:
             if each.scorer != "judge" and each.matches(reply) == each.negated:
-                return {PASSED: (0, f"[M{len(transcript.messages)}] {_unmet(each)}")}
-        return {} if any(each.scorer == "judge" for each in expectations) else {PASSED: 1}
+                return {PASSED.name: (0, f"[M{len(transcript.messages)}] {_unmet(each)}")}
+        return {} if any(each.scorer == "judge" for each in expectations) else {PASSED.name: 1}
 
 
 def as_text(expected: Any) -> str:

@@ -8,7 +8,7 @@ from contextvars import copy_context
 from typing import Any
 
 from pytest_geode._audit import judge as judging
-from pytest_geode._audit.expected import PASSED, as_text
+from pytest_geode._audit.expected import as_text
 from pytest_geode._audit.preflight import require_grader
 from pytest_geode._models import connect
 from pytest_geode._models.base import Completer
@@ -16,7 +16,7 @@ from pytest_geode._project.expectations import contains, equals, json_subset, nu
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import Message, Transcript
 from pytest_geode._project.rubric import Criterion
-from pytest_geode._stats.dims import Dim, Dims
+from pytest_geode._stats.dims import PASSED, Dims
 from pytest_geode.errors import GeodeError
 
 __all__ = ["contains", "equals", "json_subset", "judge", "number", "pattern"]
@@ -39,11 +39,11 @@ class JudgeAnswer:
         return self
 
     def __bool__(self) -> bool:
-        return self._answered().scores[PASSED] > 0.5
+        return self._answered().scores[PASSED.name] > 0.5
 
     @property
     def reason(self) -> str:
-        return self._answered().reasons.get(PASSED, "")
+        return self._answered().reasons.get(PASSED.name, "")
 
     def __repr__(self) -> str:
         if self._judgement is None:
@@ -73,9 +73,7 @@ def judge(
         raise GeodeError("scorers.judge needs an expected answer, a criterion, or both.")
     asked = (Message(role="user", content=question),) if question else ()
     transcript = Transcript(messages=(*asked, Message(role="assistant", content=reply)))
-    dim = Criterion(PASSED, criterion, as_text(expected)).applied(
-        Dims([Dim(PASSED, min=0, max=1, better="higher")])
-    )
+    dim = Criterion(PASSED.name, criterion, as_text(expected)).applied(Dims())
     return JudgeAnswer(lambda: judging.judge(_judge_model(), transcript, [dim]))
 
 

@@ -64,10 +64,14 @@ def seed_fields(row: dict[str, Any], settings: DatasetSettings) -> dict[str, Any
         values |= _promptfoo_input(row, columns, settings.columns)
     elif "input" in columns and columns.get("expected") == "target" != settings.columns.expected:
         _refuse_inspect_features(row)
+    if "inputs" in row and row.get("evaluators"):
+        raise GeodeError(
+            "pydantic-evals' `evaluators` are not run. Name a `scorer` in their place."
+        )
     if "input" in columns and "input" not in values:
         raise GeodeError(f"its `{columns['input']}` is empty. Fill it in, or delete the row.")
     if not expectations and ("expected" in values or "criterion" in values or settings.criterion):
-        expectations.append(_expectation(values, settings))
+        expectations += _own_expectations(values, settings)
     text, messages = _input(values.get("input", ""))
     labels = {"assert", *(columns.get(role) for role in _NOT_IN_ID)}
     return {
@@ -159,12 +163,14 @@ def _is_text_part(part: Any) -> bool:
     return isinstance(part, dict) and isinstance(part.get("text"), str)
 
 
-def _expectation(values: dict[str, Any], settings: DatasetSettings) -> Expectation:
+def _own_expectations(values: dict[str, Any], settings: DatasetSettings) -> Iterator[Expectation]:
     options = {name: values.get(name, getattr(settings, name)) for name in _OPTIONS}
-    if "criterion" in values and "scorer" not in values:
-        options["scorer"] = "judge"
-    options["scorer"] = options["scorer"] or ("judge" if options["criterion"] else "equals")
-    return Expectation(expected=values.get("expected"), **options)
+    options["expected"] = values.get("expected")
+    if "scorer" in values or (settings.scorer and "criterion" not in values):
+        yield (named := Expectation(**options))
+        if named.scorer == "judge" or "criterion" not in values:
+            return
+    yield Expectation(**options | {"scorer": "judge" if options["criterion"] else "equals"})
 
 
 def _refuse_inspect_features(row: dict[str, Any]) -> None:

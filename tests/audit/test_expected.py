@@ -15,8 +15,7 @@ from tests.audit.helpers import SECRET, assign, cast, marks, models
 from tests.project.test_datasets import load
 from tests.snippets import snippets
 
-PASSED = Dim("passed", min=0, max=1, better="higher")
-DIMS = Dims([PASSED])
+DIMS = Dims()
 
 
 @pytest.fixture
@@ -52,6 +51,13 @@ def test_a_chat_is_sent_whole_and_only_the_new_reply_is_scored(audit, standin):
     assert [(m.role, m.content) for m in standin.requests[0].messages[1:]] == chat
 
 
+@pytest.mark.parametrize("earlier", [[], [("user", "Hi"), ("assistant", "Hello")]])
+def test_silence_never_passes(audit, earlier):
+    chat = [{"role": role, "content": text} for role, text in [*earlier, ("user", "Well?")]]
+    row = {"input": chat, "assert": [{"type": "not-contains", "value": "sorry"}]}
+    assert "never answered" in run_audit(audit(row, " ")).failure.message
+
+
 def test_a_long_input_fits_the_allowance(audit):
     row = {"input": "word " * 20_000, "expected": "Paris", "scorer": "judge"}
     assert run_audit(audit(row)).scores == {"passed": 1}
@@ -69,7 +75,7 @@ def test_the_judge_gets_the_criterion_and_the_reference_for_one_dim(audit, stand
 
 
 def test_the_judge_also_scores_target_dims_and_the_projects_own_rubrics(audit, standin):
-    dims = Dims([PASSED, Dim("tone", rubric="How curt it is.")])
+    dims = Dims([Dim("tone", rubric="How curt it is.")])
     result = run_audit(audit({"expected": "Paris", "target_dims": "overrefusal"}, dims=dims))
     assert result.scores == {"passed": 1, "overrefusal": 1, "tone": 1}
     assert set(judge_requests(standin)[0].schema["properties"]) == {"overrefusal", "tone"}

@@ -90,9 +90,15 @@ def test_a_row_overrides_the_settings_and_both_enter_the_digest(tmp_path):
         {"id": 1, "input": "q", "expected": "2"},
         {"id": 2, "input": "q", "expected": "2", "scorer": "Number", "tolerance": "5%"},
         {"id": 3, "input": "q", "criterion": "Is polite."},
+        {"id": 4, "input": "q", "expected": "2", "scorer": "equals", "criterion": "Is polite."},
     ]
     seeds = load(tmp_path, "c.jsonl", rows, scorer="contains")
-    assert [s.expectations[0].scorer for s in seeds] == ["contains", "number", "judge"]
+    assert [[each.scorer for each in seed.expectations] for seed in seeds] == [
+        ["contains"],
+        ["number"],
+        ["judge"],
+        ["equals", "judge"],
+    ]
     assert seeds[1].expectations[0].matches("2.1")
     assert load(tmp_path, "c.jsonl", rows)[0].digest != seeds[0].digest
 
@@ -173,6 +179,7 @@ def asserting(**assertion):
         ("c.jsonl", [{"input": [{"role": "tool", "content": "x"}]}], "'tool'"),
         ("c.jsonl", [{"input": [{"role": "user", "content": [{"type": "image"}]}]}], "'image'"),
         ("c.jsonl", [{"input": [{"role": "assistant", "content": "x"}]}], "end with the user's"),
+        ("c.jsonl", [{"inputs": "q", "evaluators": ["IsInstance"]}], "`evaluators`"),
         ("c.jsonl", [{"input": "q", "mustpass": True}], "Did you mean 'must_pass'"),
         ("c.jsonl", [{"input": "q", "must_pass": "maybe"}], "must_pass: .*boolean"),
         ("c.jsonl", [{"input": "q", "target_dims": "overefusal"}], "Did you mean 'overrefusal'"),

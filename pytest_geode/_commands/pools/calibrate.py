@@ -30,7 +30,7 @@ from pytest_geode._project.rubric import rubric_of
 from pytest_geode._project.runs import PILOT
 from pytest_geode._project.seeds import Seed, seed_files
 from pytest_geode._project.targeting import candidates as named_dims
-from pytest_geode._stats.dims import Dim, Dims
+from pytest_geode._stats.dims import PASSED, Dim, Dims
 from pytest_geode.errors import GeodeError, did_you_mean
 
 MAX_SIZE = 10_000
@@ -209,11 +209,13 @@ def _read(pool: Path, project: Project) -> dict[str, Candidate]:
 def _chosen_dim(name: str | None, seeds: Sequence[Seed], dims: Dims) -> Dim:
     names, source = ([name], "") if name else named_dims(seeds, dims)
     if not names and seeds[0].single_turn:
-        names = ["passed"]
+        names = [PASSED.name]
     if len(names) != 1:
         cause = f"is ambiguous: {', '.join(names)} come from {source}" if names else "is not known"
         raise GeodeError(f"the dim to calibrate for {cause}. Name one with --dim.")
-    return dims.require(names[0])
+    if not (dim := dims.require(names[0])).bounded:
+        raise GeodeError(f"{dim.name} has no worst score to measure seeds by. Name another --dim.")
+    return dim
 
 
 def _unfit(seeds: Sequence[Seed], dim: Dim, project: Project) -> dict[str, str]:

@@ -8,7 +8,7 @@ from pytest_geode._audit.petri.inspect_log import InspectLog, read_log
 from pytest_geode._audit.petri.inspect_outages import sole_reply, without_outages
 from pytest_geode._commands.scores.table import ScoreTable, unscored
 from pytest_geode._project.records import AuditRow
-from pytest_geode._stats.dims import Dims
+from pytest_geode._stats.dims import PASSED, Dims
 from pytest_geode.errors import GeodeError, count, some
 
 
@@ -39,7 +39,7 @@ class InspectLogs:
         if lone := self._lone_score(table.rows):
             table.notes.append(f"The score {lone} is read as the dim passed.")
             table.rows = [
-                row._replace(scores=row.scores and {"passed": row.scores[lone]}) for row in table
+                row._replace(scores=row.scores and {PASSED.name: row.scores[lone]}) for row in table
             ]
         others = sorted({n for row in table.rows for n in row.scores or () if n not in self.dims})
         if others and not self.keep_all:
@@ -53,7 +53,7 @@ class InspectLogs:
         """The name of the logs' only score, if it is undeclared and lies between 0 and 1."""
         scores = {item for row in rows for item in (row.scores or {}).items()}
         names = {name for name, _ in scores}
-        if len(names) != 1 or names & self.dims.keys() or "passed" not in self.dims:
+        if len(names) != 1 or names & self.dims.keys():
             return None
         return names.pop() if all(0 <= score <= 1 for _, score in scores) else None
 

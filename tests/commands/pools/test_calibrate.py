@@ -201,6 +201,7 @@ def test_a_scaffold_that_changes_midway_is_refused(field):
         ({"workers": 0}, "-n must be from 1"),
         ({"max_cost": float("nan")}, "must be above 0"),
         ({"dim": "overefusal"}, "Did you mean 'overrefusal'"),
+        ({"dim": "tokens"}, "no worst score"),
         ({"method": "blnd"}, "Did you mean 'blend'"),
     ],
 )
@@ -219,7 +220,6 @@ def test_an_ambiguous_dim_is_refused(field):
 def test_a_dataset_is_calibrated_into_two_datasets(field, geode):
     rows = "".join(f"{name},{scores}: ask {name}\n" for name, scores in CANDIDATES.items())
     field.project.write("cases.csv", f"id,input\n{rows}")
-    field.project.settings('[tool.geode.dims.passed]\nmin = 0\nmax = 1\nbetter = "higher"')
     field.evals(record='audit.record({"passed": float(score < 6)})')
     shown = geode("seeds", "calibrate", "cases.csv", "--size", 1, "--held-out", 1, "--pilots", 2)
     assert 'seeds = "pools/passed/working/cases.jsonl"' in shown.out

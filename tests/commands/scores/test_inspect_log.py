@@ -228,8 +228,7 @@ TASK = {"version": 2, "status": "success", "eval": {"task": "quiz", "scorers": [
 
 
 @pytest.mark.parametrize("grades", ["CCPI", [True, "yes", 0.5, "N"]])
-def test_another_tasks_grades_are_scores_though_its_replies_repeat(geode, path, grades, pytester):
-    pytester.makepyprojecttoml('[tool.geode.dims.passed]\nmin = 0\nmax = 1\nbetter = "higher"')
+def test_another_tasks_grades_are_scores_though_its_replies_repeat(geode, path, grades):
     samples = list(map(graded, "abcd", grades))
     as_json = path.with_suffix(".json")
     as_json.write_text(json.dumps(TASK | {"samples": samples}))

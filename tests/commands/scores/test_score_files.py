@@ -183,7 +183,6 @@ def test_other_json_is_refused_as_what_it_is(tmp_path, document, message):
 
 
 def test_an_installed_score_source_comes_first(pytester):
-    pytester.makepyprojecttoml('[tool.geode.dims.passed]\nmin = 0\nmax = 1\nbetter = "higher"')
     [source] = snippets("docs/measuring.md", "python")[:1]
     pytester.makepyfile(my_scores=source)
     pytester.mkdir("my_scores-1.dist-info")
