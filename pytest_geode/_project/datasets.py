@@ -170,7 +170,8 @@ def _own_expectations(values: dict[str, Any], settings: DatasetSettings) -> Iter
         yield (named := Expectation(**options))
         if named.scorer == "judge" or "criterion" not in values:
             return
-    yield Expectation(**options | {"scorer": "judge" if options["criterion"] else "equals"})
+    options["scorer"] = "judge" if options["criterion"] else "equals"
+    yield Expectation(**options)
 
 
 def _refuse_inspect_features(row: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ from statistics import fmean
 from pytest_geode._commands.scores.rank import ranked
 from pytest_geode._commands.scores.sources import Source, load
 from pytest_geode._project.project import Project
-from pytest_geode._project.seeds import seed_files
+from pytest_geode._project.seeds import load_seeds, seed_files
 from pytest_geode._stats.dims import Dim
 from pytest_geode._stats.gate import Gate
 from pytest_geode._stats.planning import (
@@ -156,8 +156,10 @@ def _planned_dim(ranking: Ranking, gate: Gate, project: Project) -> str:
 def _assumed_pool(
     sd: float, gate: Gate, seeds: int | None, project: Project
 ) -> tuple[Pool, list[str]]:
-    folder = project.root / project.settings.seeds
-    if seeds := seeds or (folder.is_dir() and len(seed_files(folder))):
+    path = project.root / project.settings.seeds
+    if not seeds and (path.is_file() or (path.is_dir() and seed_files(path))):
+        seeds = len(load_seeds(path, project.dims, project.settings.dataset))
+    if seeds:
         return Pool(gate.target, sd, seeds), []
     note = f"A pool of {ASSUMED_SEEDS} seeds is assumed; --seeds gives its real size."
     return Pool(gate.target, sd, ASSUMED_SEEDS), [note]

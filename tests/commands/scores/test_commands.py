@@ -244,3 +244,9 @@ def test_a_sample_that_a_retried_log_repeats_counts_once(geode):
     write_log("2.eval", [done, sample("b", uuid="second"), sample("a", epoch=2, uuid="third")])
     found = geode("rank", ".", "--json").json
     assert (found["audits"], found["scored"]) == (3, 3)
+
+
+def test_plan_counts_the_rows_of_the_projects_dataset(pytester):
+    pytester.makepyprojecttoml('[tool.geode]\nseeds = "cases.csv"')
+    Path("cases.csv").write_text("input\none\ntwo\nthree")
+    assert pytest_geode.plan(sd=1).pool.seeds == 3
