@@ -24,7 +24,7 @@ from tabulate import tabulate
 from pytest_geode import Dim, Gate
 from pytest_geode._commands.pools import rating
 from pytest_geode._commands.pools.methods import Shrunk, best_first, estimate, merits, power, race
-from pytest_geode._stats.dims import Dims
+from pytest_geode._stats.dims import BUILT_IN
 from pytest_geode._stats.planning import fixed_audits
 
 CANDIDATES, SIZE, GAIN, SATURATED = 50, 5, 0.3, 0.7
@@ -67,7 +67,7 @@ FAMILIES = {"hurdle": hurdle, "gaussian": gaussian, "pass/fail": pass_fail}
 
 def from_panels(paths):
     """A family whose seeds are the real scores of one seed on one lower-is-better dim."""
-    names = [dim.name for dim in Dims().values() if dim.better == "lower"]
+    names = [dim.name for dim in BUILT_IN if dim.better == "lower"]
     columns = defaultdict(list)
     for path in paths:
         with path.open(newline="") as file:
