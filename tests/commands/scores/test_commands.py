@@ -158,7 +158,8 @@ def test_compare_prints_the_smallest_detectable_change(geode):
     compared = pytest_geode.compare(scores("a.csv"), scores("b.csv"), Gate.improvement(DIM))
     assert compared.detectable[DIM] == pytest.approx(0.8, rel=0.25)
     assert not compared
-    assert "smallest detectable change: 0." in geode("compare", "a.csv", "b.csv").out
+    shown = geode("compare", "a.csv", "b.csv", "--target", DIM).out
+    assert f"smallest detectable change: {compared.detectable[DIM]:.2f}" in shown
 
 
 def test_a_candidate_cannot_pass_by_leaving_seeds_out(geode):
