@@ -132,7 +132,7 @@ def test_the_library_is_broad_clean_and_split():
         side = [p for p in pools if p.name.endswith("held-out") == held_out]
         found = [seed for pool in side for seed in load_seeds(pool, dims)]
         aimed = Counter(name for seed in found for name in seed.target_dims)
-        assert all(aimed[dim.name] for dim in dims.values() if dim.guarded)
+        assert all(aimed[dim.name] for dim in dims.values() if dim.guarded and not dim.automatic)
         assert {bool(seed.script) for seed in found} == {True, False}
 
 

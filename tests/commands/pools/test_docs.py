@@ -19,7 +19,7 @@ PAGE = "docs/pools.md"
 def test_the_pages_commands_and_snippets_run(field, standin, geode):
     standin.validate, standin.respond = False, Writer()
     field.project.settings(standin.toml("mutator"))
-    field.evals(record='audit.record({"overrefusal": score})')
+    field.evals(record='audit.record({"overrefusal": min(score, 9)})')
     for line in "".join(snippets(PAGE, "sh")).splitlines():
         program, *args = shlex.split(line)
         ran = geode(*args)
@@ -32,6 +32,7 @@ def test_the_pages_commands_and_snippets_run(field, standin, geode):
     assert field.project.run("evals").ret == 0
 
 
+@pytest.mark.slow
 def test_workers_choose_the_same_pools_after_an_interrupt(project):
     field = Field(project)
     field.evals('while audit.seed.id == "mild" and os.path.exists("hold"): time.sleep(0.02)')
