@@ -1,20 +1,28 @@
-"""The difference between two scaffolds: as text to read, and as a patch for `git apply`."""
+"""Scaffolds compared: a diff to read, a patch for `git apply`, and a change carried to another."""
 
-import hashlib
 import json
+import os
 import re
-import zlib
-from base64 import b85encode
-from collections.abc import Iterator
-from difflib import diff_bytes, unified_diff
-from io import BytesIO
-from string import ascii_lowercase, ascii_uppercase
+import subprocess
+import tempfile
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from difflib import unified_diff
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
 from pytest_geode._project.files import normalized
 from pytest_geode._project.snapshot import Snapshot
+from pytest_geode.errors import GeodeError
 
-_BINARY_LINE = 52
-_LENGTHS = (ascii_uppercase + ascii_lowercase).encode()
+POSITION = re.compile(r"^\d+[-_ ](?=[^/.]+[^/]*$)")
+"""The number that sets a section's place. Under another number it is still the same section."""
+
+_SPACER = b"\n\x01\n"
+_CONFLICT = re.compile(rb"(?ms)^<{40} .*?\n(.*?)^\|{40} .*?\n(.*?)^={40}\n(.*?)^>{40} .*?\n")
+
+_Value = TypeVar("_Value")
 
 
 def diff(old: Snapshot, new: Snapshot) -> str:
@@ -31,17 +39,120 @@ def diff(old: Snapshot, new: Snapshot) -> str:
 
 def patch(old: Snapshot, new: Snapshot, path: str) -> bytes:
     """A patch that turns `old` into `new`, byte for byte. `path` is where `old` lies, in POSIX."""
-    parts: list[bytes] = []
-    for name, before, after in _pairs(old, new):
-        file = path if old.is_file else f"{path}/{name}"
-        header = f"diff --git {_quoted(f'a/{file}')} {_quoted(f'b/{file}')}\n"
-        if before is None:
-            header += f"new file mode {_mode(new, name)}\n"
-        if after is None:
-            header += f"deleted file mode {_mode(old, name)}\n"
-        binary = _is_binary(before) or _is_binary(after)
-        parts += [header.encode(), *(_literal if binary else _hunks)(file, before, after)]
-    return b"".join(parts)
+    place = PurePosixPath(path)
+    with tempfile.TemporaryDirectory(prefix="geode-") as folder:
+        for side, snapshot in (("a", old), ("b", new)):
+            files = {place.name: snapshot.files[snapshot.name]} if old.is_file else snapshot.files
+            placed = snapshot.model_copy(update={"name": place.name, "files": files})
+            placed.write(Path(folder, side, place.parent))
+        options = "--no-index", "--binary", "--no-prefix", "--no-renames"
+        return _git(folder, "diff", *options, "a", "b")
+
+
+def rebase(base: Snapshot, changed: Snapshot, onto: Snapshot) -> Snapshot:
+    """`onto`, with the change that turns `base` into `changed`.
+
+    Where both have altered the same lines, the change wins. Files keep the line endings of `onto`.
+    """
+    sides = base, changed, onto
+    paths = [_paths(snapshot, onto.name) for snapshot in sides]
+    texts = [
+        {key: normalized(snapshot.files[path]) for key, path in own.items()}
+        for snapshot, own in zip(sides, paths, strict=True)
+    ]
+    names = _merged(paths, _theirs)
+    files = {}
+    for key, text in _merged(texts, _merged_file).items():
+        like = onto.files[paths[2][key]] if key in paths[2] else changed.files[paths[1][key]]
+        name = onto.name if onto.is_file else names.get(key) or paths[1][key]
+        files[name] = _in_the_style(text, like)
+    added = (name for name in changed.executable if name not in onto.files)
+    executable = tuple(name for name in (*onto.executable, *added) if name in files)
+    return onto.model_copy(update={"files": dict(sorted(files.items())), "executable": executable})
+
+
+def _paths(snapshot: Snapshot, lone_name: str) -> dict[str, str]:
+    """Each file's path, by a key that renumbering a section leaves alone."""
+    if snapshot.is_file:
+        return {lone_name: snapshot.name}
+    bare = {POSITION.sub("", path): path for path in snapshot.files}
+    return bare if len(bare) == len(snapshot.files) else {path: path for path in snapshot.files}
+
+
+def _merged(
+    sides: Sequence[Mapping[str, _Value]],
+    both: Callable[[str, _Value, _Value, _Value], _Value],
+) -> dict[str, _Value]:
+    """A three-way merge of mappings. `both` settles a key that both sides have altered."""
+    base, changed, onto = sides
+    reordered = [key for key in changed if key in base] != [key for key in base if key in changed]
+    merged = {}
+    for key in {**changed, **onto} if reordered else {**onto, **changed}:
+        source = (
+            onto if (key in base, base.get(key)) == (key in changed, changed.get(key)) else changed
+        )
+        if source is changed and all(key in side for side in (base, changed, onto)):
+            alike = onto[key] in (base[key], changed[key])
+            merged[key] = changed[key] if alike else both(key, base[key], changed[key], onto[key])
+        elif key in source:
+            merged[key] = source[key]
+    return merged
+
+
+def _theirs(key: str, base: _Value, changed: _Value, onto: _Value) -> _Value:
+    return changed
+
+
+def _merged_file(name: str, base: bytes, changed: bytes, onto: bytes) -> bytes:
+    if b"\0" in base + changed + onto:
+        return changed
+    if name.lower().endswith(".json"):
+        with suppress(ValueError):
+            values = [json.loads(text) for text in (base, changed, onto)]
+            if all(isinstance(value, dict) for value in values):
+                fields = _merged(values, _theirs)
+                return json.dumps(fields, indent=2, ensure_ascii=False).encode()
+        return changed
+    return _merged_lines(base, changed, onto)
+
+
+def _merged_lines(base: bytes, changed: bytes, onto: bytes) -> bytes:
+    """git takes edits of neighbouring lines for a conflict, so a spacer follows each line."""
+    with tempfile.TemporaryDirectory(prefix="geode-") as folder:
+        sides = {"onto": onto, "base": base, "changed": changed}
+        for name, text in sides.items():
+            Path(folder, name).write_bytes((text + b"\n").replace(b"\n", _SPACER))
+        merged = _git(folder, "merge-file", "--stdout", "--diff3", "--marker-size=40", *sides)
+    lines = _CONFLICT.sub(_settled, merged).split(b"\n")[:-1]
+    return b"\n".join(line for line in lines if line != _SPACER.strip())
+
+
+def _settled(conflict: re.Match[bytes]) -> bytes:
+    """Where both sides only add lines, both keep them. Otherwise the change wins."""
+    onto, base, changed = conflict.groups()
+    if base or onto in changed:
+        return changed
+    return onto if changed in onto else onto + changed
+
+
+def _git(folder: str, *args: str) -> bytes:
+    """git's output, under none of the user's settings. It exits with a count of differences."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_DIR": os.devnull}
+    done = subprocess.run(["git", *args], cwd=folder, env=env, capture_output=True)
+    if not 0 <= done.returncode < 128:
+        raise GeodeError(f"`git {args[0]}` failed: {done.stderr.decode(errors='replace')}")
+    return done.stdout
+
+
+def _in_the_style(text: bytes, like: bytes) -> bytes:
+    if text == normalized(like):
+        return like
+    if b"\0" in text:
+        return text
+    text += b"\n" * like.endswith((b"\n", b"\r"))
+    mark = BOM_UTF8 * like.startswith(BOM_UTF8)
+    return mark + (text.replace(b"\n", b"\r\n") if b"\r\n" in like else text)
 
 
 def _pairs(old: Snapshot, new: Snapshot) -> Iterator[tuple[str, bytes | None, bytes | None]]:
@@ -66,31 +177,3 @@ def _label(side: str, name: str, data: bytes | None) -> str:
 
 def _quoted(name: str) -> str:
     return json.dumps(name, ensure_ascii=False) if re.search(r'["\\\t\n\r ]', name) else name
-
-
-def _mode(snapshot: Snapshot, name: str) -> str:
-    return "100755" if name in snapshot.executable else "100644"
-
-
-def _hunks(file: str, before: bytes | None, after: bytes | None) -> Iterator[bytes]:
-    labels = _label("a", file, before).encode(), _label("b", file, after).encode()
-    old, new = BytesIO(before or b"").readlines(), BytesIO(after or b"").readlines()
-    for line in diff_bytes(unified_diff, old, new, *labels):
-        yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
-
-
-def _literal(_: str, before: bytes | None, after: bytes | None) -> Iterator[bytes]:
-    yield f"index {_blob(before)}..{_blob(after)}\nGIT binary patch\n".encode()
-    yield b"literal %d\n" % len(after or b"")
-    packed = zlib.compress(after or b"")
-    for start in range(0, len(packed), _BINARY_LINE):
-        chunk = packed[start : start + _BINARY_LINE]
-        yield b"%c%s\n" % (_LENGTHS[len(chunk) - 1], b85encode(chunk, pad=True))
-    yield b"\n"
-
-
-def _blob(data: bytes | None) -> str:
-    """The name that git gives this content."""
-    if data is None:
-        return "0" * 40
-    return hashlib.sha1(b"blob %d\0%s" % (len(data), data), usedforsecurity=False).hexdigest()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from pytest_geode._stats.dims import Audited, Dim, Dims, Scores
 from pytest_geode._stats.schedule import ScoreSeededOrder
@@ -12,7 +12,9 @@ from pytest_geode._stats.verdict import Selection, Verdict
 if TYPE_CHECKING:
     from pytest_geode._stats.comparison import Comparison
     from pytest_geode._stats.race import Race
+    from pytest_geode._stats.search import Found
 
+T = TypeVar("T")
 AuditFunction = Callable[[str, Any], Scores | None]
 """Takes a seed and the name of an arm. Returns scores, or None for an unscored audit."""
 
@@ -118,6 +120,46 @@ class Gate(GateSettings):
         )
         _finish(race, audit, order)
         return race.selection
+
+    def search(
+        self,
+        audit: Callable[[str, T], Scores | None],
+        seeds: Iterable[str],
+        propose: Callable[[T], T | None],
+        *,
+        start: T,
+        budget: float,
+        proposal_cost: float = 2,
+        dims: Iterable[Dim] = (),
+        held_out: Iterable[str] = (),
+        must_pass: Iterable[str] = (),
+        undo: Callable[[T, T, T], T | None] | None = None,
+    ) -> "Found[T]":
+        """Improve on `start` within `budget` audits, and prove the result against it.
+
+        A scaffold is any object. `propose(scaffold)` returns an edited one, or None if it has no
+        more, and costs as much as `proposal_cost` audits. The result's `champion` is `start` unless
+        it is proved better, on the `held_out` seeds if there are any. With `undo(scaffold, before,
+        after)`, which takes one earlier edit out of a scaffold, spare audits remove useless edits.
+        """
+        from pytest_geode._stats.search import Search
+
+        search = Search(
+            self,
+            seeds,
+            propose,
+            start=start,
+            budget=budget,
+            proposal_cost=proposal_cost,
+            dims=_known(dims),
+            held_out=held_out,
+            must_pass=must_pass,
+            undo=undo,
+        )
+        while keys := search.wanted():
+            for key in keys:
+                search.tell(key, audit(key.seed, search.arms[key.arm].scaffold))
+        return search.found
 
     def compare(
         self,

@@ -21,12 +21,11 @@ from pytest_geode._commands.campaign.ledger_events import (
     Step,
     Stopped,
 )
-from pytest_geode._commands.campaign.merge import rebase
 from pytest_geode._commands.campaign.proposal_checks import Screen, defect, repeated
 from pytest_geode._commands.campaign.proposals import Proposer
 from pytest_geode._commands.campaign.target_choice import GEN0, Aiming, best_dim, stage_gate
 from pytest_geode._commands.campaign.wording import paragraphs
-from pytest_geode._project.diffs import diff
+from pytest_geode._project.diffs import diff, rebase
 from pytest_geode._project.runs import Contest, GateChanges, Job, Measurement
 from pytest_geode._project.seeds import Seed
 from pytest_geode._project.snapshot import Snapshot

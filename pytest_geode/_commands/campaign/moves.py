@@ -7,7 +7,6 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from pytest_geode._commands.campaign.merge import rebase
 from pytest_geode._commands.campaign.proposal_checks import PARSERS
 from pytest_geode._commands.campaign.sections import (
     files_in,
@@ -15,6 +14,7 @@ from pytest_geode._commands.campaign.sections import (
     with_files,
     with_sections,
 )
+from pytest_geode._project.diffs import rebase
 from pytest_geode._project.scaffold import TEXT_SUFFIXES, YAML_SUFFIXES
 from pytest_geode._project.snapshot import Snapshot
 from pytest_geode.errors import GeodeError

@@ -7,7 +7,7 @@ from typing import Protocol
 from pytest_geode._commands.campaign.folder import CampaignFolder
 from pytest_geode._commands.campaign.ledger import Campaign
 from pytest_geode._commands.campaign.ledger_events import Spending
-from pytest_geode._commands.campaign.merge import rebase
+from pytest_geode._project.diffs import rebase
 from pytest_geode._project.scaffold import natural
 from pytest_geode._project.snapshot import Snapshot
 from pytest_geode.errors import GeodeError

@@ -4,8 +4,7 @@ import shutil
 from pathlib import Path
 
 from pytest_geode._commands.campaign.folder import CampaignFolder
-from pytest_geode._commands.campaign.merge import rebase
-from pytest_geode._project.diffs import patch
+from pytest_geode._project.diffs import patch, rebase
 from pytest_geode._project.snapshot import Snapshot
 
 CHAMPION, PATCH = "champion", "champion.patch"

@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path, PurePosixPath
 
-from pytest_geode._commands.campaign.merge import POSITION
+from pytest_geode._project.diffs import POSITION
 from pytest_geode._project.scaffold import TEXT_SUFFIXES, natural, parse_scaffold
 from pytest_geode._project.snapshot import Snapshot
 

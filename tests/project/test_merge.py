@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_geode._commands.campaign.merge import rebase
+from pytest_geode._project.diffs import rebase
 from pytest_geode._project.snapshot import Snapshot
 
 

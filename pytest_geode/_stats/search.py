@@ -1,0 +1,280 @@
+"""A search for a better scaffold: cheap provisional steps, and then one proof on fresh audits.
+
+Only the proof decides what is returned. Its tests share the gate's alpha: a first try, an earlier
+step if that fails, and the same share again for a proved scaffold with useless edits removed. A
+share is used again only after an acceptance, so the chance of any false one stays within alpha.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from numbers import Real
+from typing import Generic, Literal, NamedTuple, TypeVar
+
+from pytest_geode._stats.comparison import CHAMPION, Comparison, distinct
+from pytest_geode._stats.dims import Dims, Scores
+from pytest_geode._stats.search_steps import Explorer
+from pytest_geode._stats.settings import MAX_BUDGET, GateSettings
+from pytest_geode._stats.verdict import AuditKey, Verdict
+from pytest_geode.errors import GeodeError
+
+FIRST_TRY = 0.8  # of alpha, where there is an earlier step to fall back on
+LEAST_KEPT, MOST_KEPT = 70, 0.5  # for the proof: in audits, and as a share of the budget
+SPARE = 1.2  # what is kept for the proof, over what it should take
+WORTH_PROVING = 0.7  # effects; with less to show, the search goes on in the hope of more
+PROOF_POWER = 0.98  # the audits are set aside already, so the proof is slow to give up
+SURE = 0.9  # an edit with this chance of helping is not tried for removal
+REMOVAL_RISK = 0.1  # the chance of removing an edit that gains the gate's effect
+
+T = TypeVar("T")
+_Waits = Generator[AuditKey, None, T]
+"""A part of the search. It yields each audit that it must be told before it can go on."""
+
+
+class SearchArm(NamedTuple, Generic[T]):
+    scaffold: T
+    proving: bool
+
+
+@dataclass(frozen=True)
+class Attempt(Generic[T]):
+    """One test on fresh audits: a `proof` against the start, or the `removal` of one edit.
+
+    `steps` are the numbers of the proposals that `scaffold` holds, counted from 1.
+    """
+
+    kind: Literal["proof", "removal"]
+    scaffold: T
+    steps: tuple[int, ...]
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Found(Generic[T]):
+    """`champion` is the start, unless `verdict` proves it better. `provisional` is not proved.
+
+    `provisional` lists the scaffolds that the search stepped through after the start. `spent` is in
+    audits, and counts the proposals at their cost.
+    """
+
+    champion: T
+    verdict: Verdict | None
+    provisional: tuple[T, ...]
+    attempts: tuple[Attempt[T], ...]
+    proposals: int
+    spent: float
+
+
+class Search(Generic[T]):
+    """Says which audits it wants, up to `width` at once, and is told their scores.
+
+    Scores are used in the order in which they were asked for, so the same scores give the same
+    search however they arrive. `propose` returns None if it has nothing for that scaffold.
+    `undo(scaffold, before, after)` removes the edit that led from `before` to `after`, or returns
+    None if it cannot. The proof uses `held_out` if there is any. `must_pass` is among its seeds.
+    """
+
+    def __init__(
+        self,
+        gate: GateSettings,
+        seeds: Iterable[str],
+        propose: Callable[[T], T | None],
+        *,
+        start: T,
+        budget: float,
+        proposal_cost: float,
+        dims: Dims,
+        held_out: Iterable[str] = (),
+        must_pass: Iterable[str] = (),
+        undo: Callable[[T, T, T], T | None] | None = None,
+        width: int = 1,
+    ) -> None:
+        self._seeds, self._dims, self._width = distinct(seeds, "seed"), dims, width
+        self._proof_seeds = distinct(held_out, "held-out seed") or self._seeds
+        self._must_pass = distinct(must_pass, "must_pass seed")
+        check_search(gate, dims, budget, proposal_cost)
+        Comparison(gate, self._proof_seeds, dims=dims, must_pass=self._must_pass)
+        self.budget, self.spent = budget, 0.0
+        """In audits. `propose` may lower the budget, or add to what is spent."""
+        self.scaffolds, self.attempts = [start], list[Attempt[T]]()
+        self.arms = {"scaffold-0": SearchArm(start, proving=False)}
+        self.explorer = Explorer(gate, self._seeds, dims, self._add, proposal_cost, width)
+        self._propose, self._proposal_cost = propose, proposal_cost
+        self._undo = undo or (lambda scaffold, before, after: before if scaffold is after else None)
+        self._pending: deque[AuditKey] = deque()
+        self._told: dict[AuditKey, Scores | None] = {}
+        self._plan = self._run()
+        self._awaited: AuditKey | None = None
+        self.finished = False
+
+    def wanted(self) -> list[AuditKey]:
+        """The audits to make now. It is empty once the search has finished. This may propose."""
+        while not self.finished and (self._awaited is None or self._awaited in self._told):
+            self._awaited = next(self._plan, None)
+            self.finished = self._awaited is None
+        return [key for key in self._pending if key not in self._told]
+
+    def tell(self, key: AuditKey, scores: Scores | None) -> None:
+        """Give an audit's scores, or None if it is unscored."""
+        self._told.setdefault(key, None if scores is None else self._dims.check(scores))
+
+    @property
+    def found(self) -> Found[T]:
+        proofs = [attempt for attempt in self.attempts if attempt.kind == "proof"]
+        proved = [proof for proof in proofs if proof.verdict.accepted]
+        return Found(
+            champion=proved[-1].scaffold if proved else self.scaffolds[0],
+            verdict=(proved or proofs)[-1].verdict if proofs else None,
+            provisional=tuple(self.scaffolds[number] for number in self.explorer.lineage[1:]),
+            attempts=tuple(self.attempts),
+            proposals=len(self.scaffolds) - 1,
+            spent=self.spent,
+        )
+
+    @property
+    def _left(self) -> int:
+        return math.floor(self.budget - self.spent)
+
+    def _run(self) -> Iterator[AuditKey]:
+        explorer = self.explorer
+        yield from self._feed(
+            self._next_exploring,
+            lambda key, scores: explorer.tell(_number(key), key.seed, scores),
+        )
+        explorer.settle()
+        steps, alpha = explorer.lineage[1:], explorer.gate.alpha
+        share = alpha * FIRST_TRY if len(steps) > 1 else alpha
+        verdict = yield from self._prove(steps, share)
+        if verdict is not None and not verdict.accepted and share < alpha:
+            harmed = [dim.name for dim in verdict.dims if dim.status == "regressed"]
+            steps, share = steps[: explorer.before_harm(harmed) or len(steps) // 2], alpha - share
+            verdict = yield from self._prove(steps, share)
+        if verdict is not None and verdict.accepted:
+            yield from self._remove_useless(steps, share)
+
+    def _feed(
+        self,
+        choose: Callable[[], AuditKey | None],
+        take: Callable[[AuditKey, Scores | None], None],
+    ) -> Iterator[AuditKey]:
+        """Keep `width` audits in flight, and pass their scores on in order, until none is left."""
+        while True:
+            while len(self._pending) < self._width and self._left > 0 and (key := choose()):
+                self._pending.append(key)
+                self.spent += 1
+            if not self._pending:
+                return
+            yield self._pending[0]
+            key = self._pending.popleft()
+            take(key, self._told.pop(key))
+
+    def _next_exploring(self) -> AuditKey | None:
+        explorer, left = self.explorer, self._left - self._proposal_cost
+        late, champion = left < MOST_KEPT * self.budget, explorer.champion
+        provable = late and explorer.gain(champion) > WORTH_PROVING
+        if late and left <= max(LEAST_KEPT, self._kept_for_proof(champion) if provable else 0):
+            return None
+        audit = explorer.next_audit({_number(key) for key in self._pending})
+        return audit and AuditKey("", audit[1], f"scaffold-{audit[0]}", audit[2])
+
+    def _add(self, parent: int) -> bool:
+        if (scaffold := self._propose(self.scaffolds[parent])) is None:
+            return False
+        self.spent += self._proposal_cost
+        self.arms[f"scaffold-{len(self.scaffolds)}"] = SearchArm(scaffold, proving=False)
+        self.scaffolds.append(scaffold)
+        return True
+
+    def _kept_for_proof(self, number: int) -> float:
+        explorer = self.explorer
+        pairs = explorer.proof_pairs(number, explorer.gate.alpha * FIRST_TRY)
+        watched = len(self._proof_seeds) - pairs if explorer.watches_seeds() else 0
+        return SPARE * (2 * pairs + max(watched, len(self._must_pass))) + self._width
+
+    def _prove(
+        self, steps: Sequence[int], alpha: float, scaffold: T | None = None
+    ) -> _Waits[Verdict | None]:
+        if not steps:
+            return None
+        gate = replace(self.explorer.gate, alpha=alpha, power=PROOF_POWER)
+        scaffold = self.scaffolds[steps[-1]] if scaffold is None else scaffold
+        return (yield from self._test("proof", gate, self.scaffolds[0], scaffold, steps))
+
+    def _remove_useless(self, steps: list[int], alpha: float) -> Iterator[AuditKey]:
+        """Drop each doubtful edit that the champion does as well without, and prove the rest."""
+        nodes, gate = self.explorer.nodes, self.explorer.gate
+        assert gate.target
+        effect = gate.effect or gate.effect_on(self._dims[gate.target]).units or "10%"
+        margin = {**gate.named_margins, gate.target: effect}
+        test = GateSettings("no-regression", alpha=REMOVAL_RISK, margin=margin)
+        kept, scaffold, reserve = steps, self.scaffolds[steps[-1]], self._kept_for_proof(steps[-1])
+        for step in sorted(steps, key=lambda step: nodes[step].chance):
+            if nodes[step].chance > SURE or len(kept) == 1:
+                break
+            before, rest = self.scaffolds[nodes[step].parent or 0], [n for n in kept if n != step]
+            without = self._undo(scaffold, before, self.scaffolds[step])
+            if without is None:
+                continue
+            if (yield from self._test("removal", test, scaffold, without, rest, reserve)):
+                kept, scaffold = rest, without
+        if kept != steps:
+            yield from self._prove(kept, alpha, scaffold)
+
+    def _test(
+        self,
+        kind: Literal["proof", "removal"],
+        gate: GateSettings,
+        old: T,
+        new: T,
+        steps: Sequence[int],
+        reserve: float = 0,
+    ) -> _Waits[Verdict | None]:
+        """Compare two scaffolds on audits of their own. None if too few are left to accept."""
+        room, proving = math.floor(self._left - reserve), kind == "proof"
+        if room < 2 * gate.least_pairs(self._dims) * (1 if proving else 2):
+            return None
+        name = f"{kind}-{len(self.attempts) + 1}"
+        comparison = Comparison(
+            replace(gate, max_audits=room),
+            self._proof_seeds if proving else self._seeds,
+            dims=self._dims,
+            order=f"{name} {self.explorer.luck.random()}",
+            must_pass=self._must_pass if proving else (),
+        )
+        self.arms[f"{name}-{CHAMPION}"] = SearchArm(old, proving)
+        self.arms[f"{name}-{comparison.candidate}"] = SearchArm(new, proving)
+
+        def choose() -> AuditKey | None:
+            keys = chain(comparison.wanted(), comparison.ahead())
+            named = (key._replace(arm=f"{name}-{key.arm}") for key in keys)
+            return next((key for key in named if key not in self._pending), None)
+
+        def take(key: AuditKey, scores: Scores | None) -> None:
+            comparison.tell_checked(key._replace(arm=key.arm.removeprefix(f"{name}-")), scores)
+
+        yield from self._feed(choose, take)
+        verdict = comparison.verdict
+        if verdict is None or (verdict.more_audits and not verdict.accepted):
+            verdict = comparison.standing("The search's budget ran out before this was settled.")
+        self.attempts.append(Attempt(kind, new, tuple(steps), verdict))
+        return verdict
+
+
+def check_search(gate: GateSettings, dims: Dims, budget: float, proposal_cost: float) -> None:
+    """Refuse a search that could never return anything but its start."""
+    if gate.kind != "improvement":
+        raise GeodeError("a search seeks a gain, so build its gate with Gate.improvement(DIM).")
+    if not (isinstance(proposal_cost, Real) and 0 <= proposal_cost < math.inf):
+        raise GeodeError(f"proposal_cost is a number of audits, 0 or more, not {proposal_cost!r}.")
+    least = math.ceil((2 * gate.least_pairs(dims) + proposal_cost + 4) / MOST_KEPT)
+    if not (isinstance(budget, Real) and least <= budget <= MAX_BUDGET):
+        raise GeodeError(
+            f"a budget of {budget!r} will not do: give {least:,} to {MAX_BUDGET:,} audits. With "
+            "fewer, not even a flawless scaffold could be proved."
+        )
+
+
+def _number(key: AuditKey) -> int:
+    return int(key.arm.removeprefix("scaffold-"))

@@ -1,0 +1,309 @@
+"""The exploring part of a search: which scaffold to audit next, and when to step to it or back.
+
+Scaffolds go by number, and the start is 0. A wrong step here costs gain, never a false claim.
+It learns the noise and how often edits help as it goes; the constants suit a wide range of both.
+"""
+
+import math
+import random
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from pytest_geode._stats.dims import USAGE, Dim, Dims, Scores
+from pytest_geode._stats.planning import proof_pairs
+from pytest_geode._stats.pool_means import Floats
+from pytest_geode._stats.search_estimates import HELPS, SIZES, DimFit, Neighbourhood, Normal, Odds
+from pytest_geode._stats.settings import GateSettings
+from pytest_geode.errors import GeodeError
+
+STEP, STEP_BACK = 0.45, 0.4  # the chance that an edit helps, to take it and to give it up
+PATIENCE = 0.15  # how far a proposal may trail a new one, in units of what a new one costs
+LAST_HOPE = 0.1  # the share of a new one's promise that is enough, once there are no new ones
+BATCH_EVIDENCE = 0.08  # nats that the audits between two decisions should bring
+CHAMPION_SHARE = 1 / 16  # of its proposals' audits, the fewest that a champion gets
+HARM, HARM_ERRORS = 0.6, 3.0  # a guard's loss, in margins and standard errors, that bars an edit
+PROOF_SLACK = 3.0  # standard errors of bad luck that the audits kept for the proof allow for
+DISCOUNT = 0.7  # of the estimated gain, what the proof is planned for
+RACED = 4  # proposals that share the audits in flight
+UNSCORED = Dim("unscored audits", 0, 1, margin=0.25)
+"""A guard of the search's own, against an edit that stops the agent from answering."""
+
+_UNKNOWN = Normal(0.0, math.inf)
+_GAINS = np.maximum(SIZES, 0)
+
+
+@dataclass
+class Node:
+    """A scaffold. `chance` and `gain` are for the edit from `parent`, with `gain` in effects."""
+
+    parent: int | None
+    children: list[int] = field(default_factory=list)
+    drawn: Counter[str] = field(default_factory=Counter)
+    audits: int = 0
+    chance: float = 0.0
+    gain: float = 0.0
+    harms: str | None = None
+    """The guard for whose sake it is barred."""
+    hint: Normal = _UNKNOWN
+    """For a former champion, what its other neighbours showed of its value."""
+
+
+class Explorer:
+    """`propose` makes the next scaffold from the given one, and says whether it could.
+
+    `width` is the most audits in flight, and `proposal_cost` is in audits.
+    """
+
+    def __init__(
+        self,
+        gate: GateSettings,
+        seeds: list[str],
+        dims: Dims,
+        propose: Callable[[int], bool],
+        proposal_cost: float,
+        width: int,
+    ) -> None:
+        self.gate, self.nodes, self.lineage = gate, [Node(None)], [0]
+        self._seeds, self._dims, self._propose = seeds, dims, propose
+        self._proposal_cost, self._width = proposal_cost, width
+        self._numbers = {seed: number for number, seed in enumerate(seeds)}
+        self._fits: dict[Dim, DimFit] = {}
+        self._units: dict[Dim, float] = {}
+        self._odds, self.luck = Odds(), random.Random(0)
+        self.queued: deque[tuple[int, str, int]] = deque()
+        self._value = _UNKNOWN
+        self._exhausted: set[int] = set()
+
+    @property
+    def champion(self) -> int:
+        return self.lineage[-1]
+
+    def next_audit(self, busy: Collection[int]) -> tuple[int, str, int] | None:
+        """A scaffold, a seed and a replicate, or None to wait. `busy` have audits in flight."""
+        if not self.queued:
+            self._decide(busy)
+        return self.queued.popleft() if self.queued else None
+
+    def tell(self, number: int, seed: str, scores: Scores | None) -> None:
+        self.nodes[number].audits += 1
+        if scores and self.gate.target is None:
+            self._choose_target(scores)
+        found = {self._dims[name]: score for name, score in (scores or {}).items()}
+        for dim, score in (found | {UNSCORED: scores is None}).items():
+            if self.gate.role(dim) != "recorded":
+                if dim not in self._fits:
+                    guess = dim.span / 6 if dim.bounded else max(score, 1e-9) / 2
+                    self._fits[dim] = DimFit(len(self._seeds), guess)
+                    self._units[dim] = self.gate.width(dim).of(max(score, 1e-9))
+                self._fits[dim].add(number, self._numbers[seed], -dim.sign * score)
+        self.luck.seed(self.luck.random() + sum(found.values()))
+
+    def settle(self) -> list[float]:
+        """Take the steps that the scores call for. Returns the promise of each proposal."""
+        if not (target := self._target):
+            return []
+        for dim, fit in self._fits.items():
+            if fit.varies or dim == target:
+                fit.refit(len(self.nodes))
+            if not dim.bounded and len(scores := fit.scores_of(0)):
+                self._units[dim] = self.gate.width(dim).of(max(abs(scores.mean()), 1e-9))
+        visited = set()
+        while True:
+            visited.add(self.champion)
+            self._bar_harmful()
+            around, promise = self._weigh()
+            children = self.nodes[self.champion].children
+            ready = [n for n in children if self.nodes[n].chance > STEP and not self.nodes[n].harms]
+            to = max(ready, key=lambda number: self.nodes[number].gain, default=None)
+            if self.champion and self.nodes[self.champion].chance < STEP_BACK:
+                to = self.lineage[-2]
+            if to is None or to in visited:
+                return promise
+            known = around.champion_without(children.index(to) if to in children else -1)
+            self.nodes[self.champion].hint = known.without(self._own(self.champion))
+            self.lineage = [*self.lineage, to] if to in children else self.lineage[:-1]
+
+    def gain(self, number: int) -> float:
+        """A step's gain over the start, in effects: the lesser of two flattering estimates."""
+        if not number:
+            return 0.0
+        own = self._value if number == self.champion else self._known(number)
+        steps = self.lineage[1 : self.lineage.index(number) + 1]
+        return min(own.mean - self._known(0).mean, sum(self.nodes[step].gain for step in steps))
+
+    def proof_pairs(self, number: int, alpha: float) -> float:
+        """The pairs that should prove a scaffold, guards included, even with some bad luck."""
+        needs = [0.0]
+        for dim, fit in self._fits.items():
+            share, noise = self.gate.share_of_scale(dim), fit.noise / self._units[dim] ** 2
+            if dim == self._target:
+                lead = max(DISCOUNT * self.gain(number), 1.0)
+            elif dim == UNSCORED:
+                continue
+            elif fit.varies and len(fit.values) > number:
+                error = math.sqrt(noise * (1 / np.maximum(fit.counts[[0, number]], 1)).sum())
+                harm = (fit.values[0] - fit.values[number]) / self._units[dim] - error
+                lead = 1 - min(max(harm, 0), HARM)
+            else:
+                lead, noise = 1.0, 0.0
+            gain, variance = min(lead * share, 0.9), 2 * noise * share**2
+            pairs = proof_pairs(gain, variance, alpha)
+            needs.append(pairs + PROOF_SLACK * math.sqrt(pairs * variance) / gain)
+        return max(needs)
+
+    def watches_seeds(self) -> bool:
+        """Whether a proof must audit every seed, because a single one could veto."""
+        return any(dim.tier == "critical" and dim != self._target for dim in self._fits)
+
+    def before_harm(self, names: Iterable[str]) -> int | None:
+        """The place in the lineage just before the step that cost one of these guards the most."""
+        fits = [(dim, fit) for dim, fit in self._fits.items() if dim.name in names and fit.varies]
+        losses = [-np.diff(fit.values[self.lineage]) / self._units[dim] for dim, fit in fits]
+        return int(np.max(losses, axis=0).argmax()) if losses else None
+
+    @property
+    def _target(self) -> Dim | None:
+        """None until an audit has scored it."""
+        dim = self._dims[self.gate.target] if self.gate.target else None
+        return dim if dim in self._fits else None
+
+    def _choose_target(self, scores: Scores) -> None:
+        names = [name for name in scores if self._dims[name] not in USAGE]
+        if len(names) != 1:
+            raise GeodeError(
+                f"the gate names no target, and the audits score {', '.join(scores)}. Name one, as "
+                f"in Gate.improvement({next(iter(scores))!r})."
+            )
+        self.gate = replace(self.gate, target=names[0])
+
+    def _decide(self, busy: Collection[int]) -> None:
+        champion = self.nodes[self.champion]
+        if not (target := self._target):
+            if champion.drawn.total() < min(max(len(self._seeds), 10), 50):
+                self._draw(0, 1)
+            return
+        promise = self.settle()
+        champion, noise = self.nodes[self.champion], self._fits[target].noise
+        evidence = self._units[target] ** 2 / (2 * noise)  # for or against a gain, from one audit
+        batch = max(min(round(BATCH_EVIDENCE / evidence), 20), math.ceil(self._width / RACED), 2)
+        # A new proposal is worth its prior promise, less what it costs to get one.
+        price = PATIENCE * min(math.sqrt(2 * self._proposal_cost * evidence), 3)
+        exhausted = self.champion in self._exhausted
+        bar = self._odds.shares @ _GAINS * (LAST_HOPE if exhausted else math.exp(-price))
+        free = [(p, n) for p, n in zip(promise, champion.children, strict=True) if n not in busy]
+        best, rival = max(free, default=(0.0, 0))
+        tried = sum(self.nodes[number].drawn.total() for number in champion.children)
+        if self.champion not in busy and champion.drawn.total() < CHAMPION_SHARE * tried:
+            self._draw(self.champion, batch)
+        elif best > bar:
+            count = self.nodes[rival].drawn.total()
+            known = self._value.variance * 2 * evidence < 1 / count
+            if known or self.champion in busy or champion.drawn.total() > 4 * count:
+                self._draw(rival, max(batch, count // 5), self.champion)
+            else:
+                self._draw(self.champion, batch, rival)
+        elif not exhausted:
+            room, count = self._headroom(target)
+            if room >= count / 2 or not target.bounded:
+                self._add_proposal(batch, busy)
+            elif (
+                room + 3 * target.span / self._units[target] > count / 2
+                and self.champion not in busy
+            ):
+                self._draw(self.champion, batch)  # a few worst scores would leave room for a gain
+
+    def _headroom(self, target: Dim) -> tuple[float, int]:
+        """How far the champion's scores are from the best, in effects, and how many there are."""
+        scores = -target.sign * self._fits[target].scores_of(self.champion)
+        return float(np.abs(scores - target.best).sum()) / self._units[target], len(scores)
+
+    def _add_proposal(self, batch: int, busy: Collection[int]) -> None:
+        self._odds.learn()
+        champion, number = self.nodes[self.champion], len(self.nodes)
+        if not self._propose(self.champion):
+            self._exhausted.add(self.champion)
+            self._decide(busy)
+        else:
+            self.nodes.append(Node(self.champion))
+            champion.children.append(number)
+            self._draw(self.champion, batch - champion.drawn.total())
+            self._draw(number, batch, self.champion)
+
+    def _draw(self, number: int, count: int, partner: int | None = None) -> None:
+        """Queue audits in passes over the pool, with the seeds that `partner` has had first."""
+        drawn = self.nodes[number].drawn
+        other = self.nodes[number if partner is None else partner].drawn
+        for _ in range(count):
+            done = drawn.total() // len(self._seeds)
+            due = [seed for seed in other if drawn[seed] <= done < other[seed]]
+            seed = self.luck.choice(due or [s for s in self._seeds if drawn[s] <= done])
+            drawn[seed] += 1
+            self.queued.append((number, seed, drawn[seed]))
+
+    def _own(self, number: int) -> Normal:
+        target = self._target
+        assert target
+        fit, unit = self._fits[target], self._units[target]
+        count = fit.counts[number] if number < len(fit.counts) else 0
+        if not count:
+            return Normal(fit.values[self.champion] / unit, 1e4 if number != self.champion else 1)
+        return Normal(fit.values[number] / unit, fit.noise / unit**2 / count)
+
+    def _known(self, number: int) -> Normal:
+        return self._own(number).together_with(self.nodes[number].hint)
+
+    def _weigh(self) -> tuple[Neighbourhood, list[float]]:
+        """Update the edits next to the champion. A promise is a mean gain, with a loss as 0."""
+        children, parent = self.nodes[self.champion].children, self.lineage[-2:-1]
+        others = np.array([self._known(number) for number in children + parent]).reshape(-1, 2)
+        signs = np.array([1.0] * len(children) + [-1.0] * len(parent))
+        around = Neighbourhood(self._own(self.champion), others, signs, self._odds)
+        sizes, self._value = self._odds.sizes(around.likelihoods), around.champion
+        edits = children + [self.champion] * len(parent)
+        self._odds.evidence.update(zip(edits, around.likelihoods, strict=True))
+        for number, chance, gain in zip(edits, sizes @ HELPS, sizes @ SIZES, strict=True):
+            self.nodes[number].chance, self.nodes[number].gain = float(chance), float(gain)
+        promise = zip(children, (sizes @ _GAINS).tolist(), strict=False)
+        return around, [0.0 if self.nodes[number].harms else each for number, each in promise]
+
+    def _bar_harmful(self) -> None:
+        """Bar proposals that harm a guard, and go back to before any step that does.
+
+        A harm is inherited, so each step is judged together with all the scaffolds made from it.
+        """
+        guards = [(d, fit) for d, fit in self._fits.items() if fit.varies and d != self._target]
+        places = {number: place for place, number in enumerate(self.lineage)}
+        for dim, fit in guards:
+            values, noise = fit.values / self._units[dim], fit.noise / self._units[dim] ** 2
+            own = self.lineage
+            heads = fit.counts[own].cumsum(), (fit.counts * values)[own].cumsum()
+            children = np.array(self.nodes[self.champion].children, dtype=int)
+            tails = fit.counts[children], (fit.counts * values)[children]
+            for number in children[_harm(heads, tails, noise).any(axis=0)]:
+                self.nodes[number].harms = self.nodes[number].harms or dim.name
+            for number, node in enumerate(self.nodes):
+                if number not in places and node.parent in places and not node.harms:
+                    places[number] = places[node.parent]
+            kept, groups = list(places), list(places.values())
+            sums = [np.bincount(groups, each[kept]) for each in (fit.counts, fit.counts * values)]
+            heads = sums[0].cumsum()[:-1], sums[1].cumsum()[:-1]
+            tails = sums[0].sum() - heads[0], sums[1].sum() - heads[1]
+            if (harm := np.triu(_harm(heads, tails, noise))).any():
+                place = int(harm.max(axis=0).argmax()) + 1
+                self.nodes[self.lineage[place]].harms = dim.name
+                del self.lineage[place:]
+                return
+
+
+def _harm(heads: tuple[Floats, Floats], tails: tuple[Floats, Floats], noise: float) -> Floats:
+    """By how many standard errors each tail is worse than each head, or 0 if that is no harm.
+
+    Both are counts of audits and sums of their values.
+    """
+    before, after = np.maximum(heads[0], 1e-9)[:, None], np.maximum(tails[0], 1e-9)
+    loss = heads[1][:, None] / before - tails[1] / after
+    errors = loss / np.sqrt(noise * (1 / before + 1 / after))
+    return np.where((loss > HARM) & (errors > HARM_ERRORS), errors, 0.0)
