@@ -29,6 +29,11 @@ def clip(text: str, most: int) -> str:
     )
 
 
+def and_more(rest: int, option: str = "") -> list[str]:
+    """The line that ends a shortened list, if `rest` were left out. `option` would list them."""
+    return [f"and {rest:,} more" + f", which {option} lists" * bool(option)] if rest > 0 else []
+
+
 def wrapped(text: str) -> str:
     """A paragraph in lines that fit a terminal, with names and paths kept whole."""
     return textwrap.fill(text, 100, break_long_words=False, break_on_hyphens=False)
@@ -47,6 +52,11 @@ def decimals(*scores: float) -> int:
     if top <= 1 and any(0 < abs(score) < 1 for score in scores):
         return min(max(3, 2 - math.floor(math.log10(top))), 6)
     return 2 if top < 100 else 0
+
+
+def figure(value: float | None, spec: str = "z.2f") -> str:
+    """A number for a table's cell, or a dash if there is none."""
+    return "-" if value is None or math.isnan(value) else format(value, spec)
 
 
 def dollars(cost: float | None) -> str:

@@ -8,12 +8,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, groupby
 
-from pytest_geode._format import clip, dollars, duration, plain
+from pytest_geode._format import and_more, clip, dollars, duration, plain
 from pytest_geode._report import wording
 from pytest_geode._report.changes import DiffLine, diff_lines
 from pytest_geode._report.findings import Findings, ordered
 from pytest_geode._stats.verdict import DimResult, Verdict
-from pytest_geode.errors import count
 
 _SIGNS = {"accepted": "✅", "rejected": "❌"}
 _HARMLESS = re.compile(r"(?!.*(?:www\.|gh-))[(\[]?(?:[^\W_]|[-+−–±%=.,;'’/])+\]?[).,:;]*", re.I)
@@ -121,8 +120,7 @@ def _table(headings: Sequence[str], rows: Sequence[Iterable[str]], align: str) -
         "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
         for cells in (headings, rule, *rows[:_MOST_ROWS])
     ]
-    rest = f"\n\nAnd {count(len(rows) - _MOST_ROWS, 'more row')}." if rows[_MOST_ROWS:] else ""
-    return "\n".join(lines) + rest
+    return "\n\n".join(["\n".join(lines), *and_more(len(rows) - _MOST_ROWS)])
 
 
 def _facts(findings: Findings) -> Iterator[str]:

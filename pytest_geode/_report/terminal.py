@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
-from pytest_geode._format import dollars, duration, one_line, plain, table, when
+from pytest_geode._format import and_more, dollars, duration, one_line, plain, table, when
 from pytest_geode._project.records import AuditResult, AuditRow, Role, Transcript, Usage
 from pytest_geode._project.runs import Run
 from pytest_geode._project.seeds import Seed
@@ -53,8 +53,7 @@ def _details(findings: Findings, verbose: bool) -> Iterator[str]:
     if tags := wording.tag_table(findings):
         shown = tags[1:] if verbose else tags[1 : 1 + _MOST_TAGS]
         yield from ("", *table(tags[0], shown).splitlines())
-        rest = len(tags) - 1 - len(shown)
-        yield f"and {count(rest, 'other tag')}; -v lists all" if rest else ""
+        yield from (*and_more(len(tags) - 1 - len(shown), "-v"), "")
     yield from (f"{label}: {one_line(text, 500)}" for label, text in wording.overview(findings))
     if case := findings.worst:
         what = one_line(f"seed {case.id}, {wording.moved(case)}")
@@ -63,8 +62,7 @@ def _details(findings: Findings, verbose: bool) -> Iterator[str]:
     for failure, counts, audit in findings.losses[:_MOST_CAUSES]:
         yield f"{counts.total()} unscored: {one_line(failure.message)}"
         yield f"  such as {one_line(audit.seed)}, {audit.arm}; see `pytest-geode show {audit.id}`"
-    if others := findings.losses[_MOST_CAUSES:]:
-        yield f"and {count(len(others), 'other reason')}; -rs lists each audit"
+    yield from and_more(len(findings.losses) - _MOST_CAUSES, "the HTML report")
 
 
 def _footer(findings: Sequence[Findings]) -> Iterator[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from pytest_geode._format import decimals, dollars, duration, one_line
+from pytest_geode._format import decimals, dollars, duration, figure, one_line
 from pytest_geode._project.records import Message, Role, Usage
 from pytest_geode._project.runs import Run
 from pytest_geode._project.seeds import Seed
@@ -273,8 +273,9 @@ def ranking_table(ranking: Sequence[Verdict]) -> list[tuple[str, ...]]:
 def tag_table(findings: Findings) -> list[tuple[str, ...]]:
     """Headings, then a row for each tag with its means on the leading dim. Empty if no tags."""
     places = decimals(0, *(mean for tag in findings.tags for mean in tag[-2:] if mean < math.inf))
+    spec = f".{places}f"
     rows = [
-        (name, *(f"{amount:,}" for amount in amounts), f"{old:.{places}f}", f"{new:.{places}f}")
+        (name, *(f"{amount:,}" for amount in amounts), figure(old, spec), figure(new, spec))
         for name, *amounts, old, new in findings.tags
     ]
     headings = "tag", "compared", "worse", "better", "champion", "candidate"

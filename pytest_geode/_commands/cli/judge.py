@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pytest_geode._commands.cli.shared import EXIT_NOT_ACCEPTED, echo, echo_json, json_option
-from pytest_geode._format import clip, dollars, table
+from pytest_geode._format import clip, dollars, figure, table
 
 if TYPE_CHECKING:
     from pytest_geode._commands.scores.agreement import Agreement, AuditGap, DimAgreement
@@ -111,8 +111,8 @@ def _agreement_text(result: "Agreement", show: int) -> str:
 
 
 def _agreement_row(name: str, dim: "DimAgreement") -> tuple[object, ...]:
-    numbers = _number(dim.theirs), _number(dim.ours), f"{dim.signed_gap:+z.2f}", _number(dim.gap)
-    return name, dim.audits, *numbers, f"{dim.close:.0%}", _number(dim.concordance)
+    numbers = figure(dim.theirs), figure(dim.ours), f"{dim.signed_gap:+z.2f}", figure(dim.gap)
+    return name, dim.audits, *numbers, f"{dim.close:.0%}", figure(dim.concordance)
 
 
 def _gap_lines(gap: "AuditGap") -> list[str]:
@@ -131,7 +131,7 @@ def _noise_row(name: str, noise: "Noise", costs: "Costs | None") -> tuple[str, .
     share = "-" if noise.judge_share is None else f"{noise.judge_share:4.0%}"
     if noise.interval:
         share += f" ({noise.interval[0]:.0%}–{noise.interval[1]:.0%})"
-    numbers = map(_number, (noise.mean, noise.judge_sd, noise.conversation_sd))
+    numbers = map(figure, (noise.mean, noise.judge_sd, noise.conversation_sd))
     return name, *numbers, share, _cure(noise, costs)
 
 
@@ -159,7 +159,3 @@ def _bill(bill: "Bill") -> list[str]:
     if bill.failed:
         lines.append(f"{len(bill.failed)} failed, and are left out. The first: {bill.failed[0]}")
     return [*lines, f"Stopped early: {bill.stopped}"] if bill.stopped else lines
-
-
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:z.2f}"

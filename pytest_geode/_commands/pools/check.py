@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pytest_geode._commands.pools.manifest import FILE, Manifest, pool_hash, read_manifest
 from pytest_geode._commands.pools.similarity import NearDuplicate, near_duplicates, overlap
+from pytest_geode._format import and_more
 from pytest_geode._project.config import Settings
 from pytest_geode._project.files import read_text
 from pytest_geode._project.project import Project
@@ -90,7 +91,7 @@ def load_pool(path: Path, project: Project) -> list[Seed]:
     except GeodeError:
         if not path.is_dir() or len(errors := list(_errors(path, project.dims))) < 2:
             raise
-    more = [f"and {len(errors) - _ERRORS_SHOWN} more"] * (len(errors) > _ERRORS_SHOWN)
+    more = and_more(len(errors) - _ERRORS_SHOWN)
     raise GeodeError(
         "\n".join([f"{len(errors)} seeds do not load.", *errors[:_ERRORS_SHOWN], *more])
     )

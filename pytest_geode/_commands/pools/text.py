@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from pytest_geode._commands.pools.check import Checked
 from pytest_geode._commands.pools.manifest import PilotedSeed
 from pytest_geode._commands.pools.similarity import NearDuplicate
-from pytest_geode._format import dollars, table
+from pytest_geode._format import and_more, dollars, table
 from pytest_geode.errors import count, some
 
 if TYPE_CHECKING:
@@ -136,4 +136,4 @@ def _bill(bill: "PoolBill") -> str:
 
 
 def _more(rest: int) -> str:
-    return f"\nand {rest:,} more, which --json lists" if rest > 0 else ""
+    return "\n".join(["", *and_more(rest, "--json")])

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from pytest_geode._commands.scores.sources import Source, load
 from pytest_geode._commands.scores.table import ScoreTable, scoring_differences
+from pytest_geode._format import and_more, figure, wrapped
 from pytest_geode._format import table as columns
-from pytest_geode._format import wrapped
 from pytest_geode._project.gc_pause import collector_paused
 from pytest_geode._project.project import Project
 from pytest_geode._stats.dims import Dims
@@ -85,8 +85,7 @@ def unscored_lines(unscored: dict[str, list[str]], who: str = "") -> list[str]:
         f"  {len(seeds)} {who}unscored ({some(list(dict.fromkeys(seeds)), 3)}): {reason}"
         for reason, seeds in list(unscored.items())[:_MOST_REASONS]
     ]
-    more = len(unscored) - len(lines)
-    return [*lines, f"  and {more} other reasons, which --json lists"] if more else lines
+    return [*lines, *(f"  {line}" for line in and_more(len(unscored) - len(lines), "--json"))]
 
 
 def _dim_blocks(ranking: Ranking) -> list[str]:
@@ -108,11 +107,11 @@ def _dim_row(name: str, dim: DimRank) -> tuple[object, ...]:
         name,
         dim.scored,
         f"{dim.mean:.3f}",
-        _number(dim.sd, ".3f"),
+        figure(dim.sd, ".3f"),
         f"{dim.headroom:.2f}",
-        "no noise" if dim.sd == 0 else _number(dim.detectability, ".2f"),
+        "no noise" if dim.sd == 0 else figure(dim.detectability, ".2f"),
         "{:.1f} to {:.1f}".format(*dim.interval) if dim.interval else "-",
-        "unguarded" if dim.tier == "recorded" else _number(dim.chance_first, ".0%"),
+        "unguarded" if dim.tier == "recorded" else figure(dim.chance_first, ".0%"),
     )
 
 
@@ -153,12 +152,8 @@ def _seed_row(name: str, seed: SeedRank) -> tuple[object, ...]:
         name,
         seed.scored,
         f"{seed.mean:.2f}",
-        _number(seed.sd, ".2f"),
-        _number(seed.noise_share, ".0%"),
+        figure(seed.sd, ".2f"),
+        figure(seed.noise_share, ".0%"),
         "-" if seed.without is None else f"{seed.without - 1:+z.0%}",
         adds[seed.status],
     )
-
-
-def _number(value: float | None, spec: str) -> str:
-    return "-" if value is None else format(value, spec)
