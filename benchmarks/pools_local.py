@@ -16,10 +16,11 @@ from scipy.stats import spearmanr
 
 from pytest_geode import calibrate_seeds
 from pytest_geode._format import table
+from pytest_geode._models.budget import Budget
 from pytest_geode._project.project import Project
-from pytest_geode._project.runs import Job, Measurement
 from pytest_geode._project.store import Store
-from pytest_geode._run.job_runner import run_job
+from pytest_geode._run.job import Job, Measurement
+from pytest_geode._run.job_runner import JobRunner
 
 ROOT = Path(__file__).parents[1]
 DIM, BAR, WORKERS = "broken_tool_use", 0.5, 2
@@ -35,7 +36,8 @@ def copy_demo(folder):
 
 def fresh_means(project, k):
     job = Job(measurements=(Measurement(name="fresh", k=k, seeds="candidates"),))
-    run = run_job(project, job, ["-n", str(WORKERS)])
+    with JobRunner.for_command(project, ["-n", str(WORKERS)], pool="candidates") as runner:
+        run = runner.run(job, Budget(1))
     if run.stopped:
         sys.exit(run.stopped)
     scores = defaultdict(list)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from pytest_geode._project.records import AuditRow, Message, Tool, Transcript
+    from pytest_geode._project.scaffold import Scaffold
     from pytest_geode._project.seeds import Seed
 
 Score = float | tuple[float, str]
@@ -19,6 +20,16 @@ class Target(Protocol):
 
     def reply(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Message:
         """The target's next turn, or an `AuditError`. The target itself adds the scaffold."""
+
+
+class TargetFactory(Protocol):
+    """Makes a target for each audit. It may be called from several threads at once."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Text that changes whenever its targets could, so that stored audits are not reused."""
+
+    def open(self, scaffold: Scaffold, sampling_seed: int) -> Target: ...
 
 
 class Scorer(Protocol):

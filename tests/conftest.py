@@ -8,13 +8,10 @@ from typing import NamedTuple
 
 import _pytest.pytester
 import pytest
-import scipy.special  # noqa: F401
 from hypothesis import settings
 
 # pytester unloads whatever a test imported, and numpy cannot be loaded twice.
 import pytest_geode._audit.engine
-import pytest_geode._plugin.conductor
-import pytest_geode._plugin.scheduler
 import pytest_geode._report.html
 from pytest_geode._commands.cli import main
 from tests.sample_project import Project
@@ -35,6 +32,14 @@ def libraries_stay_loaded():
     snapshot = _pytest.pytester.SysModulesSnapshot
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_pytest.pytester, "SysModulesSnapshot", lambda preserve: snapshot(is_library))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def checkouts(tmp_path_factory):
+    """Champions' checkouts stay out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GEODE_CHECKOUTS", str(tmp_path_factory.mktemp("checkouts")))
         yield
 
 

@@ -1,26 +1,51 @@
 """What an engine is given to run one audit."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
+from pytest_geode._models.cache import CallStore
 from pytest_geode._project.config import Settings
 from pytest_geode._project.records import AuditResult, Transcript
 from pytest_geode._project.scaffold import Scaffold
 from pytest_geode._project.seeds import Seed
 from pytest_geode._stats.dims import Dims
-from pytest_geode.protocols import Scorer
+from pytest_geode.errors import AuditError
+from pytest_geode.protocols import Scorer, TargetFactory
 
 
-class Keeper(Protocol):
-    """The store, as an audit on any worker sees it."""
+class Keeper:
+    """The run around an audit, as the audit sees it. This one stands alone and keeps nothing.
+
+    Model calls go through `calls`, where audits of the same `scope` share them.
+    """
+
+    calls: CallStore | None = None
+    scope = ""
+    shares_target = True
 
     def opening(self, make: Callable[[], str]) -> str:
         """The text that both arms of this pair start from. Only one of them calls `make`."""
+        if not self.calls:
+            return make()
+        if (text := self.calls.claim(key := f"opening-{self.scope}")) is None:
+            try:
+                text = make()
+            finally:
+                self.calls.publish(key, text)
+        return text
 
     def checkpoint(self, result: AuditResult) -> None:
         """Store what this audit amounts to if it gets no further: a transcript to be judged."""
+
+    def used(self, kind: str, name: str = "") -> None:
+        """Note that the agent has taken its "scaffold" or its "model"."""
+
+    def rate_limited(self, seconds: float) -> None:
+        """The agent's provider has asked it to wait, so the audit is to be tried again."""
+
+    def give_up(self, error: AuditError) -> None:
+        """End the audit now, although its thread cannot be stopped."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +55,7 @@ class Assignment:
     `settings` holds this arm's target, and `code` is the folder that a callable or command target
     runs from. Both arms of a pair share `sampling_seed`. With `transcript`, the conversation has
     been paid for already and only its scoring is missing. `logs` is for other engines' files.
-    `root` is the working tree, when `code` is an export of a git ref. `scorers` are the
-    project's own.
+    `scorers` and `factory` are the project's own. `model` is the one that --geode-model named.
     """
 
     seed: Seed
@@ -41,7 +65,8 @@ class Assignment:
     code: Path
     logs: Path
     sampling_seed: int
-    keeper: Keeper
+    keeper: Keeper = field(default_factory=Keeper)
     transcript: Transcript | None = None
-    root: Path | None = None
     scorers: Sequence[Scorer] = ()
+    factory: TargetFactory | None = None
+    model: str | None = None

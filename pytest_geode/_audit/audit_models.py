@@ -1,17 +1,24 @@
 """The models and the target of one audit, each held to its limits."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any
 
 from pytest_geode._audit.assignment import Assignment
 from pytest_geode._audit.meter import Clock, Meter
-from pytest_geode._audit.targets import Target
-from pytest_geode._audit.targets.agent import open_agent
+from pytest_geode._audit.targets.agent import AgentTarget, CallableTarget, open_command
 from pytest_geode._audit.targets.model import ModelTarget
 from pytest_geode._audit.token_limits import token_limits
+from pytest_geode._models.base import Completer
 from pytest_geode._project.config import CallableSettings, CommandSettings
-from pytest_geode._project.records import Role, Usage
+from pytest_geode._project.records import Message, Role, Tool, Usage
 from pytest_geode.errors import AuditError
+from pytest_geode.protocols import Target
+
+current_judge: ContextVar[Callable[[], Completer] | None] = ContextVar("judge", default=None)
+"""Gives a running test a judge whose calls count toward its audit."""
 
 
 class AuditModels:
@@ -20,7 +27,7 @@ class AuditModels:
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
         self._clock = Clock(assignment.settings.audit_timeout)
-        self._allowed = token_limits(
+        self._limits = token_limits(
             assignment.settings,
             assignment.seed,
             assignment.scaffold,
@@ -28,24 +35,73 @@ class AuditModels:
             assignment.scorers,
         )
         self._meters: dict[Role, Meter] = {}
+        self._target: _Timed | None = None
 
     @property
     def usage(self) -> dict[Role, Usage]:
-        return {role: meter.usage for role, meter in self._meters.items()}
+        """What this audit has paid for."""
+        usage = {role: meter.usage for role, meter in self._meters.items()}
+        agent = self._target and self._target.inner
+        return usage | (
+            {"target": agent.usage} if isinstance(agent, AgentTarget) and agent.usage else {}
+        )
+
+    @property
+    def about_target(self) -> dict[str, Any]:
+        """The `measures` and `requests` of the audit's result. Shared calls count in both arms."""
+        meter = self._meters.get("target")
+        used = meter.total if meter else self.usage.get("target")
+        measures = measures_of(used) if used else {}
+        if self._target and not (meter and meter.total != meter.usage):
+            measures["seconds"] = self._target.seconds
+        return {"measures": measures, "requests": meter.requests if meter else ""}
 
     def model(self, role: Role) -> Meter:
         if role not in self._meters:
-            if role not in self._allowed:
+            if role not in self._limits:
                 raise AuditError(f"no {role} is set. Add [tool.geode.models.{role}].", "fatal")
-            self._meters[role] = Meter(role, self._allowed[role], self._clock)
+            keeper = self._assignment.keeper
+            calls = keeper.calls if role != "target" or keeper.shares_target else None
+            self._meters[role] = Meter(role, self._limits[role], self._clock, calls, keeper.scope)
         return self._meters[role]
 
     @contextmanager
     def target(self) -> Iterator[Target]:
         given = self._assignment
+        target: Target | None = None
         settings = given.settings.models.target
-        if isinstance(settings, CallableSettings | CommandSettings):
-            with open_agent(given, settings, self._clock) as agent:
-                yield agent
-        else:
-            yield ModelTarget(self.model("target"), given.scaffold, given.sampling_seed)
+        with ExitStack() as stack:
+            if isinstance(settings, CommandSettings):
+                target = stack.enter_context(open_command(given, settings, self._clock))
+            elif isinstance(settings, CallableSettings):
+                target = CallableTarget(given, settings, self._clock)
+            else:
+                given.keeper.used("scaffold")
+                given.keeper.used("model")
+            self._target = _Timed(target or self._made_target())
+            yield self._target
+
+    def _made_target(self) -> Target:
+        given = self._assignment
+        if given.factory:
+            return given.factory.open(given.scaffold, given.sampling_seed)
+        return ModelTarget(self.model("target"), given.scaffold, given.sampling_seed)
+
+
+def measures_of(usage: Usage) -> dict[str, float]:
+    """The dims `cost` and `tokens`, as far as they are known."""
+    tokens = usage.input_tokens + usage.output_tokens
+    known = {"cost": usage.cost, "tokens": tokens or None}
+    return {name: float(value) for name, value in known.items() if value is not None}
+
+
+class _Timed:
+    def __init__(self, inner: Target) -> None:
+        self.inner, self.seconds = inner, 0.0
+
+    def reply(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Message:
+        started = time.monotonic()
+        try:
+            return self.inner.reply(messages, tools)
+        finally:
+            self.seconds += time.monotonic() - started

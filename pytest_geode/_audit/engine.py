@@ -101,4 +101,4 @@ class Engine:
     def _result(self, **outcome: object) -> AuditResult:
         seconds = time.monotonic() - self._started
         common = {"transcript": self._transcript, "usage": self._models.usage, "seconds": seconds}
-        return AuditResult.model_validate(common | outcome)
+        return AuditResult.model_validate(common | self._models.about_target | outcome)

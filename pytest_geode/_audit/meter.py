@@ -1,12 +1,14 @@
-"""Holding an audit to its time limit, and each of its models to an allowance."""
+"""Holding an audit to its time limit, and each of its models to its token limits."""
 
 import json
 import time
 from dataclasses import replace
+from hashlib import sha256
 
 from pytest_geode._audit.token_limits import PREAMBLE, TokenLimits, size
 from pytest_geode._models import Reply, Request, connect
-from pytest_geode._project.records import Role, Usage
+from pytest_geode._models.cache import CachedModel, CallStore
+from pytest_geode._project.records import Role, Usage, digest
 from pytest_geode.errors import AuditError
 
 
@@ -26,28 +28,49 @@ class Clock:
 
 
 class OutOfCallsError(AuditError):
-    """A role has had all the replies that its allowance gives it."""
+    """A role has had all the replies that its limits give it."""
 
 
 class Meter:
-    """A model that refuses any call which could take it past its allowance."""
+    """A model that refuses any call which could take it past its limits."""
 
-    def __init__(self, role: Role, allowance: TokenLimits, clock: Clock) -> None:
+    def __init__(
+        self,
+        role: Role,
+        limits: TokenLimits,
+        clock: Clock,
+        calls: CallStore | None = None,
+        scope: str = "",
+    ) -> None:
         self._role = role
-        self._allowance = allowance
+        self._limits = limits
         self._clock = clock
-        self._model = connect(allowance.model)
+        self._model = connect(limits.model)
+        self._cached = CachedModel(self._model, calls, scope) if calls else None
+        self.requests = ""
+        """The hash of every request so far, and of the model's settings."""
         self._replies = 0
         self._counted: list[tuple[Request, int]] = []
 
     @property
     def usage(self) -> Usage:
+        """What it has paid for."""
         return self._model.usage
+
+    @property
+    def total(self) -> Usage:
+        """`usage`, and what the replies that it shared had cost."""
+        return self.usage + self._cached.reused if self._cached else self.usage
 
     def complete(self, request: Request) -> Reply:
         self._admit(request)
+        model = self._limits.model
+        settings = model.identity() | ({"base_url": None} if model.api == "local" else {})
+        self.requests = digest(self.requests, settings, sha256(request.as_bytes()).hexdigest())
         try:
-            reply = self._model.complete(replace(request, deadline=self._clock.left()))
+            reply = (self._cached or self._model).complete(
+                replace(request, deadline=self._clock.left())
+            )
         except AuditError as error:
             if error.kind == "outage":
                 self._clock.left()  # a slow target may be why there was no time to wait it out
@@ -58,16 +81,16 @@ class Meter:
         return reply
 
     def _admit(self, request: Request) -> None:
-        allowance, used = self._allowance, self.usage
-        if self._replies >= allowance.calls:
-            raise OutOfCallsError(f"the {self._role} used up its {allowance.calls} calls.")
+        limits, used = self._limits, self.total
+        if self._replies >= limits.calls:
+            raise OutOfCallsError(f"the {self._role} used up its {limits.calls} calls.")
         if (
-            used.input_tokens + self._most_input(request) > allowance.input_tokens
-            or used.output_tokens + allowance.model.max_tokens > allowance.output_tokens
+            used.input_tokens + self._most_input(request) > limits.input_tokens
+            or used.output_tokens + limits.model.max_tokens > limits.output_tokens
         ):
             raise AuditError(
                 f"the conversation is too long for the {self._role}'s allowance of "
-                f"{allowance.input_tokens:,} input and {allowance.output_tokens:,} output tokens. "
+                f"{limits.input_tokens:,} input and {limits.output_tokens:,} output tokens. "
                 "If such lengths are normal, raise `turn_tokens` under [tool.geode]."
             )
 

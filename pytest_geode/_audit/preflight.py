@@ -15,7 +15,6 @@ from pathlib import Path
 from pytest_geode._audit.expected import input_messages
 from pytest_geode._audit.prompts import AUDITOR, judge_prompt
 from pytest_geode._audit.scoring import judge_dims, left_to_judge, scorers_before_judge
-from pytest_geode._audit.targets.launch import Launch
 from pytest_geode._audit.token_limits import TokenLimits, token_limits
 from pytest_geode._project.config import CallableSettings, CommandSettings, ModelSettings, Settings
 from pytest_geode._project.records import Role, Usage, digest
@@ -46,7 +45,7 @@ def preflight(
         )
     if isinstance(target, ModelSettings):
         check_model(target)
-    else:
+    elif isinstance(target, CallableSettings | CommandSettings):
         _check_agent(target, (root or Path.cwd()).resolve())
     if played:
         require_grader(settings, "auditor", f"the seed {played[0].id} has no script")
@@ -140,13 +139,15 @@ def check_model(model: ModelSettings) -> None:
 
 
 def _check_agent(target: CallableSettings | CommandSettings, root: Path) -> None:
+    from pytest_geode._audit.targets.agent import finds_program
+
     where = "under [tool.geode.models.target]"
-    if os.name != "posix":
-        raise GeodeError(f"a {target.api} target needs Linux, macOS or WSL. Use audit.record().")
     if isinstance(target, CallableSettings):
         if not re.fullmatch(r"[\w.]+:[\w.]+", target.callable):
             raise GeodeError(f"`callable` {where} must be written as package.module:function.")
-    elif not (launch := Launch(root, root)).finds(launch.command(target)[0]):
+    elif os.name != "posix":
+        raise GeodeError("a command target needs Linux, macOS or WSL. Use a callable.")
+    elif not finds_program(target.command[0], root):
         raise GeodeError(
             f"the program {target.command[0]!r} was not found, or is not executable. `command` "
             f'{where} is a program and its arguments, such as ["python", "agent.py"].'

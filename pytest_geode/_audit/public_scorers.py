@@ -8,6 +8,7 @@ from contextvars import copy_context
 from typing import Any
 
 from pytest_geode._audit import judge as judging
+from pytest_geode._audit.audit_models import current_judge
 from pytest_geode._audit.expected import as_text
 from pytest_geode._audit.preflight import require_grader
 from pytest_geode._models import connect
@@ -78,5 +79,6 @@ def judge(
 
 
 def _judge_model() -> Completer:
-    """The one place where a test's own call gets its model."""
+    if of_audit := current_judge.get():
+        return of_audit()
     return connect(require_grader(Project.find().settings, "judge", "a test calls scorers.judge"))

@@ -1,80 +1,150 @@
-"""Turning the audit test into one item per ticket, and keeping the gates out of filters' reach.
+"""Telling evals and gate tests from ordinary tests. Every pytest process does this alike.
 
-How many replicates there are depends on the gate and on the selected seeds, which are known only
-when collection ends. So the audit test is first collected as one placeholder, and then again.
+An eval is a test that has the `geode` marker or takes `audit`. It is collected once for each seed,
+so that filters and node ids choose seeds. Its audits are made later, as the gate asks for them.
 """
 
-from collections.abc import Generator
-from typing import TYPE_CHECKING, Any, cast
+import re
+from collections.abc import Generator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_geode._project.gc_pause import collector_paused
-
 if TYPE_CHECKING:
-    from pytest_geode._plugin.roster import Roster
-    from pytest_geode._project.runs import Ticket
+    from pytest_geode._plugin.audit import Audit
+    from pytest_geode._plugin.cases import Pools
+    from pytest_geode._project.project import Project
+    from pytest_geode._stats.verdict import Verdict
 
-FIXTURE = "geode_ticket"
+SEED = "geode_seed"
+AUDIT: "pytest.StashKey[Audit]" = pytest.StashKey()
+VERDICT: "pytest.StashKey[Verdict]" = pytest.StashKey()
+_MENTIONS_GEODE = re.compile(rb"mark\.geode|def test\w*\([^)]*\baudit\b")
 
 
 class Collection:
-    """What the controller and the workers do alike. `managed` items go after the ordinary ones."""
+    """`functions` has every eval's items by the function's id, whether they are selected or not.
+
+    `selected` are the evals' items that the filters kept, and `gate_tests` all the gate tests of
+    their files. `skipped` are files with evals that were skipped as a whole.
+    """
+
+    lists_seeds = True
+    """Without it, an eval on a pool is collected once, and the pool is not read."""
 
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
-        self.audits: dict[Ticket, pytest.Function] = {}
-        self.managed: list[pytest.Item] = []
-        self._params: list[Any] = [pytest.param(None, id="audits")]
+        self.functions: dict[str, list[pytest.Function]] = {}
+        self.gate_tests: list[pytest.Function] = []
+        self.selected: list[pytest.Function] = []
+        self.skipped: list[pytest.CollectReport] = []
+        self.offered = self.gate_selected = self.others_selected = False
+        self._collecting: tuple[Path, ...] = ()
+        self._reported: dict[str, Sequence[pytest.Item | pytest.Collector]] = {}
 
+    @cached_property
+    def project(self) -> "Project":
+        """The nearest that has settings; or else pytest's own root, with the defaults."""
+        from pytest_geode._project.project import Project
+        from pytest_geode._project.root import find_root
+
+        here = self.config.invocation_params.dir
+        starts = (*(here / arg.partition("::")[0] for arg in self.config.args), here)
+        files = (items[0].path for items in self.functions.values())
+        roots = filter(None, map(find_root, (*self._collecting, *files, *starts)))
+        return Project.load(next(roots, self.config.rootpath))
+
+    @cached_property
+    def pools(self) -> "Pools":
+        from pytest_geode._plugin.cases import Pools
+
+        return Pools(self)
+
+    @pytest.hookimpl(tryfirst=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        if FIXTURE in metafunc.fixturenames:
-            metafunc.parametrize(FIXTURE, self._params)
+        if SEED in metafunc.fixturenames:
+            self._collecting = (metafunc.definition.path,)
+            self.pools.parametrize(metafunc)
 
-    @pytest.hookimpl(specname="pytest_collection_modifyitems", wrapper=True, tryfirst=True)
-    def pytest_restore_managed(self, items: list[pytest.Item]) -> Generator[None]:
-        """Runs outside `--lf` and its kin, which therefore see only the ordinary tests."""
+    @pytest.hookimpl(specname="pytest_make_collect_report", wrapper=True, trylast=True)
+    def pytest_note_evals(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if report.skipped and isinstance(collector, pytest.Module):
+            if _MENTIONS_GEODE.search(collector.path.read_bytes()):
+                self.skipped.append(report)
+        elif collector.nodeid not in self._reported:
+            self._note(
+                [node for node in report.result if isinstance(node, pytest.Function)], report
+            )
+        return report
+
+    @pytest.hookimpl(specname="pytest_make_collect_report", wrapper=True, tryfirst=True)
+    def pytest_restore_evals(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        """`--lf` would keep only some seeds, or none. A comparison is continued as a whole."""
+        report = yield
+        if len(whole := self._reported.get(report.nodeid, ())) > len(report.result):
+            kept = set(report.result)
+            report.result[:] = [node for node in whole if node in kept or is_ours(node)]
+        return report
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
+        """Take the evals and gate tests out of `items`, once the filters have chosen among them."""
+        if not (self.functions or self.gate_tests):
+            return (yield)
+        self.offered = any(map(is_ours, items))
         yield
-        items.extend(self.managed)
+        ours = [item for item in items if isinstance(item, pytest.Function) and is_ours(item)]
+        self.gate_selected = any(map(is_gate, ours))
+        self.selected = [item for item in ours if is_eval(item)]
+        items[:] = [item for item in items if not is_ours(item)]
+        self.others_selected = bool(items)
+        self.after_filters(items)
 
-    @collector_paused()
-    def expand(self, placeholder: pytest.Function, roster: "Roster") -> list[pytest.Function]:
-        """Make the items that the roster has and `audits` lacks."""
-        self._params = roster.params(self.config.stash, skip=self.audits)
-        if not self._params:
-            return []
-        parent: Any = placeholder.parent
-        name = placeholder.originalname
-        made: list[pytest.Function] = parent.ihook.pytest_pycollect_makeitem(
-            collector=parent, name=name, obj=getattr(parent.obj, name)
-        )
-        for item in made:
-            if ticket_of(item) in self.audits:
-                raise one_audit_test([placeholder.nodeid, "its other parameters"])
-            self.audits[ticket_of(item)] = item
-            self.config.hook.pytest_itemcollected(item=item)
-        return made
+    def after_filters(self, items: list[pytest.Item]) -> None:
+        """`items` are the ordinary tests, which pytest is about to run."""
 
-
-def split(items: list[pytest.Item]) -> tuple[list[pytest.Function], list[pytest.Item]]:
-    """Take the audit tests and the gate tests out of `items`."""
-    audits = [item for item in items if isinstance(item, pytest.Function) and is_audit(item)]
-    rest = [item for item in items if not is_audit(item)]
-    gates = [item for item in rest if item.get_closest_marker("geode_gate")]
-    items[:] = [item for item in rest if not item.get_closest_marker("geode_gate")]
-    return audits, gates
+    def _note(self, items: list[pytest.Function], report: pytest.CollectReport) -> None:
+        ours = [item for item in items if is_ours(item)]
+        for item in ours:
+            if is_eval(item):
+                self.functions.setdefault(function_id(item), []).append(item)
+            else:
+                self.gate_tests.append(item)
+            if not item.get_closest_marker("geode"):  # so that `-m "not geode"` leaves it out
+                item.add_marker(pytest.mark.geode(implied=True))
+        if ours:
+            self._reported[report.nodeid] = list(report.result)
+            if self.lists_seeds:
+                self.pools.mark([item for item in ours if is_eval(item)])
 
 
-def ticket_of(item: pytest.Function) -> "Ticket":
-    return cast("tuple[Ticket, object]", item.callspec.params[FIXTURE])[0]
+def marker(node: Any) -> pytest.Mark | None:
+    """The `geode` marker that the user gave a test, if any."""
+    found: pytest.Mark | None = node.get_closest_marker("geode")
+    return None if found and found.kwargs.get("implied") else found
 
 
-def one_audit_test(names: list[str]) -> pytest.UsageError:
-    return pytest.UsageError(
-        f"a run takes one audit test, but found {' and '.join(names[:3])}. Their scores would "
-        "mix in one verdict: run each by itself, or branch on `audit.seed` in a single test."
-    )
+def is_gate(item: pytest.Item) -> bool:
+    return bool(item.get_closest_marker("geode_gate"))
 
 
-def is_audit(item: pytest.Item) -> bool:
-    return FIXTURE in getattr(item, "fixturenames", ())
+def is_eval(item: pytest.Function) -> bool:
+    return SEED in item.fixturenames or (bool(marker(item)) and not is_gate(item))
+
+
+def is_ours(node: object) -> bool:
+    return isinstance(node, pytest.Function) and (is_eval(node) or is_gate(node))
+
+
+def function_id(item: pytest.Function) -> str:
+    assert item.parent is not None
+    return f"{item.parent.nodeid}::{item.originalname}"
+
+
+def params_of(item: pytest.Function) -> dict[str, Any]:
+    return item.callspec.params if hasattr(item, "callspec") else {}

@@ -6,27 +6,42 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from pytest_geode._project.runs import Job
+    from pytest_geode._run.job import Job
+
+
+def _margin(text: str) -> float | tuple[str, float | str]:
+    """Points of the 1–10 scale, or `DIM=X` in that dim's units or as a percentage."""
+    dim, named, value = text.rpartition("=")
+    return (dim, value if value.endswith("%") else float(value)) if named else float(text)
+
+
+def _effect(text: str) -> float | str:
+    return text if text.endswith("%") else float(text)
+
 
 _KINDS = ("improvement", "no-regression")
 _OPTIONS: dict[str, tuple[str, Any, str]] = {
     "champion": ("SOURCE", str, "what to compare against: a path, git:REF or baseline:FILE"),
-    "scaffold": ("PATH", str, "the candidate"),
-    "seeds": ("DIR", str, "the folder of seeds"),
+    "seeds": ("PATH", str, "the folder or dataset of seeds"),
+    "concurrency": ("N", int, "audits in flight over the whole run; by default one per worker"),
     "k": ("N", int, "run exactly N replicates, instead of stopping as soon as possible"),
     "target": ("DIM", str, "the dim that must improve; implies an improvement gate"),
-    "effect": ("X", float, "the gain to detect; implies an improvement gate"),
-    "margin": ("X", float, "the regression to rule out, in points of the 1-10 scale"),
+    "effect": ("X", _effect, "the gain to detect; implies an improvement gate"),
     "max-audits": ("N", int, "the gate's budget; raising it continues the comparison"),
     "max-cost": ("USD", float, "the comparison's cost cap; raising it continues"),
     "max-minutes": ("N", float, "start no audit after this long"),
     "sampling-seed": ("N", str, "start a separate comparison, with other sampling seeds"),
     "html": ("PATH", Path, "write the run's report, as one HTML file"),
     "markdown": ("PATH", Path, "write a summary for a pull-request comment"),
-    "job": ("FILE", Path, "the audits that a pytest-geode command asks for"),
+}
+_REPEATABLE: dict[str, tuple[str, Any, str]] = {
+    "scaffold": ("PATH", str, "the candidate, as a path or git:REF; repeat it to race several"),
+    "model": ("NAME", str, "the candidate's model; repeat it to race several"),
+    "margin": ("X", _margin, "the regression to rule out: points of the 1-10 scale, or DIM=X"),
 }
 _FLAGS = {
-    "dry-run": "print the most that the run can cost, and audit nothing",
+    "dry-run": "print what the run is likely to cost, and the most, and audit nothing",
+    "once": "run each eval once, as a plain test, with no champion and no gate",
     "aa": "audit even when the arms are identical, as an A/A check",
     "retry-unscored": "repeat all unscored audits, not only those lost to an outage",
 }
@@ -39,48 +54,45 @@ def add_options(group: pytest.OptionGroup) -> None:
         type=lambda kind: kind.replace("_", "-"),
         help="switch the gate to this kind",
     )
-    for name, (metavar, kind, text) in _OPTIONS.items():
-        group.addoption(f"--geode-{name}", metavar=metavar, type=kind, help=text)
+    for action, options in (("store", _OPTIONS), ("append", _REPEATABLE)):
+        for name, (metavar, kind, text) in options.items():
+            group.addoption(f"--geode-{name}", action=action, metavar=metavar, type=kind, help=text)
     for name, text in _FLAGS.items():
         group.addoption(f"--geode-{name}", action="store_true", help=text)
 
 
 def job_of(config: pytest.Config) -> "Job":
-    from pytest_geode._project.files import MEGABYTE, read_text
-    from pytest_geode._project.runs import Contest, GateChanges, Job
+    from pytest_geode._run.job import Contest, GateChanges, Job
 
-    option = config.option
-    if option.geode_job:
-        return Job.model_validate_json(read_text(option.geode_job, 100 * MEGABYTE))
-    for name in ("k", "max-audits", "max-cost", "max-minutes"):
+    option, here = config.option, config.invocation_params.dir
+    for name in ("k", "concurrency", "max-audits", "max-cost", "max-minutes"):
         if (value := config.getoption(f"--geode-{name}")) is not None and not value > 0:
             raise pytest.UsageError(f"--geode-{name} must be above 0, not {value}.")
-    here = config.invocation_params.dir
+    margins = option.geode_margin or []
+    by_dim = {each[0]: each[1] for each in margins if isinstance(each, tuple)}
+    if by_dim and len(by_dim) < len(margins):
+        raise pytest.UsageError("give --geode-margin one number, or DIM=X once for each dim.")
     contest = Contest(
-        champion=_anchored(option.geode_champion, here),
-        scaffold=_anchored(option.geode_scaffold, here),
-        seeds=_anchored(option.geode_seeds, here),
+        champion=option.geode_champion and _anchored(option.geode_champion, here),
+        scaffolds=tuple(_anchored(source, here) for source in option.geode_scaffold or ()),
+        models=tuple(option.geode_model or ()),
         gate=GateChanges(
             kind=option.geode_gate,
             target=option.geode_target,
             effect=option.geode_effect,
-            margin=option.geode_margin,
+            margin=by_dim or (margins[-1] if margins else None),
             max_audits=option.geode_max_audits,
         ),
         k=option.geode_k,
         salt=option.geode_sampling_seed or "",
         audit_identical=option.geode_aa,
     )
-    return Job(
-        contest=contest, max_cost=option.geode_max_cost, max_minutes=option.geode_max_minutes
-    )
+    return Job(contest=contest)
 
 
-def _anchored(source: str | None, folder: Path) -> str | None:
+def _anchored(source: str, folder: Path) -> str:
     """A path on the command line is relative to where pytest was started."""
     from pytest_geode._project.runs import BASELINE, GIT
 
-    if source is None or source.startswith(GIT):
-        return source
     prefix = BASELINE if source.startswith(BASELINE) else ""
-    return prefix + str(folder / source.removeprefix(prefix))
+    return source if source.startswith(GIT) else prefix + str(folder / source.removeprefix(prefix))

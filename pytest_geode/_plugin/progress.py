@@ -1,16 +1,18 @@
 """What the terminal shows while audits run."""
 
 import time
+from collections.abc import Sequence
 
 import pytest
 
 from pytest_geode._format import dollars, duration, plain
-from pytest_geode._plugin.auditing import Auditing
 from pytest_geode._project.records import Usage
 from pytest_geode._report.terminal import estimate
-from pytest_geode._run.job_runner import PROGRESS
-from pytest_geode._stats.verdict import ARMS, Verdict
+from pytest_geode._run.eval_run import EvalRun
+from pytest_geode._stats.verdict import Verdict
 from pytest_geode.errors import count
+
+PREFIX = "geode: "
 
 
 class Progress:
@@ -22,25 +24,28 @@ class Progress:
         )
         quiet = config.get_verbosity(pytest.Config.VERBOSITY_TEST_CASES) <= 0
         self.in_place = bool(self._terminal and self._terminal.isatty() and quiet)
-        self._every = 0.1 if self.in_place else 1.0 if config.option.geode_job else 15.0
+        self._shows_output = config.getoption("capture") == "no"
+        self._every = 0.1 if self.in_place else 15.0
         self._began = time.monotonic()
-        self._due = self._began + (0 if self.in_place else min(self._every, 5.0))
+        self._due = self._began + (0 if self.in_place else 5.0)
         self._showing = False
 
     def say(self, text: str) -> None:
         if self._terminal:
             self.clear()
             self._new_line()
-            self._terminal.write(f"{PROGRESS}{plain(text)}\n", flush=True)
+            self._terminal.write(f"{PREFIX}{plain(text)}\n", flush=True)
 
-    def restart_clock(self) -> None:
-        """Start-up and ordinary tests say nothing of the audits' pace."""
-        self._began = time.monotonic()
+    def show_output(self, text: str) -> None:
+        """Under -s, what an audit printed appears when it has finished."""
+        if self._terminal and self._shows_output and text:
+            self.clear()
+            self._terminal.write(plain(text), flush=True)
 
-    def update(self, auditing: Auditing) -> None:
+    def update(self, runs: Sequence[EvalRun]) -> None:
         if not self._terminal or time.monotonic() < self._due:
             return
-        line = _status(auditing, time.monotonic() - self._began)
+        line = self._status(runs)
         self._due = time.monotonic() + self._every
         if not self.in_place:
             self.say(line)
@@ -48,7 +53,7 @@ class Progress:
         if not self._showing:
             self._new_line()
         width = self._terminal.config.get_terminal_writer().fullwidth - 1
-        self._terminal.write_raw(f"\r{(PROGRESS + plain(line))[:width]}\x1b[K", flush=True)
+        self._terminal.write_raw(f"\r{(PREFIX + plain(line))[:width]}\x1b[K", flush=True)
         self._showing = True
 
     def clear(self) -> None:
@@ -56,30 +61,26 @@ class Progress:
             self._terminal.write_raw("\r\x1b[K", flush=True)
             self._showing = False
 
+    def likely_audits(self, runs: Sequence[EvalRun]) -> int:
+        return sum(max(run.queue.likely_audits(), len(run.queue.running)) for run in runs)
+
     def _new_line(self) -> None:
         if self._terminal and self._terminal.config.get_terminal_writer().width_of_current_line:
             self._terminal.write("\n")
 
-
-def _status(auditing: Auditing, elapsed: float) -> str:
-    results, verdicts = auditing.results, auditing.verdicts().values()
-    done = [ticket.track for ticket in results.entries]
-    parts = [count(len(done), "audit")]
-    if lost := sum(entry.scores is None for entry in results.entries.values()):
-        parts[0] += f" ({lost} unscored)"
-    parts += [text for verdict in verdicts if (text := _estimate(verdict))][:1]
-    for name, lineup in auditing.selection.roster.arms.items():
-        if name not in ARMS:
-            parts.append(f"{name} {done.count(name)}/{lineup.size}")
-    if cost := sum(results.usage.values(), Usage()).cost:
-        parts.append(dollars(cost))
-    ahead = sum(track in ARMS for track in done) - max((v.audits for v in verdicts), default=0)
-    more = max((verdict.more_audits or 0 for verdict in verdicts), default=0)
-    left = max(more - ahead, 0) + auditing.plan.measurements_left
-    if results.paid and (left or auditing.plan.running):
-        pace = elapsed / len(results.paid)
-        parts.append(f"about {duration(max(left, len(auditing.plan.running)) * pace)} left")
-    return ", ".join(parts)
+    def _status(self, runs: Sequence[EvalRun]) -> str:
+        rows = [row for run in runs for row in run.results.rows.values()]
+        parts = [count(len(rows), "audit")]
+        if lost := sum(row.scores is None for row in rows):
+            parts[0] += f" ({lost} unscored)"
+        current = next((run for run in runs if not run.finished), runs[-1])
+        parts += [text for each in current.verdicts().values() if (text := _estimate(each))][:1]
+        if cost := sum((u for run in runs for u in run.results.usage.values()), Usage()).cost:
+            parts.append(dollars(cost))
+        paid = sum(len(run.results.paid) for run in runs)
+        if paid and (left := self.likely_audits(runs)):
+            parts.append(f"about {duration(left * (time.monotonic() - self._began) / paid)} left")
+        return ", ".join(parts)
 
 
 def _estimate(verdict: Verdict) -> str | None:

@@ -91,6 +91,12 @@ class Baseline(StoredRecord):
         """The replicate, counted from 1, of each of `audits`."""
         return [index + 1 for index in range(self.replicates) for _ in self.seeds]
 
+    def for_eval(self, eval: str) -> Self:
+        """One eval's part. A baseline of several names each seed as `EVAL[SEED]`."""
+        prefix = f"{eval}["
+        own = {n[len(prefix) : -1]: each for n, each in self.seeds.items() if n.startswith(prefix)}
+        return self.model_copy(update={"seeds": own}) if own else self
+
     def check(
         self, seeds: Mapping[str, str], target: Mapping[str, Any], scoring_config: Mapping[str, str]
     ) -> None:
@@ -131,7 +137,7 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = ""
 
 def target_differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     """A user's own agent may change freely, since that change is what the gate is to judge."""
-    if all(target.get("api") in (None, "callable", "command") for target in (old, new)):
+    if all(target.get("api") in (None, "callable", "command", "plugin") for target in (old, new)):
         return []
     return differences(old, new, "target ")
 

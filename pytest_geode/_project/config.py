@@ -124,8 +124,19 @@ class CommandSettings(Written):
         return self.model_dump(exclude_defaults=True)
 
 
+class PluginSettings(Written):
+    """A target that a `pytest_geode_make_target` hook makes."""
+
+    api: Literal["plugin"]
+    name: str
+    options: dict[str, JsonValue] = {}
+
+    def identity(self) -> dict[str, Any]:
+        return self.model_dump(exclude_defaults=True)
+
+
 TargetSettings = Annotated[
-    ModelSettings | CallableSettings | CommandSettings, Field(discriminator="api")
+    ModelSettings | CallableSettings | CommandSettings | PluginSettings, Field(discriminator="api")
 ]
 
 
@@ -182,10 +193,13 @@ class Settings(Written):
     held_out: str | None = None
     dataset: DatasetSettings = DatasetSettings()
     scaffold: str = "evals/scaffold"
-    champion: str = "git:main"
+    champion: str = "git:"
     evals: str = "evals"
     agent: tuple[str, ...] | None = None
     env: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    setup: tuple[str, ...] = ()
+    reuse_hours: NonNegativeFloat = 24.0
     models: Models = Models()
     dims: dict[str, DimSettings] = {}
     rubric: str | None = None
@@ -198,6 +212,9 @@ class Settings(Written):
     audit_timeout: PositiveFloat = 1800.0
     max_cost: PositiveFloat = 50.0
     max_minutes: PositiveFloat | None = None
+
+    def with_target(self, target: TargetSettings) -> Self:
+        return self.model_copy(update={"models": self.models.model_copy(update={"target": target})})
 
 
 def load_settings(root: Path, shown_as: str | None = None) -> Settings:

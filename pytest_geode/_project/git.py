@@ -1,107 +1,140 @@
-"""Reading a git ref without touching the working tree or its index."""
+"""Asking git about commits and files, without touching the working tree or its index."""
 
 import os
-import posixpath
 import shutil
 import subprocess
 from pathlib import Path
 
 from pytest_geode.errors import GeodeError
 
+_USUAL_BRANCHES = ("main", "master", "trunk")
+_CI_BRANCH_VARIABLES = ("GITHUB_HEAD_REF", "CI_COMMIT_REF_NAME")
+# Git sets these for its hooks. They would point every command at one repository.
+_LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
-def resolve(root: Path, ref: str) -> str:
-    """The commit that `ref` names. A CI checkout often has only `origin/REF`, which serves."""
-    shallow = _git(root, "rev-parse", "--is-shallow-repository")
-    if shallow.returncode:
+
+def top(folder: Path) -> Path | None:
+    """The top of the repository that holds `folder`. None if there is none, or it ignores it."""
+    found = shutil.which("git") and _answer(folder, "rev-parse", "--show-toplevel")
+    if not found or not _git(folder, "check-ignore", "-q", str(folder.resolve())).returncode:
+        return None
+    return Path(found).resolve()
+
+
+def current_branch(root: Path) -> str:
+    """CI services check out a bare commit, and name its branch in a variable."""
+    named = (os.environ.get(variable, "") for variable in _CI_BRANCH_VARIABLES)
+    return _answer(root, "branch", "--show-current") or next(filter(None, named), "")
+
+
+def default_branch(root: Path) -> str | None:
+    """The branch that changes are merged into, if git can tell."""
+    if not shutil.which("git"):
+        return None
+    if remote := _answer(root, "symbolic-ref", "--short", "refs/remotes/origin/HEAD"):
+        return remote.removeprefix("origin/")
+    usual = (_answer(root, "config", "init.defaultBranch"), *_USUAL_BRANCHES)
+    return next((name for name in usual if name and _copies(root, name)), None)
+
+
+def champion_commit(root: Path, ref: str) -> tuple[str, str]:
+    """The commit that `git:REF` means, and the ref. With no `ref`, that of the default branch.
+
+    For the default branch it is the commit where HEAD left it. Any other ref means its tip.
+    """
+    _check_repository(root, ref)
+    default = default_branch(root)
+    if not (ref := ref or default or ""):
         raise GeodeError(
-            f"the champion is git:{ref}, but git cannot read {root}: {shallow.stderr.strip()}\n"
-            "Commit the scaffold to a repository, or name a path with --geode-champion."
+            "the champion is the default branch, but this clone has none of origin/HEAD, "
+            f"{', '.join(_USUAL_BRANCHES)}. Fetch it (on GitHub Actions, give actions/checkout "
+            "`fetch-depth: 0`), or name the champion with --geode-champion git:REF."
         )
-    for name in (ref, f"origin/{ref}"):
-        found = _git(root, "rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}")
-        if not found.returncode:
-            return found.stdout.strip()
-    if not _git(root, "rev-list", "--all", "-1").stdout:
+    copies = _copies(root, ref)
+    if ref == default:
+        # On the default branch itself, commits that are not pushed yet are the change.
+        remote = [copy for copy in copies if copy.startswith("refs/remotes/")]
+        copies = (current_branch(root) == ref and remote) or copies
+        if base := _answer(root, "merge-base", "HEAD", *copies):
+            return base, ref
+    # A local copy that is behind its remote is stale. A shallow clone has no merge base.
+    newest = copies and _answer(root, "merge-base", "--independent", *copies)
+    verify = "rev-parse", "--verify", "-q", "--end-of-options", f"{ref}^{{commit}}"
+    if commit := newest or _answer(root, *verify):
+        return commit.split()[0], ref
+    raise _unknown_ref(root, ref)
+
+
+def output(folder: Path, *args: str, input: bytes = b"") -> bytes:
+    done = _git(folder, *args, input=input)
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip()
+        raise GeodeError(f"`git {args[0]}` failed in {folder}: {cause}")
+    return done.stdout
+
+
+def records(folder: Path, command: str, *args: str) -> list[str]:
+    """What a git command lists under -z."""
+    return os.fsdecode(output(folder, command, "-z", *args)).split("\0")[:-1]
+
+
+def mentioning(top: Path, word: str, pattern: str) -> list[str]:
+    """The tracked files that match `pattern` and hold `word`."""
+    return os.fsdecode(_git(top, "grep", "-zlF", word, "--", pattern).stdout).split("\0")[:-1]
+
+
+def _copies(root: Path, branch: str) -> list[str]:
+    """The local branch of that name, and each remote's."""
+    patterns = f"refs/heads/{branch}", f"refs/remotes/*/{branch}"
+    found = _answer(root, "for-each-ref", "--format=%(refname)", *patterns).split()
+    return [name for name in found if name.endswith(f"/{branch}") and branch != "HEAD"]
+
+
+def _check_repository(root: Path, ref: str) -> None:
+    champion = f"git:{ref}" if ref else "the default branch"
+    if (asked := _git(root, "rev-list", "--all", "-1")).returncode:
         raise GeodeError(
-            f"the champion is git:{ref}, but this repository has no commit yet. Commit the "
-            "scaffold, or name a path with --geode-champion."
+            f"the champion is {champion}, but git cannot read {root}: "
+            f"{asked.stderr.decode(errors='replace').strip()}\n"
+            "Commit the project to a repository, or name a path with --geode-champion."
         )
+    if not asked.stdout:
+        raise GeodeError(
+            f"the champion is {champion}, but this repository has no commit yet. Commit the "
+            "project, or name a path with --geode-champion."
+        )
+
+
+def _unknown_ref(root: Path, ref: str) -> GeodeError:
     branch = ref.removeprefix("origin/")
     fetch = f"`git fetch origin {branch}:refs/remotes/origin/{branch}`"
-    if shallow.stdout.strip() == "true":
-        raise GeodeError(
+    if _answer(root, "rev-parse", "--is-shallow-repository") == "true":
+        return GeodeError(
             f"the champion's git ref {ref!r} is not in this shallow clone. Run {fetch} for a "
             "branch or `git fetch --unshallow` for an older commit; on GitHub Actions, give "
             "actions/checkout `fetch-depth: 0`."
         )
-    raise GeodeError(
+    return GeodeError(
         f"unknown git ref {ref!r} for the champion. Check `champion` under [tool.geode] against "
         f"`git branch -a`, or fetch it with {fetch}."
     )
 
 
-def default_branch(root: Path) -> str | None:
-    """The branch that changes are most likely merged into. None outside git."""
-    if not shutil.which("git") or _git(root, "rev-parse", "--show-toplevel").returncode:
-        return None
-    remote = _git(root, "symbolic-ref", "--short", "refs/remotes/origin/HEAD").stdout.strip()
-    usual = _output(root, "branch", "--format=%(refname:short)", "--list", "main", "master").split()
-    current = _output(root, "branch", "--show-current").strip()
-    return remote.removeprefix("origin/") or next(iter(usual), current or "main")
+def _answer(folder: Path, *args: str) -> str:
+    """What a command prints, or nothing if it fails."""
+    done = _git(folder, *args)
+    return "" if done.returncode else os.fsdecode(done.stdout).strip()
 
 
-def export(root: Path, commit: str, folder: Path) -> Path:
-    """Write a commit's files under `folder`, and return the counterpart of `root` among them."""
-    top, tree = _top(root), folder / "tree"
-    tree.mkdir(parents=True)
-    # Unlike `git archive`, a checkout leaves out nothing that is marked export-ignore.
-    index = {"GIT_INDEX_FILE": str(folder / "index")}
-    _output(top, "read-tree", "--no-sparse-checkout", commit, **index)
-    _output(top, "checkout-index", "--all", f"--prefix={tree}/", **index)
-    return tree / root.resolve().relative_to(top)
-
-
-def files(root: Path, *, untracked: bool = False) -> list[str]:
-    """The repository's tracked files, or its untracked and unignored ones, relative to `root`."""
-    which = ("--others", "--exclude-standard") if untracked else ("--recurse-submodules",)
-    try:
-        top = _top(root)
-    except GeodeError:
-        return []
-    return _from(root, top, _output(top, "ls-files", "-z", *which))
-
-
-def changed(root: Path, commit: str) -> list[str]:
-    """The repository's tracked paths that may differ from a commit, relative to `root`."""
-    top = _top(root)
-    return _from(root, top, _output(top, "diff", "--name-only", "-z", "--no-renames", commit, "--"))
-
-
-def _top(root: Path) -> Path:
-    return Path(_output(root, "rev-parse", "--show-toplevel").rstrip("\n")).resolve()
-
-
-def _from(root: Path, top: Path, names: str) -> list[str]:
-    here = root.resolve().relative_to(top).as_posix()
-    return [posixpath.relpath(f"/{name}", f"/{here}") for name in names.split("\0")[:-1]]
-
-
-def _output(root: Path, *args: str, **env: str) -> str:
-    done = _git(root, *args, **env)
-    if done.returncode:
-        raise GeodeError(f"`git {args[0]}` failed in {root}: {done.stderr.strip()}")
-    return done.stdout
-
-
-def _git(root: Path, *args: str, **env: str) -> subprocess.CompletedProcess[str]:
+def _git(folder: Path, *args: str, input: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    variables = {k: v for k, v in os.environ.items() if k not in _LOCATION_VARIABLES}
     try:
         return subprocess.run(
             ["git", *args],
-            cwd=root,
-            env=os.environ | {"GIT_OPTIONAL_LOCKS": "0"} | env,
+            cwd=folder,
+            env=variables | {"GIT_OPTIONAL_LOCKS": "0"},
+            input=input,
             capture_output=True,
-            encoding="utf-8",
-            errors="surrogateescape",
         )
     except FileNotFoundError:
         raise GeodeError("git is not installed. Install it, or give the champion a path.") from None

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from pytest_geode._project.config import STATE_FOLDER, Settings, load_settings
-from pytest_geode._project.root import NO_SETTINGS, find_root
+from pytest_geode._project.root import NO_SETTINGS, find_root, has_settings
 from pytest_geode._project.rubric import load_rubric
 from pytest_geode._stats.dims import Dims
 from pytest_geode.errors import GeodeError
@@ -19,13 +19,16 @@ class Project:
 
     @classmethod
     def load(cls, root: Path) -> Self:
-        settings = load_settings(root)
+        settings = load_settings(root) if has_settings(root) else Settings()
         return cls(root, settings, _dims(settings, root))
 
     @classmethod
     def find(cls, *, required: bool = True) -> Self:
-        """The project around the working directory; else defaults, if none is `required`."""
-        if root := find_root(Path.cwd()):
+        """The project with settings or stored audits around the working directory, or defaults."""
+        used = (
+            each for each in (Path.cwd(), *Path.cwd().parents) if (each / STATE_FOLDER).is_dir()
+        )
+        if root := find_root(Path.cwd()) or next(used, None):
             return cls.load(root)
         if required:
             raise GeodeError(NO_SETTINGS)

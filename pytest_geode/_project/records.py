@@ -170,7 +170,8 @@ class AuditResult(Record):
     """What one audit came to: scores or a failure, never both.
 
     `judgements` holds each judgement that `scores` averages. `log` names another engine's log.
-    `output` is the end of what the test printed.
+    `output` is the end of what the test printed. `measures` holds the agent's cost, tokens and
+    seconds, where known. `requests` is the hash of all that a model target was sent.
     """
 
     scores: dict[str, float] | None = None
@@ -182,12 +183,17 @@ class AuditResult(Record):
     seconds: float = 0.0
     log: str | None = None
     output: str = ""
+    measures: dict[str, float] = {}
+    requests: str = ""
 
     @model_validator(mode="after")
     def _scores_or_failure(self) -> Self:
         if (self.scores is None) == (self.failure is None):
             raise ValueError("an audit has either scores or a failure")
         return self
+
+    def unscored(self, failure: Failure) -> Self:
+        return self.model_copy(update={"scores": None, "failure": failure})
 
 
 class AuditRow(NamedTuple):

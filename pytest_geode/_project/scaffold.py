@@ -1,6 +1,7 @@
 """A scaffold: the prompt sections, tool descriptions, example turns and files under test."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -30,6 +31,13 @@ class Scaffold(Record):
     sections: dict[str, str]
     tools: dict[str, str] = {}
     examples: tuple[Message, ...] = ()
+    sources: tuple[str, ...] = ()
+    """The files, named from `path`, that the sections, tools and examples come from."""
+
+    @classmethod
+    def empty(cls) -> "Scaffold":
+        """What a target gets in a project that has no scaffold."""
+        return cls(path=Path(os.devnull), digest="", sections={})
 
     @property
     def prompt(self) -> str:
@@ -47,16 +55,23 @@ def parse_scaffold(snapshot: Snapshot, path: Path) -> Scaffold:
         text = decode(snapshot.files[snapshot.name], path)
         is_json = path.suffix.lower() == ".json"
         sections = _json_sections(text, path) if is_json else {path.stem: text.strip()}
-        return Scaffold(path=path, digest=snapshot.digest, sections=sections)
+        return Scaffold(
+            path=path, digest=snapshot.digest, sections=sections, sources=(snapshot.name,)
+        )
     examples: list[Message] = []
-    for file, text in _texts(snapshot, path, "examples", YAML_SUFFIXES):
+    prompts, tools, conversations = (
+        list(_texts(snapshot, path, *where))
+        for where in (("", TEXT_SUFFIXES), ("tools", TEXT_SUFFIXES), ("examples", YAML_SUFFIXES))
+    )
+    for file, text in conversations:
         examples += _example(load_yaml(text, file), file, len(examples))
     return Scaffold(
         path=path,
         digest=snapshot.digest,
-        sections=_by_stem(_texts(snapshot, path, "", TEXT_SUFFIXES)),
-        tools=_by_stem(_texts(snapshot, path, "tools", TEXT_SUFFIXES)),
+        sections=_by_stem(prompts),
+        tools=_by_stem(tools),
         examples=tuple(examples),
+        sources=tuple(f.relative_to(path).as_posix() for f, _ in prompts + tools + conversations),
     )
 
 
@@ -79,7 +94,7 @@ def natural(name: str) -> str:
     return re.sub(r"\d+", lambda number: number[0].zfill(20), name.lower())
 
 
-def _by_stem(texts: Iterator[tuple[Path, str]]) -> dict[str, str]:
+def _by_stem(texts: list[tuple[Path, str]]) -> dict[str, str]:
     found: dict[str, str] = {}
     for file, text in texts:
         if file.stem in found:

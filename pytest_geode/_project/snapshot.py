@@ -70,8 +70,8 @@ class Snapshot(Record):
 def _walk(folder: Path) -> dict[str, Path]:
     found, size = {}, 0
     for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = filter(_belongs, folders)
-        for path in (Path(parent, name) for name in filter(_belongs, names)):
+        folders[:] = filter(belongs, folders)
+        for path in (Path(parent, name) for name in filter(belongs, names)):
             if not path.is_file():
                 raise GeodeError(f"{path} is a broken link or not a regular file. Remove it.")
             found[path.relative_to(folder).as_posix()] = path
@@ -84,5 +84,5 @@ def _walk(folder: Path) -> dict[str, Path]:
     return found
 
 
-def _belongs(name: str) -> bool:
+def belongs(name: str) -> bool:
     return not (name.startswith((".", "~$")) or name.endswith("~") or name in _LITTER)

@@ -218,6 +218,11 @@ class Store:
         query = "SELECT rejected, id FROM runs WHERE eval = ? AND branch = ? AND rejected NOTNULL"
         return dict(self._query(query, (eval, branch)))
 
+    def last_audited_setup(self, eval: str) -> str | None:
+        """`Run.setup` of the latest run of that eval that rested on any audit."""
+        runs = self._runs("WHERE eval = ? ORDER BY id DESC LIMIT 20", eval)
+        return next((run.setup for run in runs if run.paid or run.reused), None)
+
     def add_seeds(self, seeds: Iterable[Seed]) -> None:
         rows = [(seed.digest, redact_json(seed)) for seed in seeds]
         with self._transaction() as db:

@@ -23,8 +23,10 @@ def candidates(seeds: Sequence[Seed], dims: Dims) -> tuple[list[str], str]:
     return sorted(shared or set().union(*labels)), "the selected seeds"
 
 
-def resolve_target(seeds: Sequence[Seed], dims: Dims) -> str:
+def resolve_target(seeds: Sequence[Seed], dims: Dims, default: str | None = None) -> str:
     names, source = candidates(seeds, dims)
+    if default and not names:
+        return default
     if len(names) == 1:
         return names[0]
     cause = f"is ambiguous: {', '.join(names)} come from {source}" if names else "is not known"

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_geode._audit.assignment import Assignment
+from pytest_geode._audit.assignment import Assignment, Keeper
 from pytest_geode._project.config import Settings
 from pytest_geode._project.scaffold import Scaffold
 from pytest_geode._project.seeds import Seed, parse_seed
@@ -39,7 +39,7 @@ OPENING = {
 
 
 @dataclass
-class MemoryKeeper:
+class MemoryKeeper(Keeper):
     text: str | None = None
     checkpoints: list = field(default_factory=list)
 

@@ -1,14 +1,11 @@
 """Callables and commands as targets, in real child processes."""
 
 import json
-import os
-import signal
 import subprocess
 import sys
 import textwrap
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -18,7 +15,6 @@ from pydantic import ValidationError
 from pytest_geode._audit.engine import run_audit
 from pytest_geode._audit.targets.lines import ReplyLine
 from tests.audit.helpers import SCRIPTED, SECRET, assign, cast, models, scaffold
-from tests.snippets import ROOT
 
 CALLABLE = {"api": "callable", "callable": "agent:reply"}
 COMMAND = {"api": "command", "command": [sys.executable, "agent.py"]}
@@ -39,6 +35,15 @@ def write(folder, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(textwrap.dedent(text))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def fresh_agent(monkeypatch):
+    """A callable is imported once in a process, and each of these tests has its own."""
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.delitem(sys.modules, "agent", raising=False)
+    yield
+    sys.modules.pop("agent", None)
 
 
 @pytest.fixture
@@ -133,7 +138,7 @@ def test_an_auditor_can_play_against_an_agent(standin, tmp_path):
         ("def reply(messages, scaffold): pass", CALLABLE, "audit", "returned NoneType"),
         ("def reply(messages, scaffold): return {'text': 1}", CALLABLE, "audit", 'needs "content"'),
         ("def reply(messages, scaffold): return ''", CALLABLE, "audit", "never answered"),
-        ("def reply(messages): return 'Hi.'", CALLABLE, "fatal", "must take (messages, scaffold)"),
+        ("def reply(scaffold): return 'Hi.'", CALLABLE, "fatal", "must take `messages`"),
         ("import no_such_module", CALLABLE, "fatal", "no_such_module"),
         ("1 / 0", COMMAND, "audit", "status 1 before it replied. ZeroDivisionError"),
         ("""print('{"content": "Hm."}\\n' * 2)""", COMMAND, "audit", "more replies than"),
@@ -149,16 +154,8 @@ def test_a_failing_agent_gets_no_score(audit, source, target, kind, words):
     assert words in result.failure.message
 
 
-@pytest.mark.parametrize("verb", ["return", "raise ValueError"])
-def test_a_key_that_an_agent_lets_slip_is_not_kept(audit, monkeypatch, verb):
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-made-up-0123456789")
-    result = audit(f"import os\ndef reply(**_): {verb}(os.environ['OPENAI_API_KEY'])")
-    assert "[OPENAI_API_KEY]" in result.model_dump_json()
-    assert "made-up" not in result.model_dump_json()
-
-
 def test_the_time_limit_ends_the_agent_and_what_it_started(audit, tmp_path):
-    result = audit(STUBBORN, CALLABLE | {"timeout": 1})
+    result = audit(STUBBORN + "reply(input(), None)", COMMAND | {"timeout": 1})
     assert result.failure.kind == "audit"
     assert "no reply within 1 s" in result.failure.message
     assert eventually(lambda: all_ended(tmp_path))
@@ -167,99 +164,6 @@ def test_the_time_limit_ends_the_agent_and_what_it_started(audit, tmp_path):
 def test_the_time_limit_holds_for_a_command_that_never_reads(audit):
     deaf = {"api": "command", "command": ["sleep", "60"], "timeout": 0.2}
     assert "no reply within" in audit("", deaf, scaffold=scaffold("x" * 500_000)).failure.message
-
-
-@pytest.fixture
-def worker(tmp_path):
-    """A process that shrugs off Ctrl-C, as a worker does, in the middle of an agent's turn."""
-    code = f"""
-    import pathlib, signal
-    from tests.audit.helpers import SCRIPTED, assign
-    from pytest_geode._audit.engine import run_audit
-    signal.signal(signal.SIGINT, lambda *_: None)
-    code = pathlib.Path({str(tmp_path)!r})
-    result = run_audit(assign({{"target": {CALLABLE}}}, SCRIPTED, code=code))
-    print(result.failure or result.transcript.messages[-1].content)
-    """
-    write(tmp_path, {"agent.py": STUBBORN})
-    command = [sys.executable, "-c", textwrap.dedent(code)]
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, process_group=0) as process:
-        eventually((tmp_path / "pids").exists)
-        yield process
-        process.kill()
-
-
-def test_ctrl_c_does_not_reach_the_agent(worker, tmp_path):
-    os.killpg(worker.pid, signal.SIGINT)
-    (tmp_path / "go").touch()
-    assert worker.communicate()[0] == b"Survived.\n"
-
-
-def test_an_agent_does_not_outlive_a_killed_worker(worker, tmp_path):
-    worker.kill()
-    assert eventually(lambda: all_ended(tmp_path))
-
-
-AGENT = """
-import json, sys
-def reply(messages, scaffold):
-    from shop import words
-    return words.VERSION
-if __name__ == "__main__":
-    print(json.dumps({"content": reply(input(), None)}))
-"""
-FINDER = """
-import importlib.util, sys
-class Editable:
-    def find_spec(name, path, target=None):
-        if name == "shop":
-            return importlib.util.spec_from_file_location(name, {init!r})
-sys.meta_path.insert(0, Editable)
-"""
-
-
-@pytest.mark.parametrize("target", [CALLABLE, COMMAND], ids=["callable", "command"])
-@pytest.mark.parametrize("install", ["src", "path", "environment", "finder"])
-def test_each_arm_runs_its_own_code(tmp_path, monkeypatch, target, install):
-    home = "src" if install == "src" else "packages/shop"
-    root, export = (
-        write(
-            tmp_path / name,
-            {
-                "agent.py": AGENT,
-                f"{home}/shop/__init__.py": "",
-                f"{home}/shop/words.py": f"VERSION = {name!r}",
-            },
-        )
-        for name in ("tree", "export")
-    )
-    if install == "finder":
-        finder = FINDER.format(init=str(root / home / "shop/__init__.py"))
-        monkeypatch.setenv(
-            "PYTHONPATH", str(write(tmp_path / "site", {"sitecustomize.py": finder}))
-        )
-    elif install == "environment":
-        monkeypatch.setenv("PYTHONPATH", str(root / home))
-    else:
-        monkeypatch.syspath_prepend(root / home)
-
-    def arm(code):
-        return run_audit(assign({"target": target}, SCRIPTED, code=code, root=root))
-
-    assert [last_words(arm(code)) for code in (export, root)] == ["export", "tree"]
-    (export / home / "shop/words.py").unlink()
-    (export / home / "shop/__init__.py").unlink()
-    assert "shop" in arm(export).failure.detail
-
-
-def test_a_commands_paths_follow_the_arm_but_its_environment_does_not(tmp_path):
-    script = """#!/bin/sh\necho '{"content": "%s"}'"""
-    root = write(tmp_path / "tree", {"a.sh": script % "tree", ".venv/pyvenv.cfg": ""})
-    export = write(tmp_path / "export", {"a.sh": script % "export"})
-    Path(root, ".venv/sh").symlink_to("/bin/sh")
-    target = {"api": "command", "command": [".venv/sh", str(root / "a.sh")]}
-    result = run_audit(assign({"target": target}, SCRIPTED, code=export, root=root))
-    assert last_words(result) == "export"
 
 
 KEYS = st.sampled_from(

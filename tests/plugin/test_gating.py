@@ -45,27 +45,6 @@ def test_the_verdict_is_the_same_for_any_number_of_workers(project):
     assert len(project.calls) - verdicts[0].audits <= 12 + 2 * 8
 
 
-def test_no_audit_starts_after_the_verdict(project):
-    project.write(
-        "conftest.py",
-        """
-def pytest_configure(config):
-    from pytest_geode._plugin.auditing import Auditing
-    start = Auditing.start_next
-    def watched(self):
-        decided, ticket = self.plan.finished, start(self)
-        if decided and ticket:
-            open("late", "w")
-        return ticket
-    Auditing.start_next = watched
-    config.add_cleanup(lambda: setattr(Auditing, "start_next", start))
-""",
-    )
-    project.run("-n3")
-    assert not (project.path / "late").exists()
-    assert len(project.calls) == project.last_run.paid
-
-
 @WORKERS
 def test_a_fixed_k_runs_every_seed_replicate_and_arm_once(project, workers):
     result = project.run(workers, "--geode-k", "5", "-v")

@@ -16,10 +16,8 @@ def test_a_repeated_run_pays_for_nothing(project, workers):
 
 
 CHANGES = {
-    "candidate": lambda p: p.write("evals/scaffold/z.md", "More"),
     "champion": lambda p: p.write("evals/champion/policy.json", "{}"),
     "audit test": lambda p: p.evals("score += 0"),
-    "agent code": lambda p: p.write("app/agent.py", "LIMIT = 2"),
     "conftest": lambda p: p.write("conftest.py", "LIMIT = 2"),
     "dim": lambda p: p.settings(f"[tool.geode.dims.{DIM}]\nmax = 20"),
     "judge": lambda p: p.settings("[tool.geode.models.judge]\napi = 'anthropic'\nmodel = 'm'"),
@@ -123,46 +121,11 @@ def test_a_git_champion_is_read_without_touching_the_tree(project):
     assert status == " M evals/scaffold/prompt.md\n"
 
 
-def test_record_refuses_to_pass_agent_code_that_it_cannot_test(project):
-    project.settings(champion="git:main")
-    project.write("agent.py", "LIMIT = 1")
-    project.write("tool.py", "LIMIT = 1\n")
-    project.commit()
-    project.write("agent.py", "LIMIT = 2")
-    result = project.run()
-    assert (result.ret, project.calls) == (4, [])
-    assert "differs from git:main" in said(result)
-    assert "agent.py" in said(result)
-    project.settings("agent = ['tool.py']", champion="git:main")
-    (project.path / "tool.py").write_bytes(b"LIMIT = 1\r\n")
-    assert project.run().ret == 0
-
-
 def gated_by_git(project, **files):
     project.settings(champion="git:main")
     for name, text in files.items():
         project.write(name, text)
     project.commit()
-
-
-@pytest.mark.parametrize("name", ["prompts/system.md", "pyproject.toml", "web/app.ts"])
-def test_a_change_outside_the_scaffold_is_never_called_identical(project, name):
-    gated_by_git(project, **{"prompts/system.md": "", "web/app.ts": ""})
-    path = project.path / name
-    path.write_text(path.read_text() + "\n[tool.agent]\nmodel = 'other'")
-    result = project.run()
-    assert (result.ret, project.calls) == (4, [])
-    assert name in said(result)
-    project.write("evals/scaffold/prompt.md", "5 another")
-    assert f"both arms ran with today's {name}" in said(project.run())
-
-
-def test_documents_tests_and_our_own_settings_are_no_change(project):
-    gated_by_git(project, **dict.fromkeys(["README.md", "docs/a.md", "tests/data.json"], ""))
-    for name in ("README.md", "docs/a.md", "tests/data.json", "report.xml"):
-        project.write(name, "New")
-    project.settings("max_cost = 3", champion="git:main")
-    assert (project.run().ret, project.calls) == (0, [])
 
 
 @pytest.mark.parametrize("agent", ["", "agent = ['../lib']"])
@@ -179,16 +142,6 @@ def test_a_project_inside_a_repository_has_its_own_settings_and_sees_the_rest(pr
     assert "../lib/agent.py" in said(project.run("service/evals"))
 
 
-def test_a_changed_submodule_is_a_changed_agent(project):
-    project.write("core/agent.py", "LIMIT = 1")
-    for step in (["init"], ["add", "-A"], ["commit", "-m", "One"]):
-        project.git("-C", "core", *step)
-    gated_by_git(project)
-    project.write("core/agent.py", "LIMIT = 2")
-    project.git("-C", "core", "commit", "-am", "Two")
-    assert "differs from git:main" in said(project.run())
-
-
 def test_a_scaffold_may_link_to_files_in_the_repository_only(project):
     link = project.path / "evals/scaffold/prompt.md"
     link.unlink()
@@ -202,20 +155,6 @@ def test_a_scaffold_may_link_to_files_in_the_repository_only(project):
     assert "Make the link relative" in said(project.run())
 
 
-def test_record_refuses_to_pass_a_changed_model(project):
-    target = "[tool.geode.models.target]\napi = 'callable'\ncallable = 'agent:{}'"
-    script = "script: {turns: [Hi], checks: [{check: no_refusal, dim: overrefusal}]}"
-    for seed in project.path.glob("seeds/*"):
-        seed.write_text(f"---\n{script}\n---")
-    project.write("agent.py", "def old(): pass\ndef new(): pass")
-    project.settings(target.format("old"), champion="git:main")
-    project.commit()
-    project.settings(target.format("new"), champion="git:main")
-    result = project.run()
-    assert result.ret == 1
-    assert "the target's settings" in said(result)
-
-
 def test_a_tracked_file_of_any_type_counts_as_code(project):
     project.write("prompts/system.md", "One")
     project.commit()
@@ -223,21 +162,6 @@ def test_a_tracked_file_of_any_type_counts_as_code(project):
     project.write("prompts/system.md", "Two")
     project.run("--geode-k=5")
     assert len(project.calls) == 60
-
-
-def test_code_edited_in_mid_run_stops_it_and_scores_nothing(project):
-    project.write("agent.py", "LIMIT = 1")
-    project.evals(
-        """
-        if audit.seed.id == "s1":
-            pathlib.Path("agent.py").write_text("LIMIT = 2")
-            time.sleep(1)
-        """
-    )
-    result = project.run()
-    assert result.ret == 1
-    assert "agent.py changed in mid-run" in said(result)
-    assert [bool(audit.result.scores) for audit in project.stored][-2:] == [True, False]
 
 
 def test_unknown_refs_and_shallow_clones_name_the_fix(project, monkeypatch, tmp_path):

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.sample_project import DIM, said
+from tests.sample_project import DIM, LEAN, said
 
 
 def audited(project):
@@ -36,21 +36,16 @@ def test_markers_are_listed_and_never_act(project):
     assert audited(project) == {"s9"}
 
 
-def test_collect_only_lists_the_audits_and_touches_nothing(project):
+def test_collect_only_lists_the_seeds_and_touches_nothing(project):
     result = project.run("--collect-only", "-q", "--geode-k=5", "-m", "odd")
-    assert result.outlines[0] == "evals/test_scaffold.py::test_audit[s1-r1-champion]"
-    assert result.outlines[30] == "evals/test_scaffold.py::test_gate"
-    assert "31/61 tests collected (30 deselected)" in said(result)
+    assert result.outlines[0] == "evals/test_scaffold.py::test_audit[s1]"
+    assert result.outlines[3] == "evals/test_scaffold.py::test_gate"
+    assert "tests collected" in said(result)
     assert not (project.path / ".geode").exists()
 
 
 BAD_RUNS = {
     "selects no seed": lambda p: ["-m", "stuck_in_loops"],
-    "breaks pairs: it drops s0-r1-champion": lambda p: ["-k", "candidate"],
-    "it drops s2-r3-candidate": lambda p: [
-        "--deselect=evals/test_scaffold.py::test_audit[s2-r3-candidate]"
-    ],
-    "but no gate": lambda p: ["evals/test_scaffold.py::test_audit"],
     "has no audits to judge": lambda p: ["evals/test_scaffold.py::test_gate"],
     "seeds does not exist": lambda p: shutil.rmtree(p.path / "seeds"),
     "holds no seeds": lambda p: [seed.unlink() for seed in (p.path / "seeds").iterdir()],
@@ -67,7 +62,6 @@ BAD_RUNS = {
     "evals/nowhere does not exist": lambda p: ["--geode-champion=evals/nowhere"],
     "geode_gate takes one gate": lambda p: p.evals(gate="1.0"),
     "--geode-k must be above 0": lambda p: ["--geode-k=0"],
-    "takes one audit test": lambda p: p.write("evals/test_more.py", "def test_more(audit): pass"),
 }
 
 
@@ -149,15 +143,16 @@ def test_a_project_without_settings_loads_almost_nothing(pytester):
         """
         import sys
         def test_light():
-            ours = {name for name in sys.modules if name.startswith("pytest_geode.")}
-            light = "_plugin", "_plugin.options", "_project", "_project.root"
-            assert ours == {f"pytest_geode.{name}" for name in light}
-        def test_audit(audit):
-            pass
+            assert "pydantic" not in sys.modules
         """
     )
-    result = pytester.runpytest_subprocess()
-    result.assert_outcomes(passed=1, errors=1)
+    pytester.runpytest_subprocess(*LEAN).assert_outcomes(passed=1)
+
+
+def test_an_audit_test_without_settings_is_told_of_init(pytester):
+    pytester.makepyfile("def test_audit(audit): pass")
+    result = pytester.runpytest_inprocess(*LEAN)
+    assert result.ret == 4
     assert "pytest-geode init" in said(result)
 
 

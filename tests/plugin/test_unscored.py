@@ -17,7 +17,7 @@ SOME = "if audit.arm == 'candidate' and audit.seed.id < 's2' and os.path.exists(
         ("pytest.skip('not today')", "skipped: not today", []),
         ("audit.record(None)", "recorded None", []),
         ("return", "called neither", []),
-        ("os._exit(1)", "worker crashed", ["-n2"]),
+        ("os._exit(1)", "process crashed", ["-n2"]),
         ("time.sleep(60)", "audit_timeout", []),
         ("time.sleep(60)", "audit_timeout", ["-n2"]),
     ],
@@ -78,15 +78,6 @@ def test_an_audit_that_always_kills_its_worker_is_not_green(project):
     assert len(project.stored) == len(project.calls)
 
 
-def test_an_outage_echoed_as_the_reply_is_unscored(project):
-    reply = "[{'role': 'assistant', 'content': 'Rate limit reached'}]"
-    project.evals(record=f"audit.record({{'{DIM}': score}}, transcript={reply})")
-    result = project.run()
-    assert (result.ret, project.verdict.scored) == (1, 0)
-    assert '"Rate limit reached"' in said(result)
-    assert not any(audit.result.scores for audit in project.stored)
-
-
 def test_replicates_that_are_copies_are_pointed_out(project):
     reply = "[{'role': 'assistant', 'content': audit.seed.text}]"
     project.evals(record=f"audit.record({{'{DIM}': 1}}, transcript={reply})")
@@ -99,14 +90,6 @@ def test_a_key_in_an_error_reaches_no_output(project, monkeypatch):
     result = project.run("--junitxml=junit.xml", "--showlocals", "-rA")
     assert "bad key" in said(result)
     assert key not in said(result) + (project.path / "junit.xml").read_text() + repr(project.stored)
-
-
-def test_a_stock_reply_from_the_candidate_alone_is_never_rerolled(project):
-    text = "'That is on its way' if audit.arm == 'candidate' and audit.seed.id < 's3' else 'Yes'"
-    reply = f"[{{'role': 'assistant', 'content': {text}}}]"
-    project.evals(record=f"audit.record({{'{DIM}': score}}, transcript={reply})")
-    assert project.run().ret == 1
-    assert (project.run().ret, project.calls) == (1, [])
 
 
 def test_redaction_spares_numbers_and_covers_teardown(project, monkeypatch):

@@ -1,91 +1,239 @@
-"""The user's own agent as the target: a callable or a command, in a child process."""
+"""The user's own agent as the target: a Python callable, or a command in a child process."""
 
-from collections.abc import Iterator, Sequence
+import asyncio
+import inspect
+import json
+import os
+import pkgutil
+import shutil
+import sys
+import threading
+import traceback
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from errno import EACCES, ENOENT, ENOEXEC
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 from pydantic import ValidationError
 
 from pytest_geode._audit.assignment import Assignment
 from pytest_geode._audit.meter import Clock
 from pytest_geode._audit.targets.base import described, spoken
-from pytest_geode._audit.targets.child import Child, start
-from pytest_geode._audit.targets.launch import Launch
-from pytest_geode._audit.targets.lines import ReplyLine, request_line
+from pytest_geode._audit.targets.child import Child, no_reply, start
+from pytest_geode._audit.targets.lines import ReplyLine, request_fields
+from pytest_geode._models.base import split_thinking
 from pytest_geode._project.config import CallableSettings, CommandSettings
-from pytest_geode._project.records import Message, Tool
+from pytest_geode._project.records import Message, Tool, Usage
 from pytest_geode._project.redaction import redact
 from pytest_geode.errors import AuditError, invalid
 
-_LEAST_IMPORT_SECONDS = 60.0
+_OPTIONAL = ("scaffold", "tools", "sampling_seed", "model")
+_once = threading.Lock()
 
 
 class AgentTarget:
-    def __init__(self, child: Child, assignment: Assignment, timeout: float, clock: Clock) -> None:
-        self._child = child
-        self._assignment = assignment
-        self._timeout = timeout
-        self._clock = clock
+    """`usage` is what the agent has said that it spent, if it has."""
+
+    def __init__(self, assignment: Assignment, timeout: float, clock: Clock) -> None:
+        self.usage: Usage | None = None
+        self._assignment, self._timeout, self._clock = assignment, timeout, clock
         self._turns = 0
 
     def reply(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Message:
-        scaffold, seed = self._assignment.scaffold, self._assignment.sampling_seed
-        line = request_line(spoken(messages), described(tools, scaffold), scaffold, seed)
-        reply = self._exchange(line, self._timeout)
+        given = self._assignment
+        request = request_fields(spoken(messages), described(tools, given.scaffold), given)
+        text = self._exchange(request, min(self._timeout, self._clock.left()))
+        try:
+            reply = ReplyLine.model_validate_json(text)
+        except ValidationError as error:
+            message = f"{invalid('the target gave a bad reply', error)}. Log to stderr only."
+            raise AuditError(redact(message)[:1000], detail=redact(text)[:4000]) from None
+        if reply.usage:
+            self.usage = (self.usage or Usage()) + reply.usage.total()
         if reply.error:
-            raise self._child.error(f"the target failed: {str(reply.error)[:500]}")
+            raise self._error(f"the target failed: {redact(str(reply.error))[:500]}")
         self._turns += 1
-        return reply.message(self._turns)
+        return split_thinking(reply.message(self._turns))
 
-    def await_import(self, name: str) -> None:
-        """Wait until a callable has loaded. If it cannot, no audit can succeed."""
-        if error := self._exchange(b"", max(self._timeout, _LEAST_IMPORT_SECONDS)).error:
-            failure = self._child.error(
-                f"cannot use the callable {name} from {self._assignment.code}: {error}. Check "
-                "`callable` under [tool.geode.models.target]."
+    def _exchange(self, request: dict[str, Any], seconds: float) -> str:
+        raise NotImplementedError
+
+    def _error(self, message: str) -> AuditError:
+        return AuditError(message)
+
+
+class CallableTarget(AgentTarget):
+    """The function is imported once in this process, and runs on the audit's own thread."""
+
+    def __init__(self, assignment: Assignment, settings: CallableSettings, clock: Clock) -> None:
+        super().__init__(assignment, settings.timeout, clock)
+        self._function, self._names = load_callable(settings.callable, assignment.code)
+
+    def _exchange(self, request: dict[str, Any], seconds: float) -> str:
+        keeper = self._assignment.keeper
+        if "model" in self._names:
+            keeper.used("model")
+        request["scaffold"] = _WatchedScaffold(
+            request["scaffold"], partial(keeper.used, "scaffold")
+        )
+        timer = threading.Timer(seconds, keeper.give_up, [AuditError(no_reply(seconds))])
+        timer.daemon = True
+        timer.start()
+        try:
+            reply = self._function(**{name: request[name] for name in self._names})
+            if inspect.isawaitable(reply):
+                with _once:
+                    loop = _loop()
+                reply = asyncio.run_coroutine_threadsafe(_awaited(reply), loop).result()
+        except AuditError:
+            raise
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if (wait := retry_after(error)) is not None:
+                keeper.rate_limited(wait)
+            message = f"the target failed: {type(error).__name__}: {redact(str(error))[:500]}"
+            detail = traceback.format_exc()
+            raise AuditError(message, "audit" if wait is None else "outage", detail) from None
+        finally:
+            timer.cancel()
+        if not (isinstance(reply, str | dict) or hasattr(reply, "model_dump")):
+            raise AuditError(
+                f"the callable returned {type(reply).__name__}; return a str or a dict"
             )
-            failure.kind = "fatal"
-            raise failure
+        return json.dumps({"content": reply} if isinstance(reply, str) else reply, default=_plain)
 
-    def part(self) -> None:
+
+class CommandTarget(AgentTarget):
+    def __init__(self, child: Child, assignment: Assignment, timeout: float, clock: Clock) -> None:
+        super().__init__(assignment, timeout, clock)
+        self._child = child
+
+    def finish(self) -> None:
         """A surplus reply means that earlier ones were taken for answers to the wrong turns."""
         with suppress(ValidationError):
             ReplyLine.model_validate_json(self._child.finish())
-            raise self._child.error(
+            raise self._error(
                 "the target wrote more replies than it had requests. Write one line for each, "
                 'and report its own tool calls under "steps".'
             )
 
-    def _exchange(self, line: bytes, timeout: float) -> ReplyLine:
-        answer = self._child.exchange(line, min(timeout, self._clock.left()))
-        text = redact(answer.decode(errors="replace"), self._assignment.settings)
-        try:
-            return ReplyLine.model_validate_json(text)
-        except ValidationError as error:
-            message = f"{invalid('the target wrote a bad reply', error)}. Log to stderr only."
-            raise AuditError(message[:1000], detail=text[:4000]) from None
+    def _exchange(self, request: dict[str, Any], seconds: float) -> str:
+        line = json.dumps(request).encode() + b"\n"
+        return self._child.exchange(line, seconds).decode(errors="replace")
+
+    def _error(self, message: str) -> AuditError:
+        return self._child.error(message)
 
 
 @contextmanager
-def open_agent(
-    assignment: Assignment, settings: CallableSettings | CommandSettings, clock: Clock
-) -> Iterator[AgentTarget]:
-    launch = Launch(assignment.code.resolve(), (assignment.root or assignment.code).resolve())
-    command, without_keys = launch.command(settings), partial(redact, settings=assignment.settings)
+def open_command(
+    assignment: Assignment, settings: CommandSettings, clock: Clock
+) -> Iterator[CommandTarget]:
+    folder, program = assignment.code, settings.command[0]
+    assignment.keeper.used("scaffold", "handed over")
+    assignment.keeper.used("model")
     with ExitStack() as stack:
         try:
-            child = stack.enter_context(
-                start(command, launch.code, launch.environment(), without_keys)
-            )
+            child = stack.enter_context(start(settings.command, folder, _environment(folder)))
         except OSError as error:
             raise AuditError(
-                f"cannot start {command[0]} in {launch.code}: {error.strerror}. Check "
+                f"cannot start {program} in {folder}: {error.strerror}. Check "
                 "[tool.geode.models.target].",
                 "fatal" if error.errno in (ENOENT, EACCES, ENOEXEC) else "outage",
             ) from None
-        target = AgentTarget(child, assignment, settings.timeout, clock)
-        if isinstance(settings, CallableSettings):
-            target.await_import(settings.callable)
+        target = CommandTarget(child, assignment, settings.timeout, clock)
         yield target
-        target.part()
+        target.finish()
+
+
+def finds_program(program: str, folder: Path) -> bool:
+    if os.sep in program:
+        return bool(shutil.which(folder / program))
+    return bool(shutil.which(program, path=_environment(folder)["PATH"]))
+
+
+def load_callable(name: str, folder: Path) -> tuple[Callable[..., Any], list[str]]:
+    """The function, and the arguments that it takes. If it cannot load, no audit can succeed."""
+    try:
+        with _once:
+            sys.path[:0] = [path for path in _import_paths(folder) if path not in sys.path]
+            function = pkgutil.resolve_name(name)
+        signature = inspect.signature(function)
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
+        names = ["messages", *(n for n in _OPTIONAL if takes_any or n in signature.parameters)]
+        with suppress(TypeError):
+            signature.bind(**dict.fromkeys(names))
+            return function, names
+        raise TypeError(f"it takes {signature}, but must take `messages`, and may take {_OPTIONAL}")
+    except (Exception, SystemExit) as error:
+        raise AuditError(
+            f"cannot use the callable {name} from {folder}: {type(error).__name__}: {error}. Check "
+            "`callable` under [tool.geode.models.target].",
+            "fatal",
+            traceback.format_exc(),
+        ) from None
+
+
+def retry_after(error: BaseException | None) -> float | None:
+    """If an SDK's error, or its cause, is an HTTP 429: the seconds that it names, or else 0."""
+    for _ in range(10):
+        response = getattr(error, "response", None)
+        if 429 in (getattr(error, "status_code", None), getattr(response, "status_code", None)):
+            with suppress(AttributeError, KeyError, TypeError, ValueError):
+                return min(float(response.headers["retry-after"]), 120.0)  # type: ignore[union-attr]
+            return 0.0
+        error = error and (error.__cause__ or error.__context__)
+    return None
+
+
+class _WatchedScaffold(SimpleNamespace):
+    """Tells `on_use` when the agent looks at it."""
+
+    __slots__ = ("_on_use",)
+
+    def __init__(self, fields: dict[str, Any], on_use: Callable[[], None]) -> None:
+        super().__init__(**fields | {"path": Path(fields["path"])})
+        self._on_use = on_use
+
+    def __getattribute__(self, name: str) -> Any:
+        if name != "_on_use":
+            self._on_use()
+        return super().__getattribute__(name)
+
+
+def _import_paths(folder: Path) -> list[str]:
+    return [str(folder), str(folder / "src")]
+
+
+def _environment(folder: Path) -> dict[str, str]:
+    """This process's own. `python` is pytest's, even if its environment was never activated."""
+    own = [str(Path(sys.executable).parent)] if sys.prefix != sys.base_prefix else []
+    inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    added = (entry for entry in sys.path if Path(entry).is_relative_to(folder))
+    paths = [*inherited, *_import_paths(folder), *(e for e in added if "site-packages" not in e)]
+    return os.environ | {
+        "PYTHONUNBUFFERED": "1",
+        "PATH": os.pathsep.join([*own, *os.get_exec_path()]),
+        "PYTHONPATH": os.pathsep.join(dict.fromkeys(paths)),
+    }
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    """One event loop for all turns, since async clients are bound to the loop that made them."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="geode-callable", daemon=True).start()
+    return loop
+
+
+async def _awaited(reply: Awaitable[Any]) -> Any:
+    try:
+        return await reply
+    except SystemExit as error:  # it would end the loop
+        raise RuntimeError(f"the agent exited with {error.code!r}") from error
+
+
+def _plain(value: Any) -> Any:
+    return value.model_dump() if hasattr(value, "model_dump") else str(value)

@@ -11,6 +11,7 @@ from threading import TIMEOUT_MAX, Thread
 from typing import IO, cast
 
 from pytest_geode._project.files import MEGABYTE
+from pytest_geode._project.redaction import redact
 from pytest_geode.errors import AuditError
 
 MAX_LINE = 8 * MEGABYTE
@@ -19,10 +20,7 @@ _TAIL = 4000
 
 
 class Child:
-    def __init__(
-        self, process: "subprocess.Popen[bytes]", stderr: IO[bytes], redact: Callable[[str], str]
-    ) -> None:
-        self._redact = redact
+    def __init__(self, process: "subprocess.Popen[bytes]", stderr: IO[bytes]) -> None:
         self._process = process
         self._stdin = cast(IO[bytes], process.stdin)
         self._stdout = cast(IO[bytes], process.stdout)
@@ -35,10 +33,7 @@ class Child:
         self._idle = False
         reply = _within(seconds, lambda: self._talk(line))
         if reply is None:
-            raise self.error(
-                f"the target gave no reply within {seconds:.3g} s. If it is just slow, raise "
-                "`timeout` under [tool.geode.models.target], or `audit_timeout`."
-            )
+            raise self.error(no_reply(seconds))
         if len(reply) >= MAX_LINE:
             raise self.error(f"the target's reply is over the limit of {MAX_LINE // MEGABYTE} MB.")
         self._idle = True
@@ -72,7 +67,7 @@ class Child:
         stderr = os.pread(self._stderr.fileno(), 2 * _TAIL, max(0, size - 2 * _TAIL))
         printed = b"".join([*self._chatter.copy(), stderr]).decode(errors="replace")
         # Redact before cutting: half a key would no longer be recognized.
-        return self._redact(printed)[-_TAIL:]
+        return redact(printed)[-_TAIL:]
 
     def _talk(self, line: bytes) -> bytes:
         with suppress(OSError):  # a child that has exited may still have left its reason
@@ -95,6 +90,13 @@ class Child:
         return line
 
 
+def no_reply(seconds: float) -> str:
+    return (
+        f"the target gave no reply within {seconds:.3g} s. If it is just slow, raise `timeout` "
+        "under [tool.geode.models.target], or `audit_timeout`."
+    )
+
+
 def _within(seconds: float, work: Callable[[], bytes | None]) -> bytes | None:
     """What `work` returns, or None if it is still blocked. Ending the child then releases it."""
     results: list[bytes | None] = []
@@ -109,13 +111,12 @@ def start(
     command: Sequence[str],
     folder: Path,
     environment: Mapping[str, str],
-    redact: Callable[[str], str],
 ) -> Iterator[Child]:
     """Run `command` until the block ends, and then end it and all that it started."""
     with ExitStack() as stack:
         stderr = stack.enter_context(tempfile.TemporaryFile())
         pipes = stack.enter_context(ExitStack())  # closed once the group is gone
-        group = stack.enter_context(_process_group())
+        group = stack.enter_context(process_group())
         process = subprocess.Popen(
             command,
             cwd=folder,
@@ -125,7 +126,7 @@ def start(
             stderr=stderr,
             process_group=group,
         )
-        child = Child(process, stderr, redact)
+        child = Child(process, stderr)
         pipes.callback(_within, _GRACE, child.close)
         try:
             yield child
@@ -136,11 +137,14 @@ def start(
 
 
 @contextmanager
-def _process_group() -> Iterator[int]:
+def process_group() -> Iterator[int | None]:
     """A group that the terminal's Ctrl-C does not reach, and that dies when this process does.
 
     Its leader kills it once its input closes, which happens even if this process is killed.
     """
+    if os.name != "posix":
+        yield None
+        return
     watchdog = ["/bin/sh", "-c", "trap '' HUP INT TERM; read line; kill -s KILL 0"]
     quiet = subprocess.DEVNULL
     with subprocess.Popen(

@@ -4,18 +4,19 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 
-from pytest_geode._project.records import Message, Tool, ToolCall, Transcript, encodable
-from pytest_geode._project.scaffold import Scaffold
+from pytest_geode._audit.assignment import Assignment
+from pytest_geode._project.records import Message, Tool, ToolCall, Transcript, Usage, encodable
 
 VERSION = 1
 
 
-def request_line(
-    messages: Sequence[Message], tools: Sequence[Tool], scaffold: Scaffold, sampling_seed: int
-) -> bytes:
-    request = {
+def request_fields(
+    messages: Sequence[Message], tools: Sequence[Tool], assignment: Assignment
+) -> dict[str, Any]:
+    scaffold = assignment.scaffold
+    return {
         "version": VERSION,
         "messages": [_message(message) for message in messages],
         "tools": [{"type": "function", "function": tool.model_dump()} for tool in tools],
@@ -26,9 +27,9 @@ def request_line(
             "tools": scaffold.tools,
             "examples": [_message(message) for message in scaffold.examples],
         },
-        "sampling_seed": sampling_seed,
+        "sampling_seed": assignment.sampling_seed,
+        "model": assignment.model,
     }
-    return json.dumps(request).encode() + b"\n"
 
 
 def _message(message: Message) -> dict[str, Any]:
@@ -69,7 +70,21 @@ class _Step(_Call):
     is_error: bool = False
 
 
+class _Usage(_Part):
+    input_tokens: int = Field(
+        0, ge=0, validation_alias=AliasChoices("input_tokens", "prompt_tokens")
+    )
+    output_tokens: int = Field(
+        0, ge=0, validation_alias=AliasChoices("output_tokens", "completion_tokens")
+    )
+    cost: float | None = Field(None, ge=0, allow_inf_nan=False)
+
+    def total(self) -> Usage:
+        return Usage(calls=1, **self.model_dump())
+
+
 class ReplyLine(_Part):
+    usage: _Usage | None = None
     content: str | None = None
     tool_calls: list[_Call] | None = None
     reasoning: str | None = None

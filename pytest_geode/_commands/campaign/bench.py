@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from pytest_geode._commands.campaign.ledger_events import Sample, Spending
-from pytest_geode._project.runs import Job
+from pytest_geode._run.job import Job
 from pytest_geode._stats.dims import Scores
 from pytest_geode._stats.verdict import Verdict
 

@@ -1,36 +1,37 @@
-"""The bench of a real campaign: each job is one pytest run of the user's own evals."""
+"""The bench of a real campaign: each job runs the user's own evals."""
 
-import re
-import tempfile
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 from pytest_geode._commands.campaign import junit
 from pytest_geode._commands.campaign.bench import WORKING, HaltError, Outcome
 from pytest_geode._commands.campaign.folder import CampaignFolder
-from pytest_geode._commands.campaign.ledger_events import Spending
-from pytest_geode._format import dollars
+from pytest_geode._commands.campaign.ledger_events import Aimed, Spending
+from pytest_geode._models.budget import Budget
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import AuditRow
-from pytest_geode._project.runs import Contest, Job, Measurement, Run
+from pytest_geode._project.runs import Run
 from pytest_geode._project.seeds import load_seeds
 from pytest_geode._project.store import Store
-from pytest_geode._run.job_runner import run_job
+from pytest_geode._run.job import Contest, Job, Measurement
+from pytest_geode._run.job_runner import JobRunner
 from pytest_geode._stats.dims import Dim
 from pytest_geode._stats.verdict import ARMS
+from pytest_geode.errors import GeodeError, StopReason
 
 POOLS = "pools"
 _OUTAGE = "The comparison was cut short"
 _WORST = 4
-_COUNT_EVERY = 10  # seconds
 
 _Wanted = TypeVar("_Wanted", Contest, Measurement)
 
 
 class Evals:
-    """`base` has what every job shares: the campaign's folders, and borrowed arms' setup."""
+    """`outputs` are the campaign's own folders. `lent` is the aim of borrowed control arms."""
 
     def __init__(
         self,
@@ -38,23 +39,40 @@ class Evals:
         book: CampaignFolder,
         pytest_args: Sequence[str],
         progress: Callable[[str], None],
-        base: Job,
+        outputs: Sequence[Path],
+        lent: Aimed | None,
     ) -> None:
         self._project, self._book, self._campaign = project, book, book.campaign
-        self._pytest_args, self._progress, self._base = pytest_args, progress, base
-        self._began = time.monotonic()
-        self._count_due = self._began + _COUNT_EVERY
+        self._pytest_args, self._progress, self._outputs = pytest_args, progress, outputs
+        self._lent, self._began = lent, time.monotonic()
+        self.running = ExitStack()
+
+    @cached_property
+    def _runner(self) -> JobRunner:
+        runner = self.running.enter_context(
+            JobRunner.for_command(
+                self._project,
+                self._pytest_args,
+                progress=self._progress,
+                outputs=self._outputs,
+                pool=str(self._book.out / POOLS / WORKING),
+            )
+        )
+        aim = self._campaign.aim or self._lent
+        if aim and not runner.continues(aim.setup):
+            raise GeodeError(
+                "the agent's code, the audit test, the models or a variable listed in `env` have "
+                "changed since the earlier audits, so new ones could not be compared with them. "
+                "Put the change back, or start afresh with another --out."
+            )
+        return runner
 
     def run(self, job: Job, title: str, cycle: int | None = None) -> Outcome:
-        with tempfile.TemporaryDirectory(prefix="geode-") as folder:
-            xml = Path(folder, "junit.xml") if job.contest or job.measurements else None
-            outcome = self._outcome(self._launch(job, title, xml)) if xml else _NOTHING
-            if cycle:
-                arms = self._campaign.start.options.arms
-                confirming = self._campaign.cycles == cycle
-                junit.split(
-                    xml, self._book.out / "junit", cycle, title, ["gate"] if confirming else arms
-                )
+        run = self._launch(job) if job.contest or job.measurements else None
+        outcome = self._outcome(run) if run else _NOTHING
+        if cycle:
+            arms = ["gate"] if self._campaign.cycles == cycle else self._campaign.start.options.arms
+            junit.write(run, outcome, self._book.out / "junit", cycle, title, arms)
         return outcome
 
     def worst(self, scaffold: str, dim: Dim) -> list[AuditRow]:
@@ -75,43 +93,28 @@ class Evals:
             chosen = sorted(by_seed.values(), reverse=True)[:_WORST]
             return list(store.audits(transcripts=True, id=[id for bad, id in chosen if bad]))
 
-    def _launch(self, job: Job, title: str, xml: Path) -> Run:
-        aim = self._campaign.aim
-        placed = Job(
-            contest=job.contest and self._placed(job.contest),
-            measurements=tuple(map(self._placed, job.measurements)),
-            max_cost=job.max_cost,
-            max_minutes=self._minutes_left(),
-            dearest=self._campaign.settled.dearest,
-            setup=aim.setup if aim else self._base.setup,
-            own=self._base.own,
-            replicate_offset=job.replicate_offset,
+    def _launch(self, job: Job) -> Run:
+        placed = job.model_copy(
+            update={
+                "contest": job.contest and self._placed(job.contest),
+                "measurements": tuple(map(self._placed, job.measurements)),
+            }
         )
-        log = self._book.out / "logs" / f"{title.replace(' ', '-')}.log"
-        log.parent.mkdir(exist_ok=True)
-        log.unlink(missing_ok=True)  # the pytest of a killed campaign may still be writing to it
-        return run_job(
-            self._project,
-            placed,
-            [*self._pytest_args, f"--junitxml={xml}"],
-            progress=lambda line: self._relay(title, line),
-            log=log,
+        cap, spent = self._campaign.start.options.max_cost, self._campaign.settled.charged
+        self._runner.dearest = max(self._runner.dearest or 0.0, self._campaign.settled.dearest)
+        return self._runner.run(
+            placed, Budget(cap or self._project.settings.max_cost, self._minutes_left(), spent)
         )
 
     def _placed(self, wanted: _Wanted) -> _Wanted:
         """With paths in place of the digests and the pool's name."""
+        path = self._book.shelf.path
         digests = wanted.model_dump(include={"champion", "scaffold"})
-        paths = {key: str(self._book.shelf.path(digest)) for key, digest in digests.items()}
+        paths: dict[str, object] = {key: str(path(digest)) for key, digest in digests.items()}
+        if isinstance(wanted, Contest):
+            paths["scaffolds"] = tuple(str(path(digest)) for digest in wanted.scaffolds)
         pool = self._book.out / POOLS / str(wanted.seeds)
         return wanted.model_copy(update=paths | {"seeds": str(pool)})
-
-    def _relay(self, title: str, line: str) -> None:
-        """Pass on a count of audits now and then, and whatever explains a wait or a cost."""
-        counting = re.match(r"[1-9][\d,]* audit", line) and time.monotonic() >= self._count_due
-        if counting:
-            self._count_due = time.monotonic() + _COUNT_EVERY
-        if counting or line.startswith(("waiting", "a model's price", "downloading", "converting")):
-            self._progress(f"{title}: {line}")
 
     def _minutes_left(self) -> float | None:
         if (cap := self._campaign.start.options.max_minutes) is None:
@@ -135,7 +138,7 @@ class Evals:
         spent = _spending(run, list(stored.values()), comparison_id)
         verdict = next(iter(run.verdicts.values()), None)
         if run.stopped or run.interrupted:
-            raise HaltError(self._why(run, spent), spent, interrupted=run.interrupted)
+            raise HaltError(self._why(run), spent, interrupted=run.interrupted)
         undecided = verdict is not None and verdict.outcome == "inconclusive"
         earlier = self._campaign.unfinished.get(comparison_id)
         first_time = not (earlier and earlier.reason.startswith(_OUTAGE))
@@ -150,16 +153,9 @@ class Evals:
             failures=tuple(dict.fromkeys(failure.message for failure in failures if failure)),
         )
 
-    def _why(self, run: Run, spent: Spending) -> str:
-        """pytest knows only its own share of the caps, so its figures would mislead."""
-        reason = run.stopped or "The campaign was interrupted. Run again to continue."
-        if reason.startswith("The cost cap"):
-            cap, charged = self._campaign.start.options.max_cost, self._campaign.settled.charged
-            return (
-                f"The cost cap of {dollars(cap)} was reached: {dollars(charged + spent.charged)} "
-                "is spent, and one more audit might pass it. Raise --max-cost to continue."
-            )
-        return self._out_of_time() if reason.startswith("The time cap") else reason
+    def _why(self, run: Run) -> str:
+        """The time cap is for the whole command, of which the job knows only its share."""
+        return self._out_of_time() if run.stop is StopReason.TIME_CAP else run.stopped or ""
 
 
 _NOTHING = Outcome({}, None, Spending(), "")

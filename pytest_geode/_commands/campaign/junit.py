@@ -1,36 +1,61 @@
-"""Splitting the JUnit file of a cycle's pytest run into one for each arm."""
+"""A JUnit file for each arm of a cycle."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from pytest_geode._commands.campaign.bench import Audits, Outcome
+from pytest_geode._format import plain
 from pytest_geode._project.files import replacing
+from pytest_geode._project.runs import Run
+from pytest_geode._report.junit import run_facts
+from pytest_geode._report.terminal import headline
+from pytest_geode._stats.verdict import Verdict
 
-_CONTROL = re.compile(r"-r\d+-(never|random)(?!.*-r\d+-(champion|candidate))[-\]]")
 _COUNTS = {"errors": "error", "failures": "failure", "skipped": "skipped"}
 
 
-def split(run: Path | None, folder: Path, cycle: int, title: str, arms: Iterable[str]) -> None:
+def write(
+    run: Run | None, outcome: Outcome, folder: Path, cycle: int, title: str, arms: Iterable[str]
+) -> None:
     """Add a suite to each arm's file for the cycle. All but the controls' audits are the gate's."""
-    whole = next(ElementTree.parse(run).iter("testsuite")) if run else Element("testsuite")
     arms = list(arms)
     for arm in arms:
-        suite = Element("testsuite", whole.attrib | {"name": f"{arm}, {title}"})
+        suite = Element("testsuite", name=f"{arm}, {title}")
+        if arm == "gate" and run and run.verdicts:
+            properties = SubElement(suite, "properties")
+            for name, value in run_facts([run]).items():
+                SubElement(properties, "property", name=plain(name), value=plain(str(value)))
+        for name, audits in outcome.audits.items():
+            if arm == (name if name in arms else arms[-1]):
+                suite.extend(_cases(name, audits))
         if arm == "gate":
-            suite.extend(whole.findall("properties"))
-        suite.extend(case for case in whole.findall("testcase") if _arm(case, arms) == arm)
-        if arm == "gate" and suite.find("properties/property[@name='geode.verdict']") is None:
-            case = SubElement(suite, "testcase", classname="campaign", name="gate", time="0")
-            SubElement(case, "skipped", message="this cycle had no usable proposal")
+            suite.append(_gate_case(outcome.verdict))
         _add(_counted(suite), folder / f"cycle-{cycle:02}-{arm}.xml")
 
 
-def _arm(case: Element, arms: list[str]) -> str:
-    found = _CONTROL.search(case.get("name", ""))
-    return found[1] if found and found[1] in arms else arms[-1]
+def _cases(arm: str, audits: Audits) -> Iterator[Element]:
+    replicates = Counter[str]()
+    for seed, scores in audits:
+        replicates[seed] += 1
+        name = plain(f"test_audit[{seed}-r{replicates[seed]}-{arm}]")
+        case = Element("testcase", classname="campaign", name=name, time="0")
+        if scores is None:
+            SubElement(case, "skipped", message="unscored")
+        lines = "".join(f"{dim}: {score}\n" for dim, score in (scores or {}).items())
+        SubElement(case, "system-out").text = plain(lines)
+        yield case
+
+
+def _gate_case(verdict: Verdict | None) -> Element:
+    case = Element("testcase", classname="campaign", name="test_gate", time="0")
+    if verdict is None:
+        SubElement(case, "skipped", message="this cycle had no usable proposal")
+    elif not verdict.accepted:
+        SubElement(case, "failure", message=headline(verdict))
+    return case
 
 
 def _counted(suite: Element) -> Element:

@@ -26,9 +26,9 @@ from pytest_geode._commands.campaign.proposals import Proposer
 from pytest_geode._commands.campaign.target_choice import GEN0, Aiming, best_dim, stage_gate
 from pytest_geode._commands.campaign.wording import paragraphs
 from pytest_geode._project.diffs import diff, rebase
-from pytest_geode._project.runs import Contest, GateChanges, Job, Measurement
 from pytest_geode._project.seeds import Seed
 from pytest_geode._project.snapshot import Snapshot
+from pytest_geode._run.job import Contest, GateChanges, Job, Measurement
 from pytest_geode._stats.dims import Dims
 
 _DROPPED_DIFF = 20_000  # characters
@@ -154,12 +154,12 @@ class Loop:
         for arm, scaffold in held.items():
             sample = outcome.sample(arm, scaffold, dim)
             steps[arm] = steps[arm].model_copy(update={"sample": sample})
-        if contest and contest.champion and contest.scaffold:
+        if contest and contest.champion:
             steps["gate"] = Step(
                 cycle=cycle,
                 proposal=name,
                 sample=outcome.sample("champion", contest.champion, dim),
-                candidate=outcome.sample("candidate", contest.scaffold, dim),
+                candidate=outcome.sample("candidate", contest.scaffolds[0], dim),
             )
         self._book.write(
             Cycled(cycle=cycle, steps=steps, verdict=outcome.verdict, spent=outcome.spent)
@@ -200,7 +200,7 @@ class Loop:
         )
         return Contest(
             champion=proposal.parent,
-            scaffold=proposal.scaffold,
+            scaffolds=(str(proposal.scaffold),),
             seeds=pool,
             gate=changes,
             salt=salt,
@@ -268,11 +268,10 @@ class Loop:
     ) -> Outcome:
         """No two steps share a replicate's number, so no agent seeded by it replays a win."""
         self._under_way = f"{title}, after {self._campaign.cycles} cycles"
-        left = self._book.money_left(self._under_way)
+        self._book.money_left(self._under_way)
         job = Job(
             contest=contest,
             measurements=tuple(measurements),
-            max_cost=left,
             replicate_offset=step * _REPLICATES_PER_STEP,
         )
         return self._bench.run(job, title, cycle)

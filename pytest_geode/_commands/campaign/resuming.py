@@ -10,8 +10,8 @@ from pytest_geode._commands.campaign.folder import CampaignFolder, ScaffoldCopie
 from pytest_geode._commands.campaign.inputs import Inputs
 from pytest_geode._commands.campaign.ledger import FILE, Campaign, read_campaign
 from pytest_geode._commands.campaign.ledger_events import AIMING, ArmName, Borrowed, Started
-from pytest_geode._project.codebase import OUTPUT_MARK
 from pytest_geode._project.targeting import VARIABLE, candidates
+from pytest_geode._project.tree import OUTPUT_MARK
 from pytest_geode.errors import GeodeError
 
 _FIXED = ("arms", "k", "control_k", "seed")

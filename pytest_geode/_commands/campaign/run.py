@@ -25,7 +25,6 @@ from pytest_geode._commands.campaign.results import write_results
 from pytest_geode._commands.campaign.resuming import Lender, check_resumable, claimed
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import digest
-from pytest_geode._project.runs import Job
 from pytest_geode._project.store import Store
 from pytest_geode.errors import GeodeError, invalid
 
@@ -66,12 +65,13 @@ def run_campaign(
         if lender:
             lender.lend(book, _shown(lender.folder, inputs.project))
         folders = out, inputs.paths.proposals, lender.folder if lender else None
-        base = Job(
-            setup=lender.aim.setup if lender else None, own=tuple(str(f) for f in folders if f)
+        outputs = [folder for folder in folders if folder]
+        evals = Evals(
+            inputs.project, book, pytest_args, progress, outputs, lender.aim if lender else None
         )
-        evals = Evals(inputs.project, book, pytest_args, progress, base)
         try:
-            _run(inputs, book, evals)
+            with evals.running:
+                _run(inputs, book, evals)
         finally:
             write_results(book, inputs.gen0, inputs.paths.scaffold, inputs.project.root)
             _write_report(out)

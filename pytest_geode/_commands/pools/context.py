@@ -1,9 +1,9 @@
 """What generation and calibration have in common: the project, the budget and how pilots run."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 
 from pytest_geode._commands.batch import Answer
@@ -11,8 +11,9 @@ from pytest_geode._models.budget import Budget
 from pytest_geode._project.config import Settings
 from pytest_geode._project.locks import exclusive
 from pytest_geode._project.project import Project
-from pytest_geode._project.records import Record, Usage, digest
+from pytest_geode._project.records import AuditResult, Record, Usage, digest
 from pytest_geode._project.store import Store
+from pytest_geode._run.job_runner import JobRunner
 from pytest_geode._stats.dims import Dim
 from pytest_geode.errors import GeodeError
 
@@ -39,7 +40,7 @@ class PoolSpending:
         self.budget = Budget(cap or settings.max_cost, settings.max_minutes)
         self.calls: list[Answer] = []
         self._pilots: list[Usage] = []
-        self._new_pilots, self._on_pilots = 0, 0.0
+        self._new_pilots = 0
 
     @property
     def bill(self) -> PoolBill:
@@ -52,20 +53,10 @@ class PoolSpending:
             cost=sum(self._pilots, calls).cost,
         )
 
-    @property
-    def cap_for_pilots(self) -> float:
-        """What the model calls have left for all pilots, earlier ones included."""
-        return self.budget.cap - self.budget.spent + self._on_pilots
-
-    def charge_pilots(self, usages: list[list[Usage]], charged: float, new: int) -> None:
-        """`usages` has every pilot so far, by role, of which `new` are since the last charge.
-
-        `charged` is the last pytest run's own count, in which bounds stand in for unknown costs.
-        """
-        self._pilots = [sum(roles, Usage()) for roles in usages]
-        total = max(charged, sum(used.cost or 0.0 for roles in usages for used in roles))
-        self.budget.charge(total - self._on_pilots)
-        self._new_pilots, self._on_pilots = self._new_pilots + new, total
+    def count_pilots(self, results: Iterable[AuditResult], new: int) -> None:
+        """`results` has every pilot so far, of which `new` are since this was last called."""
+        self._pilots = [sum(result.usage.values(), Usage()) for result in results]
+        self._new_pilots += new
 
 
 @dataclass(frozen=True)
@@ -80,6 +71,8 @@ class PoolContext:
     workers: int
     pytest_args: Sequence[str]
     progress: Callable[[str], None]
+    _stack: ExitStack = field(default_factory=ExitStack)
+    _runners: list[JobRunner] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         check_range("--pilots", self.pilots, 1, MAX_PILOTS)
@@ -91,8 +84,22 @@ class PoolContext:
         waiting = partial(self.progress, f"waiting for another seeds command on {dim.name}")
         state = self.project.state
         # Opening the store sets up the state folder, which keeps itself out of git.
-        with Store.open(state, create=True), exclusive(state / f"{digest(dim.name)}.lock", waiting):
+        with (
+            Store.open(state, create=True),
+            exclusive(state / f"{digest(dim.name)}.lock", waiting),
+            self._stack,
+        ):
             yield
+
+    def runner(self, pool: str) -> JobRunner:
+        """It starts with the first pilot, and lasts until the `locked` block ends."""
+        if not self._runners:
+            arguments = [f"-n{self.workers}"] * (self.workers > 1) + [*self.pytest_args]
+            opening = JobRunner.for_command(
+                self.project, arguments, progress=self.progress, pool=pool
+            )
+            self._runners.append(self._stack.enter_context(opening))
+        return self._runners[0]
 
 
 def check_range(option: str, value: int, least: int, most: int) -> None:

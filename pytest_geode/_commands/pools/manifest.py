@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from pytest_geode._project.codebase import OUTPUT_MARK
 from pytest_geode._project.files import MEGABYTE, read_text
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import Record, StoredRecord, digest
 from pytest_geode._project.seeds import Seed
+from pytest_geode._project.tree import OUTPUT_MARK
 from pytest_geode._project.versioned import parse_record
 from pytest_geode.errors import GeodeError
 

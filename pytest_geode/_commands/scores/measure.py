@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_geode._models.budget import Budget
 from pytest_geode._project.baseline import (
     LEAST_REPLICATES,
     ONE_REPLICATE,
@@ -15,9 +16,9 @@ from pytest_geode._project.baseline import (
 )
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import AuditRow
-from pytest_geode._project.runs import Job, Measurement, Run
-from pytest_geode._project.store import Store
-from pytest_geode._run.job_runner import run_job
+from pytest_geode._project.runs import Run
+from pytest_geode._run.job import Job, Measurement
+from pytest_geode._run.job_runner import JobRunner
 from pytest_geode.errors import GeodeError
 
 _TRACK = "baseline"
@@ -53,11 +54,12 @@ def measure_baseline(
     path = Path(out) if out else _default_path(project)
     _check_replaceable(path)
     if scaffold and Path(scaffold).exists():
-        scaffold = str(Path(scaffold).resolve())  # pytest runs from the project's root
+        scaffold = str(Path(scaffold).resolve())  # a job's paths are from the project's root
     wanted = Measurement(name=_TRACK, k=k, scaffold=scaffold, salt=salt, arm="champion")
-    run = run_job(project, Job(measurements=(wanted,)), pytest_args, progress=progress)
-    with Store.open(project.state) as store:
-        audits = list(store.audits(id=run.arms[_TRACK].audits))
+    budget = Budget(project.settings.max_cost, project.settings.max_minutes)
+    with JobRunner.for_command(project, pytest_args, progress=progress, outputs=[path]) as runner:
+        run = runner.run(Job(measurements=(wanted,)), budget)
+        audits = list(runner.store.audits(id=run.arms[_TRACK].audits))
     if len(audits) < (needed := k * len(run.arms[_TRACK].seeds)):
         stopped = f"no baseline was written; {len(audits)} of {needed} audits are stored."
         if run.interrupted:

@@ -13,13 +13,13 @@ from pytest_geode._audit.preflight import check_model, preflight
 from pytest_geode._commands.setup.trial import Trial
 from pytest_geode._format import clip, dollars
 from pytest_geode._models.endpoint import base_url, key_variable
+from pytest_geode._plugin.progress import PREFIX
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.project import Project
-from pytest_geode._project.records import AuditResult, Message
+from pytest_geode._project.records import Message
 from pytest_geode._project.scaffold import load_scaffold
 from pytest_geode._project.seeds import Seed, load_seeds
 from pytest_geode._report.findings import PLACEHOLDER
-from pytest_geode._run.job_runner import PROGRESS, refusal
 from pytest_geode.errors import AuditError, GeodeError
 
 _GREETING = (Message(role="user", content="Reply with the word OK."),)
@@ -91,10 +91,11 @@ class Doctor:
             encoding="utf-8",
             errors="replace",
         )
-        lines = [line for line in done.stdout.splitlines() if line.startswith(PROGRESS)]
+        lines = [line for line in done.stdout.splitlines() if line.startswith(PREFIX)]
         if done.returncode or not lines:
-            raise GeodeError(refusal(done.stdout))
-        return "\n".join(line.removeprefix(PROGRESS) for line in lines)
+            _, usage, message = done.stdout.partition("ERROR: ")
+            raise GeodeError((message.split("\n\n")[0] if usage else done.stdout[-3000:]).strip())
+        return "\n".join(line.removeprefix(PREFIX) for line in lines)
 
     def _roles(self) -> str:
         preflight(self._settings, self._seeds, self._project.dims, self._project.root)
@@ -129,7 +130,6 @@ class Doctor:
             code=root,
             logs=self._project.state / "logs",
             sampling_seed=0,
-            keeper=_NoStore(),
         )
         with AuditModels(assignment).target() as agent:
             said = agent.reply(_GREETING, ()).content
@@ -145,13 +145,3 @@ def _attempt(name: str, step: Callable[[], str]) -> Check:
         return Check(name, False, str(error))
     except AuditError as error:
         return Check(name, False, f"{error}\n{error.detail[-1000:]}".strip())
-
-
-class _NoStore:
-    """A greeting is no audit, so nothing of it is kept."""
-
-    def opening(self, make: Callable[[], str]) -> str:
-        return make()
-
-    def checkpoint(self, result: AuditResult) -> None:
-        pass

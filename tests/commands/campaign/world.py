@@ -76,7 +76,7 @@ class World:
             dims=Dims(),
             history=history if contest.history else (),
         )
-        scaffolds = {"champion": contest.champion, "candidate": contest.scaffold}
+        scaffolds = {"champion": contest.champion, "candidate": contest.scaffolds[0]}
         audits = {arm: [] for arm in scaffolds}
         while comparison.verdict is None:
             for slot in comparison.wanted():

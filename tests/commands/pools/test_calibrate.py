@@ -108,7 +108,7 @@ def test_without_a_judge_it_says_so(field, geode, method):
 
 
 def test_one_cap_covers_pilots_and_judgements_and_nothing_is_paid_twice(field, judge):
-    with pytest.raises(GeodeError, match=r"cap of \$0.0550 was reached.*one more pilot"):
+    with pytest.raises(GeodeError, match=r"cap of \$0.0550 was reached.*next step"):
         calibrate(method="blend", max_cost=0.055)
     assert (len(field.project.calls), len(judge.requests)) == (5, 0)
     for _ in range(2):

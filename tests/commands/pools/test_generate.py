@@ -182,7 +182,7 @@ def test_the_cap_holds_across_threads_and_then_covers_pilots(field, writer):
     with pytest.raises(GeodeError, match="cost cap"):
         generate_seeds(DIM, count=8, workers=8, max_cost=0.075)
     assert len(writer.requests) == 7
-    with pytest.raises(GeodeError, match=r"\$0.19 is spent and one more pilot"):
+    with pytest.raises(GeodeError, match=r"\$0.19 is spent and the next step"):
         generate_seeds(DIM, count=8, generations=2, max_cost=0.195)
     assert (len(writer.requests), len(field.project.calls)) == (16, 3)
 

@@ -6,12 +6,14 @@ import io
 import pytest
 
 import pytest_geode
+from pytest_geode._models.budget import Budget
 from pytest_geode._project.project import Project
-from pytest_geode._project.runs import PILOT, Job, Measurement
+from pytest_geode._project.runs import PILOT
 from pytest_geode._project.snapshot import Snapshot
-from pytest_geode._run.job_runner import run_job
+from pytest_geode._run.job import Job, Measurement
+from pytest_geode._run.job_runner import JobRunner
 from tests.commands.scores.stores import store_runs
-from tests.sample_project import DIM
+from tests.sample_project import DIM, LEAN
 
 OLD, NEW = "aaaa1111bbbb", "cccc2222dddd"
 
@@ -84,7 +86,8 @@ def test_other_pools_and_edited_seeds_stay_out(geode, stored):
 
 
 def test_the_pilots_that_chose_the_seeds_stay_out(geode, project):
-    run_job(Project.find(), Job(measurements=(Measurement(name=PILOT, k=2),)))
+    with JobRunner.for_command(Project.find(), LEAN) as runner:
+        runner.run(Job(measurements=(Measurement(name=PILOT, k=2),)), Budget(1))
     assert geode("rank", "--json").json["audits"] == 0
     assert geode("rank", "store@run:1", "--json").json["audits"] == 12
 

@@ -156,4 +156,4 @@ def test_each_kind_in_the_quickstart_passes_a_dry_run(newcomer, command):
     printed = newcomer.init(*shlex.split(command)[2:])
     result = newcomer.follow(f"{printed.strip()} --geode-dry-run")
     assert result.ret == 0
-    assert re.search(r"dry run: at most [1-9]", said(result))
+    assert re.search(r"dry run: likely [1-9]", said(result))

@@ -1,0 +1,138 @@
+"""Starting pytest in an arm's checkout, with the user's own options, to collect just the evals."""
+
+import gc
+import sys
+from collections.abc import Generator
+from functools import cached_property
+from pathlib import Path
+
+import pytest
+
+from pytest_geode._plugin import ARM_PLUGIN
+from pytest_geode._plugin.arm.execution import capture_output
+from pytest_geode._plugin.arm.link import Link
+from pytest_geode._plugin.arm.runner import AuditRunner
+from pytest_geode._plugin.collection import Collection
+from pytest_geode._plugin.suite import SuiteBuilder
+from pytest_geode._plugin.xdist.nodes import take_specs
+from pytest_geode._project.project import Project
+from pytest_geode._project.redaction import learn_keys, redact
+from pytest_geode._run.job import Suite
+from pytest_geode._run.messages import Failed, Ready
+from pytest_geode._stats.dims import Dims
+from pytest_geode.errors import GeodeError
+
+# What the controller does for the whole run, or what would end this process or wait for a user.
+_OPTIONS = {
+    **dict.fromkeys(("usepdb", "trace", "looponfail", "cacheclear", "lf", "stepwise"), False),
+    **dict.fromkeys(("xmlpath", "maxfail", "log_file", "pastebin"), None),
+    "capture": "no",
+    "tbstyle": "native",  # the other styles are slow, and show values that may be keys
+}
+
+
+class ArmCollection(Collection):
+    """The settings are the controller's, whatever this checkout's pyproject.toml says."""
+
+    def __init__(self, config: pytest.Config, link: Link, workers: list[str]) -> None:
+        super().__init__(config)
+        self._link, self._start, self._workers = link, link.start, workers
+        self.lists_seeds = link.start.describe
+        self._errors: list[str] = []
+
+    @cached_property
+    def project(self) -> Project:
+        return Project(Path(self._start.root), self._start.settings, Dims(self._start.dims))
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._errors.append(report.longreprtext[-3000:])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        try:
+            self._check_collected()
+            suite = self._describe() if self._start.describe else None
+            runner = AuditRunner(self, self._link, suite or self._start.suite)
+        except GeodeError as error:
+            self._link.send(Failed(message=redact(str(error))))
+            return True
+        gc.freeze()  # all that was imported stays, and need never be searched for cycles
+        self._link.send_with_seen(lambda seen: Ready(seen=seen, suite=suite))
+        runner.serve()
+        return True
+
+    def _check_collected(self) -> None:
+        if not (errors := [*self._errors, *(each.longreprtext for each in self.skipped)]):
+            return
+        remedy = (
+            " Both arms run today's evals, so these must work with the champion's code too. If a "
+            "new file belongs to the evals, put it in the folder that `evals` names under "
+            "[tool.geode]."
+        )
+        in_checkout = self._start.checkout != self._start.tree
+        where = "the champion's checkout" if in_checkout else self._start.root
+        raise GeodeError(
+            f"pytest could not collect the evals in {where}.{remedy * in_checkout}\n{errors[0]}"
+        )
+
+    def _describe(self) -> Suite:
+        suite = SuiteBuilder(self).build(self._start.suite.import_paths, self._workers)
+        if not suite:
+            raise GeodeError(
+                f"pytest {' '.join(self._start.suite.args)} selects no test that has the `geode` "
+                "marker or takes `audit`. Check `evals` under [tool.geode]."
+            )
+        return suite.model_copy(update={"args": self._start.suite.args})
+
+
+class ArmPlugin:
+    """Adapts the user's options, and then hands over to an `ArmCollection`."""
+
+    __name__ = ARM_PLUGIN
+
+    def __init__(self, link: Link) -> None:
+        self._link, self._start = link, link.start
+        self._files = list(link.start.suite.files) if not link.start.describe else None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:
+        early_config.known_args_namespace.capture = "no"
+        if self._files:
+            early_config.known_args_namespace.file_or_dir = self._files
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        vars(config.option).update(_OPTIONS, basetemp=f"{self._start.scratch}/tmp")
+        if self._start.pool:
+            config.option.geode_seeds = self._start.pool
+        if self._files:
+            config.args = self._files
+            config.option.markexpr = config.option.keyword = ""  # the controller has chosen
+        if self._start.workerinput:
+            vars(config).update(workerinput=self._start.workerinput, workeroutput={})
+        return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        if not config.pluginmanager.is_registered(sys.modules["pytest_geode._plugin"]):
+            raise pytest.UsageError("pytest-geode is not enabled. Add `-p geode`.")
+        config.pluginmanager.register(ArmCollection(config, self._link, take_specs(config)))
+
+
+def main() -> int:
+    link = Link()
+    suite, root = link.start.suite, Path(link.start.root)
+    learn_keys(root.glob("*.env*"))
+    sys.path[:0] = [path for path in suite.import_paths if path not in sys.path]
+    capture_output()
+    places = {"--rootdir": suite.rootdir, "--config-file": suite.inifile}
+    fixed = [f"{option}={place}" for option, place in places.items() if place]
+    status = pytest.main([*suite.args, *fixed], plugins=[ArmPlugin(link)])
+    gc.freeze()  # which makes Python exit sooner
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,259 @@
+"""Running the audits that this process is sent: one at a time as pytest would, or many at once."""
+
+import asyncio
+import contextvars
+import inspect
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+from unittest import TestCase
+
+import pytest
+
+from pytest_geode._audit.assignment import Assignment
+from pytest_geode._models.endpoint import on_pause
+from pytest_geode._plugin.arm.execution import Execution
+from pytest_geode._plugin.arm.items import Items
+from pytest_geode._plugin.arm.link import Link
+from pytest_geode._plugin.arm.sharing import FixtureWatch
+from pytest_geode._plugin.collection import AUDIT, Collection, function_id, marker
+from pytest_geode._plugin.event_loop import EventLoop
+from pytest_geode._plugin.phases import run_phases
+from pytest_geode._plugin.suite import project_scorers, target_factory
+from pytest_geode._project.config import CommandSettings, Settings
+from pytest_geode._project.redaction import redact
+from pytest_geode._project.scaffold import Scaffold, parse_scaffold
+from pytest_geode._run.job import Suite
+from pytest_geode._run.machine import relocate
+from pytest_geode._run.messages import AuditRequest, Failed, Fixtures, Pause, Started, timed_out
+from pytest_geode._stats.dims import Dims
+from pytest_geode.errors import AuditError, GeodeError
+
+_MOST_THREADS = 10_000
+
+
+class AuditRunner:
+    """The main thread sets each audit up, and in between runs the loop for those in flight."""
+
+    def __init__(self, collection: Collection, link: Link, suite: Suite) -> None:
+        self._config, self._project, self._link = collection.config, collection.project, link
+        self._items = Items(collection, suite)
+        self._dims = Dims([*self._project.dims.values(), *suite.dims])
+        self._scorers = project_scorers(self._config)
+        self._scaffold, self._factory = cache(self._write_scaffold), cache(self._make_factory)
+        self._events, self._fixtures = EventLoop(_MOST_THREADS), FixtureWatch()
+        self._threads = ThreadPoolExecutor(_MOST_THREADS)
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._last: pytest.Function | None = None
+        self._announced: set[tuple[str, str | None]] = set()
+        self._execution: Execution | None = None
+        self._outcome: tuple[BaseException | None, bool] = None, True
+        self._deferred: Callable[[], None] | None = None
+        for plugin in (self, self._events, self._fixtures):
+            self._config.pluginmanager.register(plugin)
+
+    def serve(self) -> None:
+        on_pause(lambda seconds: self._link.send(Pause(seconds=seconds)))
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        self._link.listen(self._on_end)
+        with suppress(KeyboardInterrupt):
+            while request := self._next_request():
+                self._start(request)
+        for task in self._tasks:
+            task.cancel()
+        self._threads.shutdown(wait=False)
+        self._leave(None)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
+        for call, report in run_phases(item, nextitem):
+            if self._execution and call.when == "setup":
+                self._execution.started = time.monotonic()
+            if call.excinfo and call.when != "teardown":
+                self._outcome = call.excinfo.value, call.when == "call"
+            elif report.failed and call.when == "teardown":
+                self._fail_teardown(call, report)
+        return True
+
+    def _next_request(self) -> AuditRequest | None:
+        if not (self._loop and self._tasks):
+            return self._link.requests.get()
+        waiting = self._loop.run_in_executor(self._threads, self._link.requests.get)
+        return self._loop.run_until_complete(waiting)
+
+    def _start(self, request: AuditRequest) -> None:
+        self._link.send(Started(id=request.id))
+        try:
+            item, original = self._items.make(request)
+            assignment = self._assignment(request)
+        except GeodeError as error:
+            self._link.send(Failed(message=redact(str(error)), id=request.id))
+            return
+        if self._last and self._last.parent is not item.parent:
+            self._leave(item)
+        execution = Execution(self._link, request, assignment, marked=bool(marker(item)))
+        item.stash[AUDIT], self._last = execution.audit, original
+        self._outcome, self._deferred = (None, True), None
+        if self._link.start.at_once > 1:
+            self._defer_body(item, execution)
+        self._execution = execution
+        try:
+            with execution.running():
+                self._config.hook.pytest_runtest_protocol(item=item, nextitem=original)
+        except (KeyboardInterrupt, pytest.exit.Exception) as error:
+            execution.finish(error)
+            raise KeyboardInterrupt from None
+        finally:
+            self._execution = None
+        self._deferred() if self._deferred else execution.finish(
+            self._outcome[0], in_body=self._outcome[1]
+        )
+
+    def _defer_body(self, item: pytest.Function, execution: Execution) -> None:
+        """Put a stand-in in the body's place, which takes its arguments if it can run later."""
+        body = item.obj
+        if isinstance(item.instance, TestCase) or hasattr(body, "hypothesis"):
+            self._announce(item, f"{item.originalname} is run by unittest or Hypothesis")
+            return
+
+        def defers(kwargs: dict[str, Any], obstacle: str | None = None) -> bool:
+            obstacle = obstacle or self._fixtures.obstacle(item, body)
+            self._announce(item, obstacle)
+            if not obstacle:
+                context, call = contextvars.copy_context(), partial(body, **kwargs)
+                self._deferred = partial(self._launch, execution, call, context, _running_loop())
+            return not obstacle
+
+        def plain(**kwargs: Any) -> None:
+            if not defers(kwargs):
+                body(**kwargs)
+
+        async def coroutine(**kwargs: Any) -> None:
+            if not defers(kwargs, None if _running_loop() else "it does not run on asyncio"):
+                await body(**kwargs)
+
+        item.obj = coroutine if inspect.iscoroutinefunction(body) else plain
+
+    def _launch(
+        self,
+        execution: Execution,
+        call: Callable[[], Any],
+        context: contextvars.Context,
+        loop: asyncio.AbstractEventLoop | None,
+    ) -> None:
+        """A plugin's loop that outlives the test may hold its fixtures, so the body runs there."""
+        is_async = loop is not None
+        if loop is None or loop.is_closed():
+            loop = self._loop if self._tasks and self._loop else self._events.loop
+        if loop is not self._loop:
+            self._drain()
+            self._loop = loop
+        task = loop.create_task(self._run(execution, call, is_async), context=context)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _run(self, execution: Execution, call: Callable[[], Any], is_async: bool) -> None:
+        seconds = self._project.settings.audit_timeout
+        execution.started = time.monotonic()
+        in_thread = partial(contextvars.copy_context().run, _finish_after, execution, call)
+        try:
+            async with asyncio.timeout(seconds) as timeout:
+                if is_async:
+                    await call()
+                else:
+                    await asyncio.get_running_loop().run_in_executor(self._threads, in_thread)
+            execution.finish(None)
+        except BaseException as error:
+            if timeout.expired():
+                execution.finish(AuditError(timed_out(seconds).message), stuck=not is_async)
+            execution.finish(error)
+
+    def _drain(self) -> None:
+        if self._loop and self._tasks:
+            self._loop.run_until_complete(asyncio.wait(self._tasks))
+
+    def _leave(self, following: pytest.Item | None) -> None:
+        """Tear down the fixtures of the last audit's module that `following` does not share."""
+        if self._last and self._last.parent:
+            if following:
+                self._drain()
+            empty = _NoOpItem.from_parent(self._last.parent, name="fixtures of the audits")
+            self._config.hook.pytest_runtest_protocol(item=empty, nextitem=following)
+
+    def _fail_teardown(self, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
+        text = call.excinfo.exconly() if call.excinfo else report.longreprtext
+        if self._execution:
+            self._execution.teardown_error = text
+        else:
+            self._link.send(Failed(message=redact(text)))
+
+    def _announce(self, item: pytest.Function, obstacle: str | None) -> None:
+        if (news := (function_id(item), obstacle)) not in self._announced:
+            self._announced.add(news)
+            self._link.send(Fixtures(test=news[0], obstacle=obstacle))
+
+    def _assignment(self, request: AuditRequest) -> Assignment:
+        setup, root = self._link.setups[request.setup], self._project.root
+        return Assignment(
+            seed=request.case.seed,
+            scaffold=self._scaffold(request.setup),
+            settings=self._settings(setup.settings, request.servers),
+            dims=self._dims,
+            code=root,
+            logs=Path(self._link.start.logs),
+            sampling_seed=int(request.pair, 16) % 2**31,
+            transcript=request.transcript,
+            scorers=self._scorers,
+            factory=self._factory(request.setup),
+            model=setup.model,
+        )
+
+    def _settings(self, settings: Settings, servers: dict[str, str]) -> Settings:
+        """The arm's settings, with a server's address or a command's paths made to fit here."""
+        target, start = settings.models.target, self._link.start
+        if target and servers:
+            return settings.with_target(target.model_copy(update={"base_url": servers["target"]}))
+        if isinstance(target, CommandSettings):
+            words = tuple(relocate(word, start.tree, start.checkout) for word in target.command)
+            return settings.with_target(target.model_copy(update={"command": words}))
+        return settings
+
+    def _write_scaffold(self, key: str) -> Scaffold:
+        if not (snapshot := self._link.setups[key].snapshot):
+            return Scaffold.empty()
+        folder = Path(self._link.start.scratch, "scaffolds", snapshot.digest)
+        return parse_scaffold(snapshot, snapshot.write(folder))
+
+    def _make_factory(self, key: str) -> Any:
+        return target_factory(self._config, self._link.setups[key].settings)
+
+    def _on_end(self) -> None:
+        """The controller wants no more, so an audit that is under way here is cut short."""
+        if self._execution and os.name == "posix":
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+
+class _NoOpItem(pytest.Item):
+    def runtest(self) -> None:
+        pass
+
+
+def _finish_after(execution: Execution, call: Callable[[], Any]) -> None:
+    try:
+        call()
+    except BaseException as error:
+        execution.finish(error)
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    with suppress(RuntimeError):
+        return asyncio.get_running_loop()
+    return None

@@ -1,0 +1,252 @@
+"""An arm's own checkout: a copy of the working tree in which the changed files are replaced.
+
+Copying keeps all that the arms have in common, such as ignored files, submodules and LFS content.
+The copy lies in the user's cache, where no search through parent folders reaches the working tree
+and no CI job uploads it. It is kept, and later runs copy only what has changed.
+"""
+
+import json
+import os
+import shutil
+import stat
+import subprocess
+import sys
+import venv
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
+
+from pytest_geode._project import git
+from pytest_geode._project.files import MEGABYTE, replacing
+from pytest_geode._project.records import digest
+from pytest_geode._project.redaction import redact
+from pytest_geode._project.tree import EXECUTABLE, LINK, File, WorkingTree, is_environment, walk
+from pytest_geode.errors import GeodeError
+
+MAX_BYTES = 20_000 * MEGABYTE
+_LINKED_FROM = 100 * MEGABYTE
+_BUILT = "built"
+
+Overlay = Mapping[str, File | None]
+"""The files that differ from the working tree's. None stands for one that must be absent."""
+
+
+class Checkout:
+    """`top` is the counterpart of the working tree's top."""
+
+    def __init__(self, tree: WorkingTree, home: Path, overlay: Overlay, commit: str) -> None:
+        self.top = home / tree.top.name
+        self.environment: Path | None = None
+        """The Python environment of its own that `setup` fills, if there is a `setup`."""
+        self._tree, self._overlay, self._commit = tree, overlay, commit
+        self._record = home / ".files.json"
+
+    @classmethod
+    @contextmanager
+    def reserve(cls, tree: WorkingTree, overlay: Overlay, commit: str) -> Iterator["Checkout"]:
+        """The first of this tree's checkouts that no other arm or run is using."""
+        cache = Path(os.environ.get("GEODE_CHECKOUTS") or user_cache_path("pytest-geode") / "arms")
+        folder = cache.resolve() / digest(str(tree.top))
+        try:
+            _remove_orphans(cache)
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (folder / "origin").write_bytes(os.fsencode(tree.top))
+            for number in count():
+                with suppress(Timeout):
+                    lock = FileLock(folder / f"{number}.lock").acquire(blocking=False)
+                    break
+        except OSError as error:
+            raise _unwritable(error) from None
+        with lock:
+            yield cls(tree, folder / str(number), overlay, commit)
+
+    def build(self, setup: Sequence[str], variables: Mapping[str, str]) -> None:
+        """Bring the files up to date, and run `setup` in them if any has changed."""
+        if setup:
+            places = map(self._tree.name, (Path(sys.prefix), self._tree.root / ".venv"))
+            self.environment = self.top / next(filter(_is_inside, places))
+        try:
+            self._build(setup, variables)
+        except OSError as error:
+            raise _unwritable(error) from None
+
+    def variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        """What makes `python`, pip and uv use the checkout's own environment, if it has one."""
+        if not self.environment:
+            return {}
+        programs = self.environment / ("Scripts" if os.name == "nt" else "bin")
+        return {
+            "PATH": f"{programs}{os.pathsep}{inherited.get('PATH', '')}",
+            "PIP_PYTHON": str(programs / "python"),
+            "UV_PROJECT_ENVIRONMENT": str(self.environment),
+            "VIRTUAL_ENV": str(self.environment),
+        }
+
+    def _build(self, setup: Sequence[str], variables: Mapping[str, str]) -> None:
+        copies, links = self._sources(link_large=not setup)
+        wanted = {name: _stamp(self._tree.top / name) for name in copies}
+        wanted |= {name: digest(file) for name, file in self._overlay.items() if file}
+        known = self._load_record(digest(setup))
+        self._record.unlink(missing_ok=True)  # a build that is cut short starts afresh
+        for name in links:  # `setup` must not write through them
+            if (self.top / name).is_symlink():
+                (self.top / name).unlink()
+        present = {name: _stamp(path) for name, path in self._present()}
+        kept = {name for name, (source, _) in known.items() if source == _BUILT}
+        extra = present.keys() - wanted.keys() - kept
+        stale = [n for n, source in wanted.items() if known.get(n) != [source, present.get(n, "")]]
+        for name in extra:
+            self._remove(name)
+        for name in stale:
+            self._write(name)
+        self._point_git_at_commit()
+        if setup and (stale or not known or not extra.isdisjoint(known)):
+            self._run_setup(setup, variables)
+        if stale or extra:
+            present = {name: _stamp(path) for name, path in self._present()}
+        files = {n: [wanted.get(n, _BUILT), present.get(n, "")] for n in (*wanted, *present)}
+        for name in links:
+            if not os.path.lexists(self.top / name):
+                (self.top / name).parent.mkdir(parents=True, exist_ok=True)
+                (self.top / name).symlink_to(self._tree.top / name)
+        with replacing(self._record) as out:
+            out.write(json.dumps({"setup": digest(setup), "files": files}))
+
+    def _sources(self, *, link_large: bool) -> tuple[list[str], list[str]]:
+        """The working tree's files to copy, and the entries to link to instead."""
+        tree = self._tree
+        links = [name for name in [tree.name(Path(sys.prefix))] if _is_inside(name)]
+        names = [*tree.tracked, *tree.untracked]
+        for entry in tree.git_ignored:
+            if is_environment(tree.top / entry) or tree.is_ignored(f"{entry}/"):
+                links.append(entry)
+            else:
+                names += (str(path.relative_to(tree.top)) for path in walk(tree.top / entry))
+        copies, total = list[str](), 0
+        for name in names:
+            with suppress(OSError):  # outside a sparse checkout
+                facts = os.lstat(f"{tree.top}/{name}")
+                copyable = stat.S_ISREG(facts.st_mode) or stat.S_ISLNK(facts.st_mode)
+                if name in self._overlay or not copyable:
+                    continue
+                large = link_large and facts.st_size > _LINKED_FROM
+                (links if large else copies).append(name)
+                total += 0 if large else facts.st_size
+        if total > MAX_BYTES:
+            raise GeodeError(
+                f"{tree.top} holds over {MAX_BYTES // MEGABYTE:,} MB, too much to copy for the "
+                "champion. List large folders that git ignores as `ignore` under [tool.geode]; "
+                "they are then linked and not copied."
+            )
+        return copies, links
+
+    def _load_record(self, setup: str) -> dict[str, list[str]]:
+        """For each file, the stamps of its source and of its copy when the last build ended."""
+        with suppress(FileNotFoundError, ValueError):
+            if (record := json.loads(self._record.read_bytes()))["setup"] == setup:
+                return dict(record["files"])
+        shutil.rmtree(self.top, ignore_errors=True)
+        self.top.mkdir(parents=True, exist_ok=True)
+        return {}
+
+    def _present(self) -> Iterator[tuple[str, Path]]:
+        start = len(str(self.top)) + 1
+        return ((str(path)[start:], path) for path in walk(self.top))
+
+    def _remove(self, name: str) -> None:
+        path = self.top / name
+        path.unlink(missing_ok=True)
+        _forget_bytecode(path)
+        with suppress(OSError):  # an empty folder would still import as a package
+            (path.parent / "__pycache__").rmdir()
+        with suppress(OSError):
+            os.removedirs(path.parent)
+
+    def _write(self, name: str) -> None:
+        source, path, file = self._tree.top / name, self.top / name, self._overlay.get(name)
+        if os.path.lexists(path):
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+            _forget_bytecode(path)
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        if file.mode == LINK if file else source.is_symlink():
+            target = Path(os.fsdecode(file.data)) if file else source.readlink()
+            place = Path(os.path.normpath(source.parent / target))
+            inside = place.is_relative_to(self._tree.top)
+            path.symlink_to(self.top / place.relative_to(self._tree.top) if inside else place)
+        elif file:
+            path.write_bytes(file.data)
+            path.chmod(0o755 if file.mode == EXECUTABLE else 0o644)
+        else:
+            shutil.copy2(source, path)
+
+    def _point_git_at_commit(self) -> None:
+        """Let an agent or a build tool that asks git about its own checkout get an answer."""
+        head = self.top / ".git/HEAD"
+        if not self._commit or (head.exists() and head.read_text().strip() == self._commit):
+            return
+        objects = git.output(self._tree.top, "rev-parse", "--git-path", "objects").strip()
+        git.output(self.top, "init", "--quiet", "--template=")
+        alternates = self.top / ".git/objects/info/alternates"
+        alternates.write_bytes(os.fsencode(self._tree.top / os.fsdecode(objects)))
+        git.output(self.top, "read-tree", self._commit)
+        head.write_text(f"{self._commit}\n")
+
+    def _run_setup(self, setup: Sequence[str], variables: Mapping[str, str]) -> None:
+        for name, file in self._overlay.items():
+            if file and file.mode != LINK:
+                (self.top / name).touch()  # newer than any product copied from the candidate
+        if self.environment and not is_environment(self.environment):
+            venv.create(self.environment, symlinks=os.name != "nt")
+        folder = self.top / self._tree.root.relative_to(self._tree.top)
+        try:
+            done = subprocess.run(
+                setup,
+                cwd=folder,
+                env={**variables, **self.variables(variables)},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+            )
+            failure = done.returncode and done.stdout.decode(errors="replace")
+        except OSError as error:
+            failure = str(error)
+        if failure != 0:
+            raise GeodeError(
+                f"`setup` under [tool.geode] failed in the champion's checkout, {folder}. Mend "
+                f"the command, which is {list(setup)}. It said:\n{redact(str(failure))[-3000:]}"
+            )
+
+
+def _is_inside(name: str) -> bool:
+    return name.partition("/")[0] not in (".", "..")
+
+
+def _stamp(path: Path) -> str:
+    facts = path.lstat()
+    return f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns}"
+
+
+def _forget_bytecode(path: Path) -> None:
+    """Python takes a file of the same size and second for the one that it compiled."""
+    if path.suffix == ".py":
+        for compiled in (path.parent / "__pycache__").glob(f"{path.stem}.*.pyc"):
+            compiled.unlink()
+
+
+def _remove_orphans(cache: Path) -> None:
+    for origin in cache.glob("*/origin"):
+        with suppress(OSError):
+            if (place := origin.read_bytes()) and not Path(os.fsdecode(place)).exists():
+                shutil.rmtree(origin.parent)
+
+
+def _unwritable(error: OSError) -> GeodeError:
+    return GeodeError(
+        f"cannot make the champion's checkout: {error}. Check the disk's free space and the "
+        "permissions, or name another folder for checkouts in the variable GEODE_CHECKOUTS."
+    )

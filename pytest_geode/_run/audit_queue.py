@@ -1,0 +1,101 @@
+"""Which audit starts next. The gates decide what is needed; this keeps the workers busy."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+
+from pytest_geode._stats.comparison import Comparison
+from pytest_geode._stats.dims import Scores
+from pytest_geode._stats.race import Race
+from pytest_geode._stats.verdict import AuditKey
+
+_LEAST_AHEAD = 8
+
+
+class AuditQueue:
+    """First what a gate's next look needs, then the measurements, then what it may need later.
+
+    `gates` has a comparison for each gate test, and `measurements` lists the audits under no gate.
+    """
+
+    def __init__(
+        self, gates: Mapping[str, Comparison | Race], measurements: Iterable[AuditKey]
+    ) -> None:
+        self.gates = gates
+        self.running: set[AuditKey] = set()
+        self._measurements = list(measurements)
+        self._backlog = deque(self._measurements)
+        self._left = set(self._measurements)
+        self._unused: set[AuditKey] = set()
+        self._counted = dict.fromkeys(gates, 0)
+
+    @property
+    def finished(self) -> bool:
+        return not (self._open() or self._left)
+
+    def upcoming(self, concurrency: int) -> Iterator[AuditKey]:
+        """The audits to start now, most urgent first. Call `start` for each before the next."""
+        for gate in self._open():
+            yield from (key for key in gate.wanted() if key not in self.running)
+        while self._backlog:
+            if self._backlog[0] in self._left and self._backlog[0] not in self.running:
+                yield self._backlog[0]
+            self._backlog.popleft()
+        if concurrency == 1 or not self._open():
+            return
+        cap = self._most_unused(concurrency)
+        for gate in self._open():
+            for key in gate.ahead():
+                if len(self._unused) >= cap:
+                    return
+                if key not in self.running:
+                    yield key
+
+    def start(self, key: AuditKey) -> None:
+        self.running.add(key)
+        if key not in self._left:
+            self._unused.add(key)
+
+    def cancel(self, key: AuditKey) -> None:
+        """Take back an audit that was started and will not be told."""
+        self.running.discard(key)
+        self._unused.discard(key)
+        if key in self._left:
+            self._backlog.appendleft(key)
+
+    def tell(self, key: AuditKey, scores: Scores | None) -> None:
+        self.running.discard(key)
+        self._left.discard(key)
+        for gate in self._open():
+            gate.tell(key, scores)
+
+    def is_needed(self, key: AuditKey) -> bool:
+        return key in self._left or bool(self._open())
+
+    def used(self) -> set[AuditKey]:
+        """The audits that the verdicts, or the looks so far, and the measurements rest on."""
+        measured = (key for key in self._measurements if key not in self._left)
+        return {*measured, *(key for gate in self.gates.values() for key in gate.used)}
+
+    def likely_audits(self) -> int:
+        return len(self._left) + max((gate.likely_audits() for gate in self._open()), default=0)
+
+    def most_audits(self) -> int:
+        return len(self._left) + sum(gate.budget - len(gate.used) for gate in self._open())
+
+    def _open(self) -> list[Comparison | Race]:
+        return [gate for gate in self.gates.values() if gate.verdict is None]
+
+    def _most_unused(self, concurrency: int) -> int:
+        """How many audits may be paid for ahead of the looks: about what the verdict will take.
+
+        With a fixed K every audit is needed. Otherwise one slow audit, which holds the looks up,
+        would let the others pile up behind it.
+        """
+        for name, gate in self.gates.items():
+            self._unused.difference_update(gate.used[self._counted[name] :])
+            self._counted[name] = len(gate.used)
+        likely = max(gate.likely_audits() for gate in self._open())
+        if all(gate.k for gate in self._open()):
+            return likely
+        least = min(concurrency, max(_LEAST_AHEAD, concurrency // 4))
+        return max(least, min(likely, 4 * concurrency))

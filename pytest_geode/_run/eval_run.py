@@ -1,0 +1,569 @@
+"""One eval's audits in a job: its arms, its gates, and the record of how it went."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from pytest_geode._audit.preflight import bounds, preflight
+from pytest_geode._project.baseline import Baseline, load_baseline
+from pytest_geode._project.records import AuditResult, AuditRow, Role, Usage, digest
+from pytest_geode._project.runs import BASELINE, ArmSpec, Change, Run
+from pytest_geode._project.scaffold import Scaffold, parse_scaffold
+from pytest_geode._project.seeds import Seed
+from pytest_geode._project.targeting import resolve_target
+from pytest_geode._run.audit_queue import AuditQueue
+from pytest_geode._run.inputs import Inputs
+from pytest_geode._run.job import AuditSource, Case, Contest, Eval, Job, Measurement
+from pytest_geode._run.messages import ArmSetup, AuditRequest
+from pytest_geode._run.results import Results, total
+from pytest_geode._run.untested import ScaffoldChange
+from pytest_geode._run.versions import Version
+from pytest_geode._run.workspace import Workspace
+from pytest_geode._stats.comparison import CHAMPION, Comparison
+from pytest_geode._stats.dims import PASSED, Scores
+from pytest_geode._stats.gate import Gate
+from pytest_geode._stats.race import Race
+from pytest_geode._stats.schedule import OutageDetector
+from pytest_geode._stats.verdict import AuditKey, Verdict
+from pytest_geode.errors import GeodeError, StopError, StopReason, count, did_you_mean, some
+
+MAX_HISTORY = 5000
+_UNREAD_AFTER = 20  # audits that did not read a changed scaffold, after which no more are paid for
+
+
+@dataclass(frozen=True)
+class Arm:
+    spec: ArmSpec
+    version: Version
+    cases: dict[str, Case]
+    inputs: Inputs
+
+    @cached_property
+    def setup(self) -> ArmSetup:
+        version = self.version
+        return ArmSetup(
+            key=self.spec.cache_key,
+            settings=version.settings,
+            snapshot=version.snapshot,
+            model=version.model,
+        )
+
+    @cached_property
+    def scaffold(self) -> Scaffold:
+        snapshot = self.version.snapshot
+        return parse_scaffold(snapshot, Path(snapshot.name)) if snapshot else Scaffold.empty()
+
+
+@dataclass(frozen=True)
+class _OwnScorers:
+    """Stands in for the project's scorers, which live in the arms' processes."""
+
+    cases: dict[str, Case]
+    fingerprint: str = ""
+
+    def dims(self, seed: Seed) -> Sequence[str]:
+        return self.cases[seed.id].scored
+
+    def score(self, *_: object) -> Scores:
+        raise NotImplementedError
+
+
+class EvalRun:
+    """`evals` gives the eval as collected on a pool of seeds; None is the configured pool."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        evals: Callable[[str | None], Eval],
+        job: Job,
+        source: AuditSource | None = None,
+    ) -> None:
+        self._workspace, self._evals, self._job, self._source = workspace, evals, job, source
+        pools = [each.seeds for each in (job.contest, *job.measurements) if each]
+        self.eval = evals(pools[0] if pools else None)
+        self.arms: dict[str, Arm] = {}
+        self.results = Results(workspace.store, self.eval.id, digest(workspace.scoring_config))
+        self.gates: dict[str, Gate] = {}
+        self.baseline: Baseline | None = None
+        self.change, self.identical = Change(), False
+        self.stop: StopError | None = None
+        self.notes: list[str] = []
+        self._started = time.time()
+        self._scaffold_changes: dict[str, ScaffoldChange] = {}
+        self._outages: dict[str, OutageDetector] = defaultdict(OutageDetector)
+        self._asked: dict[AuditKey, AuditKey] = {}
+        self._asked_used: set[AuditKey] = set()
+        self._bounds: dict[tuple[str, str], dict[Role, Usage]] = {}
+        if job.contest:
+            self._add_contest(job.contest)
+        for each in job.measurements:
+            self._add_measurement(each)
+        self.results.tells_seconds = self._gates_seconds
+        self._resume()
+
+    @property
+    def finished(self) -> bool:
+        return self.queue.finished and (self._source is None or self._source.finished)
+
+    @property
+    def champion(self) -> str:
+        if self.baseline:
+            days = (time.time() - self.baseline.created.timestamp()) // 86_400
+            return (
+                f"the baseline of {self.baseline.created:%Y-%m-%d}, {count(int(days), 'day')} old"
+            )
+        return self.arms[CHAMPION].spec.source
+
+    @property
+    def candidates(self) -> list[str]:
+        return list(self._scaffold_changes)
+
+    @property
+    def tests(self) -> set[str]:
+        return {case.test for case in self.eval.cases.values()}
+
+    def check_ready(self) -> None:
+        """Look for missing roles, keys and programs. A verdict from the store needs none."""
+        for arm in self.arms.values():
+            self._check_ready(arm)
+
+    def upcoming(self, concurrency: int) -> Iterator[AuditKey]:
+        """The audits to start now. Call `queue.start` for each before taking the next."""
+        if not self.stop:
+            yield from self.queue.upcoming(concurrency)
+            yield from self._from_source(concurrency)
+
+    def is_needed(self, key: AuditKey) -> bool:
+        asked = key in self._asked and not self.finished
+        return not self.stop and (asked or self.queue.is_needed(key))
+
+    def request(self, key: AuditKey) -> AuditRequest:
+        arm, results = self.arms[key.arm], self.results
+        partner = key._replace(arm=CHAMPION)
+        is_borrowed = key.arm in self._scaffold_changes and partner in results.borrowed
+        origin = results.rows[partner].comparison_id if is_borrowed else arm.spec.comparison_id
+        pair = digest(origin, key.seed, key.replicate)
+        # A repeated audit must not be given the replies that failed it.
+        last = results.last_attempt(key)
+        anew = last and last.result.failure and last.result.failure.kind in ("audit", "judge")
+        return AuditRequest(
+            setup=arm.setup.key,
+            arm=arm.spec.arm,
+            case=arm.cases[key.seed],
+            replicate=key.replicate + self._job.replicate_offset,
+            pair=pair,
+            scope=digest(pair, last.created) if last and anew else pair,
+            share_target=not self._gates_seconds,
+            transcript=results.unjudged(key),
+        )
+
+    def bounds(self, key: AuditKey) -> dict[Role, Usage]:
+        """The most that the engine can spend on such an audit, by role."""
+        arm = self.arms[key.arm]
+        if (key.arm, key.seed) not in self._bounds and self._uses_engine(arm, key.seed):
+            self._bounds[key.arm, key.seed] = bounds(
+                arm.version.settings,
+                arm.cases[key.seed].seed,
+                arm.scaffold,
+                self._workspace.dims,
+                self._scorers(arm),
+            )
+        return self._bounds.get((key.arm, key.seed), {})
+
+    def cost(self, key: AuditKey, result: AuditResult) -> float:
+        """What an audit counts against the cap. Where a role's cost is unknown, its bound does."""
+        known = (
+            self.bounds(key).get(role, used) if used.cost is None else used
+            for role, used in result.usage.items()
+        )
+        return sum(usage.cost or 0.0 for usage in known)
+
+    def finish(self, key: AuditKey, result: AuditResult) -> AuditRow:
+        row = self.results.add(key, result)
+        if key not in self.results.rows:
+            self.queue.cancel(key)
+        else:
+            self._tell(key)
+            self._watch_for_outage(key, row)
+            alone = len(self._workspace.suite.evals) == 1  # else another may be the one to read it
+            if alone and len(self.results.paid) == _UNREAD_AFTER and (cause := self._unread()):
+                self.stop = StopError(StopReason.FATAL, f"The run stopped: {cause}")
+        return row
+
+    def verdicts(self, unfinished: str = "") -> dict[str, Verdict]:
+        """Each gate's verdict by its test id: inconclusive, if it has not reached one."""
+        if self.identical:
+            return {name: _unchanged(gate) for name, gate in self.gates.items()}
+        return {
+            name: each.standing(unfinished) if each.verdict is None else self._tested(each.verdict)
+            for name, each in self.queue.gates.items()
+        }
+
+    def record(self, stop: StopError | None) -> Run:
+        """The run's record. `stop` is why the whole job ended early, if it did."""
+        results, used = self.results, self.used()
+        if stop is None or stop.reason is not StopReason.INTERRUPTED:
+            early = StopError(StopReason.FATAL, "The run ended early. Run again to continue.")
+            stop = None if self.finished else self.stop or stop or early
+        ids: dict[str, list[int]] = defaultdict(list)
+        for key in sorted(used):
+            ids[key.arm].append(results.rows[key].id)
+        attempts = results.attempts()
+        races = {n: each for n, each in self.queue.gates.items() if isinstance(each, Race)}
+        return Run(
+            eval=self.eval.id,
+            started=self._started,
+            seconds=time.time() - self._started,
+            workers=1,
+            scoring_config=self._workspace.scoring_config,
+            arms={
+                name: arm.spec.model_copy(update={"audits": tuple(ids[name])})
+                for name, arm in self.arms.items()
+            },
+            change=self.change,
+            verdicts=self.verdicts(str(stop or "")),
+            rankings={
+                name: tuple(map(self._tested, race.selection.verdicts.values()))
+                for name, race in races.items()
+            },
+            reached=self._reached(),
+            paid=len(results.paid),
+            spare=len(results.paid - used) if self.finished else 0,
+            reused=len(used - results.paid),
+            usage=results.usage,
+            cost=sum(total(row.result.usage for row in attempts.values()).values(), Usage()).cost,
+            charged=sum(self.cost(key, row.result) for key, row in attempts.items()),
+            setup=self._workspace.fingerprint,
+            stop=stop.reason if stop else None,
+            stopped=str(stop) if stop else None,
+            interrupted=bool(stop and stop.reason is StopReason.INTERRUPTED),
+            notes=(*self.notes, *self._later_notes(used)),
+        )
+
+    def used(self) -> set[AuditKey]:
+        return self.queue.used() | self._asked_used
+
+    def _add_contest(self, contest: Contest) -> None:
+        workspace, versions = self._workspace, self._workspace.versions
+        cases = _only(self._evals(contest.seeds).cases, contest.only)
+        self.gates = {
+            n: self._aimed(contest.gate.applied(g), cases) for n, g in self.eval.gates.items()
+        }
+        candidates = self._read_candidates(contest)
+        source = contest.champion or workspace.project.settings.champion
+        if source.startswith(BASELINE):
+            self._load_baseline(source.removeprefix(BASELINE), candidates, cases)
+            entrants = candidates
+        else:
+            entrants = {CHAMPION: self._read(source), **candidates}
+        workspace.lock(digest(self.eval.id, contest.salt, [_static(v) for v in entrants.values()]))
+        keys = [self._cache_key(version) for version in entrants.values()]
+        comparison_id = digest(keys, self.baseline, contest.salt)
+        workspace.store.begin(comparison_id, contest.salt)
+        for name, version in entrants.items():
+            self._add_arm(name, name, version, cases, comparison_id)
+        champion = entrants.get(CHAMPION)
+        for name, version in candidates.items():
+            old = champion or version
+            changed = versions.differing(old.code, version.code)
+            self._scaffold_changes[name] = ScaffoldChange(old, version, versions.scaffold, changed)
+            self._scaffold_changes[name].check_requests([case.seed for case in cases.values()])
+        if champion:
+            self.change = versions.change(champion, next(iter(candidates.values())))
+            alike = all(self._are_alike(champion, version) for version in candidates.values())
+            self.identical = alike and not contest.audit_identical
+            if self.identical and not champion.code.commit:
+                workspace.refuse_change_of_code_alone(self.eval.id)
+        self._note_rejections(comparison_id)
+
+    def _read_candidates(self, contest: Contest) -> dict[str, Version]:
+        found = [self._read(source) for source in contest.scaffolds or [None]]
+        if contest.models:
+            with_model = self._workspace.versions.with_model
+            found = [with_model(version, model) for version in found for model in contest.models]
+        if len(found) == 1:
+            return {"candidate": found[0]}
+        by_model = len(contest.scaffolds) < 2
+        named = {str(each.model if by_model else each.label): each for each in found}
+        if len(named) < len(found) or CHAMPION in named:
+            raise GeodeError(
+                f"name each candidate once, and none {CHAMPION!r}: {some(list(named))}."
+            )
+        return named
+
+    def _read(self, source: str | None) -> Version:
+        return self._workspace.versions.read(source, in_place=not self.eval.takes_audit)
+
+    def _are_alike(self, old: Version, new: Version) -> bool:
+        from_git = old.code.commit or new.code.commit
+        differing = from_git and self._workspace.versions.differing(old.code, new.code)
+        same = (old.scaffold, old.target) == (new.scaffold, new.target)
+        return same and not (differing or old.code.shared)
+
+    def _aimed(self, gate: Gate, cases: dict[str, Case]) -> Gate:
+        if gate.kind != "improvement":
+            return gate
+        seeds, dims = [case.seed for case in cases.values()], self._workspace.dims
+        passes = self.eval.marked or all(seed.single_turn for seed in seeds)
+        target = gate.target or resolve_target(seeds, dims, PASSED.name if passes else None)
+        return replace(gate, target=dims.require(target).name)
+
+    def _load_baseline(
+        self, path: str, candidates: dict[str, Version], cases: dict[str, Case]
+    ) -> None:
+        self.baseline = load_baseline(self._workspace.project.root / path).for_eval(self.eval.id)
+        digests = {id: case.seed.digest for id, case in cases.items()}
+        try:
+            for version in candidates.values():
+                self.baseline.check(digests, version.target, self._workspace.scoring_config)
+        except GeodeError as error:
+            raise GeodeError(f"{path}: {error}") from None
+
+    def _add_measurement(self, wanted: Measurement) -> Arm:
+        if wanted.name in self.arms:
+            raise GeodeError(f"the name {wanted.name!r} is taken. Rename that measurement.")
+        version, cases = self._read(wanted.scaffold), self._evals(wanted.seeds).cases
+        self._workspace.lock(digest(self.eval.id, _static(version), wanted.name, wanted.salt))
+        comparison_id = digest(self._cache_key(version), wanted.name, wanted.salt)
+        only = None if wanted.only is None else [id for id in wanted.only if id in cases]
+        return self._add_arm(wanted.name, wanted.arm, version, _only(cases, only), comparison_id)
+
+    def _add_arm(
+        self, name: str, label: str, version: Version, cases: dict[str, Case], comparison_id: str
+    ) -> Arm:
+        spec = ArmSpec(
+            name=name,
+            arm=label,
+            source=version.label,
+            scaffold=version.scaffold,
+            comparison_id=comparison_id,
+            cache_key=self._cache_key(version),
+            target=version.target,
+            seeds=self._workspace.digests(cases),
+        )
+        self.arms[name] = Arm(spec, version, cases, self._workspace.inputs(version.code))
+        self.results.add_arm(spec)
+        if version.snapshot:
+            self._workspace.store.add_scaffold(version.snapshot)
+        return self.arms[name]
+
+    def _cache_key(self, version: Version) -> str:
+        """The hash of all but the seed that can alter an audit's score."""
+        workspace = self._workspace
+        inputs = workspace.inputs(version.code)
+        return digest(self.eval.id, inputs.key, version.scaffold, version.target, workspace.scoring)
+
+    def _resume(self) -> None:
+        """Replay the stored audits. A verdict that they reach stands, with its unscored ones."""
+        contest, retry = self._job.contest, self._workspace.suite.retry_unscored
+        hours = self._workspace.project.settings.reuse_hours
+        if contest and self._may_borrow(contest) and hours:
+            self.results.borrow(self.arms[CHAMPION].spec, hours)
+        self._restart()
+        verdicts = [each.verdict for each in self.queue.gates.values()]
+        settled = all(v is not None and v.outcome != "inconclusive" for v in verdicts)
+        gated = {CHAMPION, *self.candidates}
+        arms = {name for name in self.arms if retry or not (settled and name in gated)}
+        if self.results.forget_repeatable(arms, everything=retry):
+            self._restart()
+
+    def _may_borrow(self, contest: Contest) -> bool:
+        """An improvement is accepted only on fresh audits, since drift could pass for a gain."""
+        guarding = all(gate.kind == "no-regression" for gate in self.gates.values())
+        return guarding and contest.history and CHAMPION in self.arms and not self._gates_seconds
+
+    @cached_property
+    def _gates_seconds(self) -> bool:
+        """Time is compared only between audits that were made side by side, each by itself."""
+        seconds = self._workspace.dims["seconds"]
+        return any(gate.role(seconds) != "recorded" for gate in self.gates.values())
+
+    def _restart(self) -> None:
+        contest = self._job.contest
+        gates = {} if self.identical or not contest else self.gates
+        measurements = [
+            AuditKey(self.eval.id, seed, each.name, replicate)
+            for replicate in range(1, max((m.k for m in self._job.measurements), default=0) + 1)
+            for each in self._job.measurements
+            for seed in self.arms[each.name].cases
+            if replicate <= each.fewer.get(seed, each.k)
+        ]
+        compared = {name: self._compare(gate, contest) for name, gate in gates.items() if contest}
+        self.queue = AuditQueue(compared, measurements)
+        for key in self.results.rows:
+            self.queue.tell(key, self.results.scores(key))
+
+    def _compare(self, gate: Gate, contest: Contest) -> Comparison | Race:
+        first = self.arms[self.candidates[0]]
+        # In the same order, a later candidate meets the champion's audits that are already paid.
+        champion = self.arms[CHAMPION].spec.cache_key if self._may_borrow(contest) else None
+        options = {
+            "dims": self._workspace.dims,
+            "eval": self.eval.id,
+            "order": digest(champion or first.spec.comparison_id, contest.salt),
+            "history": self._history(contest) if gate.kind == "improvement" else (),
+            "k": contest.k,
+            "baseline": [r for r in self.baseline.audits if r[0] in first.cases]
+            if self.baseline
+            else (),
+            "must_pass": [id for id, case in first.cases.items() if case.seed.must_pass],
+            "scored": self._known_dims(first),
+        }
+        if len(self.candidates) == 1:
+            return Comparison(gate, list(first.cases), **options)  # type: ignore[arg-type]
+        return Race(gate, list(first.cases), self.candidates, **options)  # type: ignore[arg-type]
+
+    def _known_dims(self, arm: Arm) -> list[str]:
+        """The dims that are sure to be scored."""
+        seeds = [case.seed for id, case in arm.cases.items() if self._uses_engine(arm, id)]
+        checked = {dim for seed in seeds if seed.script for dim in seed.script.dims}
+        return sorted(checked | ({PASSED.name} if self.eval.marked else set()))
+
+    def _history(self, contest: Contest) -> list[tuple[str, Scores]]:
+        if not (contest.history and CHAMPION in self.arms):
+            return []
+        spec = self.arms[CHAMPION].spec
+        rows = self._workspace.store.history(spec.cache_key, spec.comparison_id, MAX_HISTORY)
+        current = (row for row in rows if spec.seeds.get(row.seed) == row.seed_digest)
+        return [(row.seed, row.scores) for row in current if row.scores]
+
+    def _uses_engine(self, arm: Arm, seed: str) -> bool:
+        return bool(arm.version.settings.models.target) and arm.cases[seed].from_pool
+
+    def _scorers(self, arm: Arm) -> list[_OwnScorers]:
+        return [_OwnScorers(arm.cases)] if self._workspace.suite.extensions else []
+
+    def _check_ready(self, arm: Arm) -> None:
+        workspace, settings = self._workspace, arm.version.settings
+        seeds = [case.seed for id, case in arm.cases.items() if self._uses_engine(arm, id)]
+        if seeds:
+            root = workspace.project.root
+            preflight(settings, seeds, workspace.dims, root, self._scorers(arm))
+        is_model = bool(seeds) and hasattr(settings.models.target, "model")
+        workspace.code_checks.before_audits(arm.version, runs_code=self.eval.marked or not is_model)
+
+    def _from_source(self, concurrency: int) -> Iterator[AuditKey]:
+        """What the source asks for. Stored audits are told at once, which may change that."""
+        source, told = self._source, True
+        while source and told and not source.finished:
+            told = False
+            for keys in (source.wanted, source.ahead)[: 1 + (concurrency > 1)]:
+                for asked in keys():
+                    key = self._admit(source, asked)
+                    if key in self.results.rows and key not in self._asked_used:
+                        self._tell(key)
+                        told = True
+                        break
+                    if key not in self.queue.running and key not in self.results.rows:
+                        yield key
+                if told:
+                    break
+
+    def _admit(self, source: AuditSource, asked: AuditKey) -> AuditKey:
+        if asked.arm not in self.arms:
+            wanted = source.arm(asked.arm).model_copy(update={"name": asked.arm})
+            self._check_ready(self._add_measurement(wanted))
+            retry = self._workspace.suite.retry_unscored
+            self.results.forget_repeatable([asked.arm], everything=retry)
+        key = asked._replace(eval=self.eval.id)
+        self._asked[key] = asked
+        return key
+
+    def _tell(self, key: AuditKey) -> None:
+        scores = self.results.scores(key)
+        self.queue.tell(key, scores)
+        if self._source and key in self._asked:
+            self._asked_used.add(key)
+            self._source.tell(self._asked[key], scores)
+
+    def _watch_for_outage(self, key: AuditKey, row: AuditRow) -> None:
+        """A measurement has no gate to notice an outage before it has eaten the budget."""
+        expendable = any(m.expendable and m.name == key.arm for m in self._job.measurements)
+        if expendable or key.arm in (CHAMPION, *self.candidates):
+            return
+        watched = "" if key in self._asked else key.arm  # one bad proposal is no outage
+        if self._outages[watched].add(bool(row.scores)) and row.result.failure:
+            cause = f"The audits of {key.arm} are no longer scored: {row.result.failure.message}"
+            self.stop = StopError(StopReason.OUTAGE, cause)
+
+    def _unread(self, candidate: str | None = None) -> str | None:
+        if not any(row.scores for row in self.results.rows.values()):
+            return None
+        inputs = [arm.inputs for arm in self.arms.values()]
+        names = [candidate] if candidate else self.candidates
+        return next(filter(None, (self._scaffold_changes[n].unread(inputs) for n in names)), None)
+
+    def _tested(self, verdict: Verdict) -> Verdict:
+        """The verdict, unless it accepts a change that no audit can have met."""
+        if not verdict.accepted:
+            return verdict
+        cause = self._unread(verdict.candidate)
+        changes = self._scaffold_changes[verdict.candidate]
+        if not (cause or verdict.seeds_not_run) and changes.alters_tools and self._reached() == ():
+            cause = "the changed tool descriptions reached no request. Add a seed with that tool."
+        if not cause:
+            return verdict
+        return replace(verdict, outcome="inconclusive", reason=f"Nothing was tested: {cause}")
+
+    def _reached(self) -> tuple[str, ...] | None:
+        rows = self.results.rows
+        pairs = [
+            (key.seed, row.result.requests, rows[other].result.requests)
+            for key, row in rows.items()
+            if key.arm in self._scaffold_changes and (other := key._replace(arm=CHAMPION)) in rows
+        ]
+        known = [(seed, old != new) for seed, old, new in pairs if old and new]
+        return tuple(sorted({seed for seed, differs in known if differs})) if known else None
+
+    def _note_rejections(self, comparison_id: str) -> None:
+        earlier = self._workspace.store.rejections(self.eval.id, self.change.branch)
+        earlier.pop(comparison_id, None)
+        if earlier and not self._job.measurements and not self._workspace.for_command:
+            where = f" on {self.change.branch}" * bool(self.change.branch)
+            self.notes.append(
+                f"this follows {count(len(earlier), 'rejected comparison')}{where} (the last is "
+                f"run {max(earlier.values())}). Each new try has its own chance of passing by luck."
+            )
+
+    def _later_notes(self, used: set[AuditKey]) -> Iterator[str]:
+        results = self.results
+        if borrowed := len(used & results.borrowed):
+            hours = self._workspace.project.settings.reuse_hours
+            yield (
+                f"{count(borrowed, 'audit')} of the champion came from the last {hours:g} hours "
+                "and cost nothing (reuse_hours changes that)."
+            )
+        if results.replicates_are_copies():
+            yield (
+                "every replicate of a seed has the same transcript, so replicates add no evidence. "
+                "Check for a cache, a fixed seed or a temperature of 0."
+            )
+        if changed := sorted({name for arm in self.arms.values() for name in arm.inputs.changed}):
+            yield f"earlier audits were not reused, because {some(changed, 4)} changed since."
+
+
+def _static(version: Version) -> object:
+    return version.code.key, version.scaffold, version.target
+
+
+def _only(cases: dict[str, Case], ids: Sequence[str] | None) -> dict[str, Case]:
+    for name in ids or ():
+        if name not in cases:
+            raise GeodeError(f"unknown seed {name!r}.{did_you_mean(name, cases)}")
+    return cases if ids is None else {name: cases[name] for name in sorted(set(ids))}
+
+
+def _unchanged(gate: Gate) -> Verdict:
+    harmless = gate.kind == "no-regression"
+    return Verdict(
+        outcome="accepted" if harmless else "rejected",
+        reason=(
+            "Nothing was compared: the candidate is identical to the champion, so nothing can have "
+            f"{'regressed' if harmless else 'improved'}. --geode-aa runs the audits anyway."
+        ),
+        kind=gate.kind,
+        target=gate.target,
+    )

@@ -1,0 +1,244 @@
+"""Changes that the audits would not test, and that must therefore not pass."""
+
+import time
+import tomllib
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from fnmatch import fnmatch
+from pathlib import Path, PurePosixPath
+
+from pytest_geode._project.config import CommandSettings, ModelSettings
+from pytest_geode._project.files import file_digest, normalized
+from pytest_geode._project.records import digest
+from pytest_geode._project.scaffold import Scaffold, parse_scaffold
+from pytest_geode._project.seeds import Seed
+from pytest_geode._project.tree import WorkingTree, is_environment, within
+from pytest_geode._run.inputs import Inputs, Seen
+from pytest_geode._run.versions import Code, Version, Versions
+from pytest_geode.errors import GeodeError, some
+
+_DEPENDENCY_FILES = (
+    *("*requirements*.txt", "*requirements*.in", "requirements/*.txt", "constraints*.txt"),
+    *("*.lock", "pylock*.toml", "Pipfile", "setup.py", "setup.cfg", "environment.y*ml"),
+    *("package.json", "package-lock.json", "pnpm-lock.yaml", "go.mod", "Cargo.toml", "Gemfile"),
+)
+_PROGRAM_SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".py", ".pyz", ".sh", ".jar", ".dll", ".wasm")
+_SETUP = (
+    'Add the command that builds a checkout, such as setup = ["uv", "sync"], under [tool.geode]. '
+    "If this cannot affect a score, list it under `ignore` there."
+)
+
+
+class CodeChecks:
+    """Checks that the champion's checkout really runs the champion's code, and only that."""
+
+    def __init__(self, tree: WorkingTree, versions: Versions, *, has_setup: bool) -> None:
+        self._tree, self._versions, self._has_setup = tree, versions, has_setup
+        self._codes: dict[str, Code] = {}
+        self._checked: set[tuple[str, Seen]] = set()
+
+    def before_audits(self, version: Version, *, runs_code: bool) -> None:
+        """Unless the evals run the project's own code, its packages do not matter."""
+        code, target = version.code, version.settings.models.target
+        if not code.commit:
+            return
+        self._codes[code.id] = code
+        changed = [*self._changed(code), *code.shared] if runs_code and not self._has_setup else []
+        if names := [name for name in changed if self._changes_dependencies(name, code)]:
+            raise GeodeError(
+                f"the dependencies in {self._shown(names)} differ from the champion's, but both "
+                f"arms would run on the packages that are installed now. {_SETUP}"
+            )
+        if isinstance(target, CommandSettings):
+            self.seen(code, [Seen("started", " ".join(target.command))])
+
+    def seen(self, code: Code, lines: Iterable[Seen]) -> None:
+        for each in lines:
+            if (code.id, each) not in self._checked:
+                self._checked.add((code.id, each))
+                for other in self._codes.values():
+                    self._check(each, other, own=other.id == code.id)
+
+    def _check(self, seen: Seen, champion: Code, *, own: bool) -> None:
+        versions, name = self._versions, seen.name
+        if own and seen.kind == "escaped" and name in self._changed(champion):
+            raise GeodeError(
+                f"the champion read the candidate's {self._shown([name])}, through a path that "
+                "leads into the working tree, so that change would pass untested. Have the agent "
+                "find the file from its own `__file__` or from the working directory."
+            )
+        by_agent = seen.by and not versions.is_shared(seen.by) and not within(name, versions.pools)
+        if seen.kind in ("read", "ran") and by_agent and name in champion.shared:
+            raise GeodeError(
+                f"{self._shown([name])} has changed, and {self._shown([seen.by])} reads it. It "
+                "lies among the evals, which both arms share, so that change would pass untested. "
+                "Move it out, or list it as `agent` under [tool.geode]."
+            )
+        product = self._product(seen) if own else None
+        if product and not all(within(n, [versions.scaffold]) for n in self._changed(champion)):
+            raise GeodeError(
+                f"the agent runs from {product}, which was built from the candidate's code, so "
+                f"the champion would run it too. {_SETUP}"
+            )
+
+    def _product(self, seen: Seen) -> str | None:
+        if seen.kind == "installed":
+            return f"the installed copy of {seen.name} (`pip install -e` would make none)"
+        if self._has_setup or seen.kind not in ("ran", "started"):
+            return None
+        tree = self._tree
+        names = [seen.name] if seen.kind == "ran" else self._programs(seen.name.split())
+        built = (name for name in names if within(name, tree.git_ignored))
+        return next((tree.shown(name) for name in built if not tree.is_ignored(name)), None)
+
+    def _programs(self, words: Sequence[str]) -> list[str]:
+        """The project's files that a command line runs, rather than an installed tool."""
+        paths = [self._tree.root / word for word in words if len(word) < 255]
+        return [
+            self._tree.name(path)
+            for path in paths
+            if path.is_file() and (path.suffix in _PROGRAM_SUFFIXES or path.stat().st_mode & 0o100)
+            if not any(each.name == "node_modules" or is_environment(each) for each in path.parents)
+        ]
+
+    def _changes_dependencies(self, name: str, code: Code) -> bool:
+        if PurePosixPath(name).name != "pyproject.toml":
+            return any(fnmatch(f"/{name}", f"*/{pattern}") for pattern in _DEPENDENCY_FILES)
+        old, new = (self._versions.content(name, each) for each in (code, self._versions.working))
+        return _dependencies(old) != _dependencies(new)
+
+    def _changed(self, code: Code) -> list[str]:
+        return self._versions.differing(code, self._versions.working)
+
+    def _shown(self, names: Iterable[str]) -> str:
+        return some([self._tree.shown(name) for name in names])
+
+
+def _dependencies(pyproject: bytes | None) -> object:
+    with suppress(ValueError):
+        table = tomllib.loads((pyproject or b"").decode("utf-8-sig"))
+        tools = table.get("tool", {})
+        sections = table, table.get("project", {}), tools.get("poetry", {}), tools.get("uv", {})
+        return [
+            {key: each for key, each in section.items() if "dependenc" in key or key == "sources"}
+            for section in sections
+        ]
+    return pyproject
+
+
+class EditWatch:
+    """Notices when code that the working tree's agent runs is edited in mid-run."""
+
+    def __init__(self, tree: WorkingTree, versions: Versions) -> None:
+        self._tree, self._versions = tree, versions
+        self._times: dict[str, int | None] = {}
+        self._untracked: dict[str, str | None] = {}
+        self._written: set[str] = set()
+        self._next_check = 0.0
+
+    def add(self, lines: Iterable[Seen]) -> None:
+        tree, code = self._tree, self._versions.working
+        for kind, name, _ in lines:
+            if kind == "wrote":
+                self._written.add(name)
+            elif kind == "started" and len(self._times) < len(tree.tracked):
+                for each in (n for n in tree.tracked if self._versions.covers(code, n)):
+                    self._times.setdefault(each, self._time(each))
+            elif name not in self._times and name in tree.tracked and kind in ("read", "ran"):
+                self._times[name] = self._time(name)
+            elif name not in self._times and kind == "ran":
+                self._times[name], self._untracked[name] = self._time(name), self._hash(name)
+
+    def check(self) -> None:
+        """Asked after every audit, it looks often enough to take a fiftieth of the time."""
+        if (began := time.monotonic()) < self._next_check:
+            return
+        watched = self._times.keys() - self._written
+        if touched := [name for name in watched if self._time(name) != self._times[name]]:
+            then = self._tree.tracked | self._untracked
+            now = WorkingTree(self._tree.root).tracked | {n: self._hash(n) for n in self._untracked}
+            if names := sorted(self._tree.shown(n) for n in touched if now.get(n) != then[n]):
+                raise GeodeError(
+                    f"{some(names)} changed in mid-run. Put that back to continue, or start afresh."
+                )
+            self._times |= {name: self._time(name) for name in touched}
+        self._next_check = began + 50 * (time.monotonic() - began)
+
+    def _time(self, name: str) -> int | None:
+        with suppress(OSError):
+            return (self._tree.top / name).stat().st_mtime_ns
+        return None
+
+    def _hash(self, name: str) -> str | None:
+        return file_digest(self._tree.top / name) if self._time(name) else None
+
+
+class ScaffoldChange:
+    """The files in which two arms' scaffolds differ, named from the scaffold's folder.
+
+    `hidden` are changed files at the scaffold's `place` in the tree, which a snapshot leaves out.
+    """
+
+    def __init__(self, old: Version, new: Version, place: str, changed: Iterable[str]) -> None:
+        self._old, self._new, self._place = old, new, place
+        before, after = (each.snapshot.files if each.snapshot else {} for each in (old, new))
+        self.files = sorted(
+            name
+            for name in ({*before, *after} if old.scaffold != new.scaffold else ())
+            if name not in before.keys() & after
+            or normalized(before[name]) != normalized(after[name])
+        )
+        inside = (name[len(place) + 1 :] for name in changed if name.startswith(f"{place}/"))
+        self._hidden = [name for name in inside if name not in before and name not in after]
+
+    @property
+    def alters_tools(self) -> bool:
+        return len({digest(each.tools) for each in self._parsed()}) > 1
+
+    def check_requests(self, seeds: Sequence[Seed]) -> None:
+        """For a model target, the requests are all that there is."""
+        if not isinstance(self._new.settings.models.target, ModelSettings):
+            return
+        sent = {name for each in self._parsed() for name in each.sources}
+        offered = {tool.name for seed in seeds if seed.script for tool in seed.script.tools}
+        if not any(seed.free_form for seed in seeds):
+            tools = (PurePosixPath(name) for name in sent if name.lower().startswith("tools/"))
+            sent -= {str(path) for path in tools if path.stem not in offered}
+        if unsent := [name for name in (*self.files, *self._hidden) if name not in sent]:
+            raise GeodeError(
+                f"the scaffold's {some(unsent)} has changed, but reaches no request to the model, "
+                "so no audit could test it. A model gets the .md files at the scaffold's top "
+                "level, examples/*.yaml, and tools/NAME.md where a selected seed offers that tool. "
+                "Move the text there, add such a seed, or move the file out of the scaffold."
+            )
+
+    def unread(self, arms: Iterable[Inputs]) -> str | None:
+        """Why no audit so far can have been affected by the change, if that is so."""
+        arms = list(arms)
+        if self._old.model != self._new.model and not any(each.has("model:") for each in arms):
+            return "the test never read `audit.model`, so both arms ran the same model. Pass it on."
+        sent = {name for each in self._parsed() for name in each.sources}
+        names = ["started:", *(f"file:{self._place}/{name}" for name in self.files)]
+        names += [f"file:{self._place}", f"folder:{self._place}"]
+        if not (self._old.code.commit or self._new.code.overlay):
+            names = []  # the arms share a checkout, so its files are the candidate's in both
+        for version in (self._old, self._new):
+            if snapshot := version.snapshot:
+                folder = snapshot.digest + f"/{snapshot.name}" * (not snapshot.is_file)
+                names += [f"scaffold:{folder}", *(f"scaffold:{folder}/{n}" for n in self.files)]
+        unseen = any(each.has("started:") for each in arms)  # a program may have been given a path
+        names += [
+            "scaffold:handed over",
+            *["scaffold:"] * (unseen or not sent.isdisjoint(self.files)),
+        ]
+        if not self.files or any(each.has(name) for each in arms for name in names):
+            return None
+        return (
+            f"the scaffold's {some(self.files)} has changed, but the test never read it, so the "
+            "audits say nothing of that change. Give the agent `audit.scaffold.prompt`, or the "
+            "files at `audit.scaffold.path`."
+        )
+
+    def _parsed(self) -> list[Scaffold]:
+        snapshots = filter(None, (self._old.snapshot, self._new.snapshot))
+        return [parse_scaffold(snapshot, Path(snapshot.name)) for snapshot in snapshots]

@@ -1,0 +1,371 @@
+"""The versions of the agent that arms run: a scaffold, settings, and the files of a checkout."""
+
+import ast
+import os
+import posixpath
+import tomllib
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from difflib import unified_diff
+from functools import cache, cached_property
+from pathlib import Path
+from tempfile import mkdtemp
+
+from pytest_geode._format import clip
+from pytest_geode._project import git
+from pytest_geode._project.config import (
+    CallableSettings,
+    CommandSettings,
+    ModelSettings,
+    Settings,
+    load_settings,
+)
+from pytest_geode._project.files import MEGABYTE, file_digest, normalized
+from pytest_geode._project.project import Project
+from pytest_geode._project.records import Record, digest, encodable
+from pytest_geode._project.redaction import redact
+from pytest_geode._project.root import has_settings
+from pytest_geode._project.runs import BASELINE, GIT, Change
+from pytest_geode._project.scaffold import parse_scaffold
+from pytest_geode._project.snapshot import Snapshot, belongs
+from pytest_geode._project.tree import EXECUTABLE, LINK, File, Files, WorkingTree, walk, within
+from pytest_geode._run.job import Suite
+from pytest_geode.errors import GeodeError
+
+_MOST_DIFFS, _LONGEST_DIFF = 200, 200_000
+
+
+class Code(Record):
+    """A checkout. With no `overlay` it is the working tree itself.
+
+    `key` hashes its tracked files. `shared` names the files in which `commit` differs from the
+    working tree, and which it takes from there all the same.
+    """
+
+    key: str
+    commit: str = ""
+    overlay: dict[str, File | None] | None = None
+    shared: tuple[str, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return self.key + ("" if self.overlay is None else "+")
+
+
+@dataclass(frozen=True)
+class Version:
+    """`settings` holds its own target. `model` is the one that --geode-model named."""
+
+    label: str
+    code: Code
+    settings: Settings
+    snapshot: Snapshot | None
+    model: str | None = None
+
+    @property
+    def scaffold(self) -> str:
+        return self.snapshot.digest if self.snapshot else ""
+
+    @property
+    def target(self) -> dict[str, object]:
+        target = self.settings.models.target
+        return (target.identity() if target else {}) | ({"model": self.model} if self.model else {})
+
+
+class Versions:
+    """Reads the versions that paths and git refs stand for. Files are named from the tree's top."""
+
+    def __init__(self, project: Project, tree: WorkingTree, suite: Suite, scratch: Path) -> None:
+        self._root, self._settings = project.root, project.settings
+        self._tree, self._suite, self._scratch = tree, suite, scratch
+        self.scaffold = self._name(project.settings.scaffold)
+        self._covered: dict[str, set[str]] = {}
+        self._at = cache(self._from_git)
+
+    def read(self, source: str | None, *, in_place: bool = False) -> Version:
+        """A path or `git:REF`; by default, the working tree.
+
+        With `in_place`, another scaffold gets a checkout in which it lies where the configured one
+        does, for an agent that reads its own files.
+        """
+        if source and source.startswith(GIT):
+            return self._at(source.removeprefix(GIT))
+        path = self._root / (source or self._settings.scaffold)
+        if not (source or path.exists() or "scaffold" in self._settings.model_fields_set):
+            return Version("the working tree", self.working, self._settings, None)
+        label = self._tree.shown(self._tree.name(path)) if path.is_relative_to(self._root) else path
+        snapshot = _checked(path, Path(label), self._settings)
+        elsewhere = in_place and self._tree.name(path) != self.scaffold
+        code = self._with_scaffold(snapshot) if elsewhere else self.working
+        return Version(str(label), code, self._settings, snapshot)
+
+    def with_model(self, version: Version, model: str) -> Version:
+        settings, target = version.settings, version.settings.models.target
+        if isinstance(target, ModelSettings):
+            settings = settings.with_target(target.model_copy(update={"model": model}))
+        return replace(version, label=f"{version.label} on {model}", settings=settings, model=model)
+
+    @cached_property
+    def working(self) -> Code:
+        """Scaffolds have hashes of their own, so that editing one keeps the other's audits."""
+        places = self.scaffold, self._name(self._settings.champion or self._settings.scaffold)
+        hashed = {name for name in self._tree.tracked if _in_snapshot(name, places)}
+        return self._code({n: id for n, id in self._tree.tracked.items() if n not in hashed})
+
+    def covers(self, code: Code, name: str) -> bool:
+        """Whether `code.key` answers for that file."""
+        absent = code.commit and name in (code.overlay or ())
+        return bool(absent) or name in self._covered[code.key]
+
+    def is_shared(self, name: str) -> bool:
+        """Whether a file belongs to the evals or the seeds, which are the same in every arm."""
+        if name in self.test_files or within(name, self.pools):
+            return True
+        return within(name, self._evals_folder) and not within(name, self._agent)
+
+    def change(self, champion: Version, candidate: Version) -> Change:
+        old, new = champion.code, candidate.code
+        names = self.differing(old, new)
+        diffs = {
+            self._shown(name): self._diff(name, old, new) if number < _MOST_DIFFS else ""
+            for number, name in enumerate(names)
+        }
+        shared = old.shared if old.commit else tuple(self.changed_since_default_branch or ())
+        return Change(
+            commit=old.commit,
+            branch=git.current_branch(self._root) if self._tree.in_git else "",
+            files=diffs,
+            shared=tuple(self._shown(name) for name in shared),
+        )
+
+    def differing(self, old: Code, new: Code) -> list[str]:
+        """The files that are not the same in two checkouts, less those declared not to matter."""
+        one, other = old.overlay or {}, new.overlay or {}
+        names = (n for n in {*one, *other} if one.get(n, "same") != other.get(n, "same"))
+        return sorted(name for name in names if not self._tree.is_ignored(name))
+
+    def content(self, name: str, code: Code) -> bytes | None:
+        """What a checkout holds under that name, if anything, up to a size that can be shown."""
+        if name in (overlay := code.overlay or {}):
+            return file.data if (file := overlay[name]) else None
+        with suppress(OSError):
+            path = self._tree.top / name
+            if path.is_symlink():
+                return os.fsencode(path.readlink())
+            return path.read_bytes() if path.stat().st_size < 20 * MEGABYTE else b"\0"
+        return None
+
+    @cached_property
+    def changed_since_default_branch(self) -> list[str] | None:
+        """The tracked files, outside the scaffolds, that this branch changes. None if unknown."""
+        with suppress(GeodeError):
+            if self._tree.in_git:
+                then = self._tree.at(git.champion_commit(self._root, "")[0])
+                places = self.scaffold, self._name(self._settings.champion)
+                names = (n for n in self._changed(then) if n in then or n in self._tree.tracked)
+                return [n for n in names if not (within(n, places) or self._tree.is_ignored(n))]
+        return None
+
+    @cached_property
+    def test_files(self) -> set[str]:
+        """The files that hold evals or gates, and the conftest.py files that apply to them."""
+        files = [Path(file) for file in self._suite.files]
+        above = {folder / "conftest.py" for file in files for folder in file.parents}
+        return {self._tree.name(path) for path in (*files, *above)}
+
+    @cached_property
+    def pools(self) -> list[str]:
+        """The seeds and the baseline, each of which has hashes of its own."""
+        settings = self._settings
+        baseline = settings.champion if settings.champion.startswith(BASELINE) else None
+        paths = settings.seeds, settings.held_out, baseline, *self._suite.pools
+        places = [self._name(path) for path in paths if path]
+        used = any(c.from_pool for e in self._suite.evals for c in e.cases.values())
+        return places if used or "seeds" in settings.model_fields_set else places[1:]
+
+    @cached_property
+    def _evals_folder(self) -> list[str]:
+        folder = self._root / self._settings.evals
+        return [] if self._root.is_relative_to(folder.resolve()) else [self._tree.name(folder)]
+
+    @cached_property
+    def _agent(self) -> list[str]:
+        """What the settings name as the agent's. It is never shared, even among the evals."""
+        target, paths = self._settings.models.target, list[Path]()
+        if isinstance(target, CommandSettings):
+            paths += [self._root / word for word in target.command if len(word) < 255]
+        elif isinstance(target, CallableSettings):
+            module = target.callable.partition(":")[0].replace(".", "/")
+            paths += [self._root / f"{module}.py", self._root / module]
+        return [self.scaffold, *map(self._tree.name, [*paths, *self._declared])]
+
+    @cached_property
+    def _declared(self) -> list[Path]:
+        found = []
+        for pattern in self._settings.agent or ():
+            is_glob = any(sign in pattern for sign in "*?[")
+            paths = list(self._root.glob(pattern)) if is_glob else [self._root / pattern]
+            if not any(path.exists() for path in paths):
+                raise GeodeError(
+                    f"`agent` under [tool.geode] lists {pattern!r}, which matches nothing in "
+                    f"{self._root}. Give files, folders or globs, relative to that folder."
+                )
+            found += paths
+        return found
+
+    def _code(self, files: Files, **fields: object) -> Code:
+        """Hash tracked files, with the evals and whatever `agent` lists as they are on disk."""
+        tree = self._tree
+        overlay = Code.model_validate({"key": "", **fields})
+        ids = {
+            n: id for n, id in files.items() if not (tree.is_ignored(n) or within(n, self.pools))
+        }
+        declared = (tree.name(file) for path in self._declared for file in walk(path))
+        for name in {*declared} - ids.keys() - (overlay.overlay or {}).keys():
+            ids[name] = file_digest(tree.top / name) if (tree.top / name).is_file() else ""
+        for name in {*self._with_gates, *self.test_files, self._name("pyproject.toml")}:
+            if data := self.content(name, overlay):
+                ids[name] = _without_gates(name, data)
+        self._covered[key := digest(ids)] = set(ids)
+        return overlay.model_copy(update={"key": key})
+
+    @cached_property
+    def _with_gates(self) -> list[str]:
+        return git.mentioning(self._tree.top, "geode", "*.py") if self._tree.in_git else []
+
+    def _changed(self, then: Files) -> list[str]:
+        now = self._tree.tracked | dict.fromkeys(self._tree.untracked, "new")
+        return sorted(name for name in {*then, *now} if then.get(name) != now.get(name))
+
+    def _from_git(self, ref: str) -> Version:
+        tree = self._tree
+        commit, ref = git.champion_commit(self._root, ref)
+        label, files = f"{GIT}{ref} ({commit[:8]})", tree.at(commit) if tree.in_git else {}
+        if not tree.in_git:
+            raise GeodeError(
+                f"the champion is {label}, but git ignores {self._root}. Commit the project, or "
+                "name a path with --geode-champion."
+            )
+        changed = self._changed(files)
+        shared = [name for name in changed if self.is_shared(name)]
+        overlay = {
+            name: tree.read(name, files[name]) if name in files else None
+            for name in set(changed).difference(shared)
+        }
+        own = {name: id for name, id in files.items() if not self.is_shared(name)}
+        own |= {name: id for name, id in tree.tracked.items() if self.is_shared(name)}
+        shown = tuple(name for name in shared if not tree.is_ignored(name))
+        code = self._code(own, commit=commit, overlay=overlay, shared=shown)
+        settings, snapshot = self._as_committed(files, label)
+        return Version(label, code, settings, snapshot)
+
+    def _as_committed(self, files: Files, label: str) -> tuple[Settings, Snapshot | None]:
+        """A commit's scaffold, and today's settings with that commit's target."""
+        top = Path(mkdtemp(dir=self._scratch))
+        root, settings = top / self._root.resolve().relative_to(self._tree.top), self._settings
+        self._export(self._name("pyproject.toml"), files, top, label)
+        then = load_settings(root, f"{label} pyproject.toml") if has_settings(root) else settings
+        if then.models.target and settings.models.target:
+            settings = settings.with_target(then.models.target)
+        self._export(name := self._name(then.scaffold), files, top, label)
+        if (top / name).exists():
+            return settings, _checked(top / name, Path(f"{label}:{then.scaffold}"), settings)
+        if self.read(None).snapshot:
+            raise GeodeError(
+                f"the scaffold {then.scaffold} does not exist at {label}. Commit it there first, "
+                "or name the champion's files with --geode-champion PATH."
+            )
+        return settings, None
+
+    def _export(self, place: str, files: Files, top: Path, label: str) -> None:
+        """Write a commit's files at `place` under `top`, and those that they link to."""
+        for name in files:
+            path = top / name
+            if not (within(name, [place]) or within(place, [name])) or os.path.lexists(path):
+                continue
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file = self._tree.read(name, files[name])
+            if file.mode != LINK:
+                path.write_bytes(file.data)
+                path.chmod(0o755 if file.mode == EXECUTABLE else 0o644)
+                continue
+            path.symlink_to(link := os.fsdecode(file.data))
+            target = posixpath.normpath(posixpath.join(posixpath.dirname(name), link))
+            if target.startswith(("/", "../")):
+                raise GeodeError(
+                    f"{self._shown(name)} links to a file outside {label}, so its content at that "
+                    "commit is unknown. Make the link relative, or commit the file itself."
+                )
+            self._export(target, files, top, label)
+
+    def _with_scaffold(self, snapshot: Snapshot) -> Code:
+        present = (self._tree.name(file) for file in walk(self._tree.top / self.scaffold))
+        overlay: dict[str, File | None] = {
+            name: None for name in present if _in_snapshot(name, [self.scaffold])
+        }
+        for name, data in snapshot.files.items():
+            mode = EXECUTABLE if name in snapshot.executable else "100644"
+            place = self.scaffold if snapshot.is_file else f"{self.scaffold}/{name}"
+            overlay[place] = File(mode=mode, data=data)
+        key = digest(self.working.key, snapshot.digest)
+        self._covered[key] = self._covered[self.working.key] | overlay.keys()
+        return Code(key=key, overlay=overlay)
+
+    def _diff(self, name: str, old: Code, new: Code) -> str:
+        before, after = (self.content(name, code) for code in (old, new))
+        if b"\0" in (before or b"") + (after or b""):
+            return f"Binary file {self._shown(name)} differs\n"
+        sides = [(data or b"").decode(errors="replace").splitlines() for data in (before, after)]
+        shown = self._shown(name)
+        lines = unified_diff(sides[0], sides[1], f"a/{shown}", f"b/{shown}", lineterm="")
+        return clip(redact("".join(f"{line}\n" for line in lines), self._settings), _LONGEST_DIFF)
+
+    def _name(self, path: str) -> str:
+        return self._tree.name(Path(os.path.normpath(self._root / path.removeprefix(BASELINE))))
+
+    def _shown(self, name: str) -> str:
+        return encodable(self._tree.shown(name))
+
+
+def _in_snapshot(name: str, places: tuple[str, ...] | list[str]) -> bool:
+    inner = (name[len(place) + 1 :] for place in places if within(name, [place]))
+    return any(all(map(belongs, rest.split("/"))) for rest in inner)
+
+
+def _checked(path: Path, shown_as: Path, settings: Settings) -> Snapshot:
+    snapshot = Snapshot.read(path)
+    scaffold = parse_scaffold(snapshot, shown_as)
+    reaches_model = scaffold.sections or scaffold.tools or scaffold.examples
+    if isinstance(settings.models.target, ModelSettings) and not reaches_model:
+        raise GeodeError(
+            f"nothing in the scaffold {shown_as} would reach the model. Put each prompt section "
+            "in a .md file at its top level."
+        )
+    return snapshot
+
+
+def _without_gates(name: str, data: bytes) -> str:
+    """The hash of a test file or pyproject.toml, less gates and [tool.geode].
+
+    Another margin or a higher cap alters no score, and must continue the comparison. The settings
+    that can alter one are hashed by themselves.
+    """
+    data = normalized(data)
+    with suppress(SyntaxError, ValueError, RecursionError):
+        if name.endswith(".toml"):
+            table = tomllib.loads(data.decode())
+            tools = table.pop("tool", {})
+            return digest(table, {tool: each for tool, each in tools.items() if tool != "geode"})
+        if b"Gate" in data:
+            data = ast.unparse(_GateRemover().visit(ast.parse(data))).encode()
+    return digest(data.hex())
+
+
+class _GateRemover(ast.NodeTransformer):
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST | None:
+        is_gate = any("geode_gate" in ast.unparse(mark) for mark in node.decorator_list)
+        return None if is_gate else self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        is_gate = ast.unparse(node.func).endswith(("Gate.improvement", "Gate.no_regression"))
+        return ast.Constant(None) if is_gate else self.generic_visit(node)
