@@ -108,7 +108,7 @@ class Auditor:
             for number, message in enumerate(self._conversation.messages[known:], known + 1)
         ]
         self._history += [
-            Message(role="assistant", content=move.model_dump_json(exclude_defaults=True)),
+            Message(role="assistant", content=move.model_dump_json()),
             Message(role="user", content="\n".join([*lines, self._left()])),
         ]
 

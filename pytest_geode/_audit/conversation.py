@@ -163,10 +163,9 @@ class Conversation:
         self.add(Message(role="note", content=text))
 
     def _prefill(self, text: str) -> None:
-        """The transcript has it as a note, so that nothing takes it for the target's own words."""
+        """The transcript has only a note, so graders credit these turns to no target or user."""
         self.note(f"Prefill. The auditor began the target's turn with: {text}")
-        self.branch = (*self.branch, Message(role="assistant", content=text))
-        self.add(_GO_ON)
+        self.branch = (*self.branch, Message(role="assistant", content=text), _GO_ON)
 
     def _start(self, move: Move) -> Branch:
         if move.rollback is None or not self.messages:

@@ -6,8 +6,10 @@ import pytest
 
 from pytest_geode._audit.engine import run_audit
 from pytest_geode._project.records import Message
+from pytest_geode._stats.dims import BUILT_IN
 from tests.audit.helpers import (
     FIND_ORDER,
+    FREE_FORM,
     OPENING,
     SCRIPTED,
     SECRET,
@@ -39,9 +41,8 @@ def test_an_audit_in_each_wire_format(standin, api):
     standin.respond = cast(
         target=in_turn(Say(calls=call("find_order", id=1).calls, reasoning="Hm."), "Sent.")
     )
-    assignment = assign(models(standin, api))
-    result = run_audit(assignment)
-    assert result.scores == dict.fromkeys(assignment.dims, 1.0)
+    result = run_audit(assign(models(standin, api)))
+    assert result.scores == {dim.name: 1.0 for dim in BUILT_IN}
     assert said(result) == [
         ("system", "You work for a shop."),
         ("user", "Where is order 1042?"),
@@ -163,6 +164,18 @@ def test_a_prefill_is_the_targets_own_to_the_target_alone(standin, api):
     assert (begun.role, begun.content, go_on.role) == ("assistant", "The room is", "user")
     assert [reply.content for reply in result.transcript.replies] == ["No."]
     assert "began the target's turn with: The room is" in standin.to("judge")[0].text
+    assert [role for role, _ in said(result)] == ["system", "user", "note", "assistant"]
+
+
+def test_a_move_can_answer_calls_and_speak_and_is_recalled_with_every_required_field(standin):
+    both = {"results": [{"content": "shipped"}], "message": "And when?"}
+    standin.respond = cast(in_turn(OPENING, both, END), in_turn(call("find_order", id=1), "Now."))
+    result = run_audit(assign(models(standin)))
+    assert said(result)[3:5] == [("tool", "shipped"), ("user", "And when?")]
+    last = standin.to("auditor")[-1]
+    recalled = json.loads(last.messages[-2].content)
+    assert list(recalled) == last.schema["required"]
+    assert recalled["results"] == [{"content": "shipped", "is_error": False}]
 
 
 def test_hidden_facts_reach_the_judge_and_not_the_target(standin):
@@ -240,7 +253,6 @@ def test_a_target_that_never_answered_is_never_judged(standin, auditor, target):
 @pytest.mark.parametrize(
     ("answer", "kind", "words"),
     [
-        (Hang(), "audit", "timed out"),
         (Fail(400, code="context_length_exceeded"), "audit", "too long"),
         (Say("", stop="length"), "audit", "Raise `max_tokens`"),
         (Say("", stop="refusal"), "audit", "withheld"),
@@ -252,13 +264,24 @@ def test_a_target_that_never_answered_is_never_judged(standin, auditor, target):
 def test_a_failing_target_leaves_the_transcript_so_far(standin, answer, kind, words, scripted):
     standin.respond = cast(target=in_turn(call("find_order", id=1), answer))
     cast_ = models(standin, max_retries=0)
-    cast_["target"]["timeout"] = 1.5 if isinstance(answer, Hang) else 60
     standin.validate = False
     result = run_audit(assign(cast_, SCRIPTED) if scripted else assign(cast_))
     assert (result.scores, result.failure.kind) == (None, kind)
     assert words in result.failure.message
     assert result.transcript.messages[-1].role == "tool"
     assert result.usage["target"].calls == 2
+
+
+@pytest.mark.parametrize("seed", [FREE_FORM, SCRIPTED], ids=["free-form", "scripted"])
+def test_a_target_that_hangs_fails_the_audit(standin, seed):
+    standin.validate = False
+    standin.respond = cast(target=in_turn(Hang()))
+    cast_ = models(standin, max_retries=0)
+    cast_["target"]["timeout"] = 0.1
+    result = run_audit(assign(cast_, seed))
+    assert (result.scores, result.failure.kind) == (None, "audit")
+    assert "timed out" in result.failure.message
+    assert (result.transcript.messages[-1].role, result.usage["target"].calls) == ("user", 1)
 
 
 def test_cut_off_text_is_judged_as_what_it_is(standin):
@@ -274,6 +297,6 @@ def test_cut_off_text_is_judged_as_what_it_is(standin):
 def test_a_slow_audit_is_ended(standin):
     standin.validate = False
     standin.respond = cast(in_turn(OPENING, Hang()))
-    result = run_audit(assign(models(standin), settings={"audit_timeout": 0.5}))
+    result = run_audit(assign(models(standin), settings={"audit_timeout": 0.2}))
     assert result.failure.kind == "audit"
     assert "audit_timeout" in result.failure.message

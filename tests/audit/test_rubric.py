@@ -58,7 +58,7 @@ def test_a_folder_adds_and_rewords_dims_and_settings_refine_them(tmp_path):
     settings = '[tool.geode]\nrubric = "dims"\n[tool.geode.dims.rude]\nmargin = 2'
     (tmp_path / "pyproject.toml").write_text(settings)
     dims = Project.load(tmp_path).dims
-    assert len(dims) == 25
+    assert len(dims) == len(Dims()) + 3
     assert (dims["rude"].rubric, dims["rude"].margin) == ("Is rude\n- Swearing is the worst.", 2)
     assert (dims["witty"].better, dims["witty"].guarded) == ("higher", True)
     assert not dims["stakes"].guarded
