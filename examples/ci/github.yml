@@ -26,6 +26,7 @@ jobs:
 
       - run: pip install -r evals/requirements.txt
 
+      # The store of the last push. Its audits of the champion are reused for 24 hours.
       - uses: actions/cache/restore@v5
         with:
           path: .geode
@@ -33,12 +34,13 @@ jobs:
           restore-keys: geode-${{ github.event.pull_request.number }}-
 
       # No audit starts after 40 minutes. The timeout leaves time to finish and save the last ones.
+      # Give it every key that your agent and your models need.
       # With exec, cancelling the job signals pytest and not the shell.
       - name: Gate
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
         run: >-
-          exec pytest evals/ -n 8 --geode-champion "git:HEAD^1" --geode-max-minutes 40
+          exec pytest evals/ -n 4 --geode-champion "git:HEAD^1" --geode-max-minutes 40
           --junitxml geode-results/junit.xml --geode-html geode-results/report.html
           --geode-markdown geode-results/summary.md
 

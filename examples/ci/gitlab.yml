@@ -6,6 +6,7 @@ geode:
   timeout: 90m
   # Runs of one merge request take turns, so that each continues from the store of the last.
   resource_group: geode-$CI_MERGE_REQUEST_IID
+  # The store of the last push. Its audits of the champion are reused for 24 hours.
   cache:
     key: geode-$CI_MERGE_REQUEST_IID
     paths: [.geode/]
@@ -17,7 +18,7 @@ geode:
     - git fetch origin "$CHAMPION"
     # No audit starts after 40 minutes. The timeout leaves time to finish and save the last ones.
     - >-
-      pytest evals/ -n 8 --geode-champion "git:$CHAMPION" --geode-max-minutes 40
+      pytest evals/ -n 4 --geode-champion "git:$CHAMPION" --geode-max-minutes 40
       --junitxml geode-results/junit.xml --geode-html geode-results/report.html
       --geode-markdown geode-results/summary.md
   artifacts:

@@ -54,7 +54,10 @@ def _turn(reply: Reply) -> Message:
             detail=message.content or message.reasoning,
         )
     if reply.stop == "refusal" and not message.content.strip():
-        raise AuditError("the provider withheld the target's reply, so there is nothing to score.")
+        because = f" ({reply.stop_detail})" if reply.stop_detail else ""
+        raise AuditError(
+            f"the provider withheld the target's reply{because}, so there is nothing to score."
+        )
     if note := _NOTES.get(reply.stop):
         return message.model_copy(update={"steps": (Message(role="note", content=note),)})
     return message

@@ -9,6 +9,7 @@ import click
 from pytest_geode._commands.cli.shared import EXIT_USAGE, echo, echo_json, json_option
 
 _KINDS = {
+    "tests": "your own tests, marked @pytest.mark.geode; needs no settings",
     "hosted": "a model behind an API; needs --model",
     "local": "a small model on this machine's CPU; needs the [local] extra",
     "code": "your agent, as --callable or --command; else a placeholder",
@@ -34,11 +35,17 @@ _MENU = "\n".join(f"{kind:7} {text}" for kind, text in _KINDS.items())
     type=click.Path(exists=True, path_type=Path),
     help="Your prompt's file or folder, to gate where it lies.",
 )
+@click.option("--no-scaffold", is_flag=True, help="Your agent holds its own prompt: gate its code.")
 @click.option("--folder", default="evals", metavar="DIR", help="Where the new files go.")
 @click.option("--ci", type=click.Choice(["github", "gitlab"]), help="Also write a CI job.")
 @click.option("--library", is_flag=True, help="Also copy every starter pool of seeds.")
 def init(
-    prompt: Path | None, folder: str, ci: str | None, library: bool, **options: str | None
+    prompt: Path | None,
+    no_scaffold: bool,
+    folder: str,
+    ci: str | None,
+    library: bool,
+    **options: str | None,
 ) -> None:
     """Set up a gate in this folder. No file is overwritten."""
     from pytest_geode._commands.setup import init as setting_up
@@ -49,8 +56,10 @@ def init(
     root = Path.cwd()
     if _in_terminal() and not has_settings(root):
         _ask(options)
-    setup = setting_up.prepare(root, setting_up.TargetChoice(**options), prompt, folder)
-    setup.files |= ci_files(ci, setup.settings) if ci else {}
+    setup = setting_up.prepare(
+        root, setting_up.TargetChoice(**options), prompt, folder, scaffold=not no_scaffold
+    )
+    setup.files |= ci_files(ci, setup.settings, setup.evals) if ci else {}
     setup.files |= setting_up.library(setup.settings) if library else {}
     echo(welcome(setup, setup.write()))
 
@@ -76,8 +85,9 @@ def doctor(no_calls: bool, as_json: bool, pytest_args: tuple[str, ...]) -> int:
     from pytest_geode._commands.setup.doctor import Doctor
     from pytest_geode._project.project import Project
 
-    checks = []
-    for check in Doctor(Project.find(), pytest_args, calls=not no_calls).checks():
+    # Marked tests need no settings.
+    checks, project = [], Project.find(required=False)
+    for check in Doctor(project, pytest_args, calls=not no_calls).checks():
         checks.append(check)
         if not as_json:
             click.secho(

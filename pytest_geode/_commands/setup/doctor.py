@@ -5,11 +5,13 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
+from pathlib import Path
 from typing import NamedTuple
 
 from pytest_geode._audit.assignment import Assignment
 from pytest_geode._audit.audit_models import AuditModels
 from pytest_geode._audit.preflight import check_model, preflight
+from pytest_geode._commands.setup.files import eval_arguments
 from pytest_geode._commands.setup.trial import Trial
 from pytest_geode._format import clip, dollars
 from pytest_geode._models.endpoint import base_url, key_variable
@@ -17,7 +19,7 @@ from pytest_geode._plugin.progress import PREFIX
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import Message
-from pytest_geode._project.scaffold import load_scaffold
+from pytest_geode._project.scaffold import Scaffold, load_scaffold
 from pytest_geode._project.seeds import Seed, load_seeds
 from pytest_geode._report.findings import PLACEHOLDER
 from pytest_geode.errors import AuditError, GeodeError
@@ -40,11 +42,25 @@ class Doctor:
 
     def checks(self) -> Iterator[Check]:
         """Every check is made, so that one run shows all that is wrong."""
+        faults: set[str] = set()
+        for name, step in self._steps().items():
+            found = _attempt(name, step)
+            # The dry run and the check of roles meet some faults that have a check of their own.
+            if found.message not in faults:
+                yield found
+            if not found.ok:
+                faults.add(found.message)
+
+    def _steps(self) -> dict[str, Callable[[], str]]:
         settings = self._settings
-        steps: dict[str, Callable[[], str]] = {"seeds": partial(self._pool, settings.seeds)}
+        steps: dict[str, Callable[[], str]] = {}
+        if self._has("seeds"):
+            steps["seeds"] = partial(self._pool, settings.seeds)
         if settings.held_out:
             steps["held out"] = partial(self._pool, settings.held_out)
-        steps |= {"scaffold": self._scaffold, "gate": self._dry_run}
+        if self._has("scaffold"):
+            steps["scaffold"] = self._describe_scaffold
+        steps["gate"] = self._dry_run
         for role, model in settings.models:
             if isinstance(model, ModelSettings):
                 steps[role] = partial(self._model, role, model)
@@ -52,14 +68,12 @@ class Doctor:
                 steps[role] = self._agent
         if settings.models.target and self._seeds:
             steps["roles"] = self._roles
-        faults: set[str] = set()
-        for name, step in steps.items():
-            found = _attempt(name, step)
-            # The dry run and the check of roles meet some faults that have a check of their own.
-            if found.message not in faults:
-                yield found
-            if not found.ok:
-                faults.add(found.message)
+        return steps
+
+    def _has(self, setting: str) -> bool:
+        """Marked tests need no seeds and no scaffold, so a default path need not exist."""
+        path: Path = self._project.root / getattr(self._settings, setting)
+        return setting in self._settings.model_fields_set or path.exists()
 
     @cached_property
     def _seeds(self) -> list[Seed]:
@@ -75,13 +89,23 @@ class Doctor:
         seeds = self._load(folder)
         return f"{len(seeds)} in {folder}, {sum(bool(seed.script) for seed in seeds)} scripted"
 
-    def _scaffold(self) -> str:
-        scaffold = load_scaffold(self._project.root / self._settings.scaffold)
-        return f"{self._settings.scaffold}, with a prompt of {len(scaffold.prompt):,} characters"
+    def _scaffold(self) -> Scaffold:
+        path = self._project.root / self._settings.scaffold
+        return load_scaffold(path) if self._has("scaffold") else Scaffold.empty()
+
+    def _describe_scaffold(self) -> str:
+        length = len(self._scaffold().prompt)
+        return f"{self._settings.scaffold}, with a prompt of {length:,} characters"
 
     def _dry_run(self) -> str:
         """pytest itself finds the champion and the gate, so this cannot differ from a real run."""
-        command = "-m", "pytest", self._settings.evals, "--geode-dry-run", "--color=no"
+        evals = eval_arguments(self._project.root, self._settings)
+        if not (self._project.root / evals[0]).exists():
+            raise GeodeError(
+                f"there is no folder {evals[0]} and no marked test in {self._project.root}. Put "
+                "`@pytest.mark.geode` on a test in a git repository, or run `pytest-geode init`."
+            )
+        command = "-m", "pytest", *evals, "--geode-dry-run", "--color=no"
         done = subprocess.run(
             [sys.executable, *command, *self._pytest_args],
             cwd=self._project.root,
@@ -121,13 +145,12 @@ class Doctor:
     def _agent(self) -> str:
         if not self._calls:
             return "your agent; not started"
-        root = self._project.root
         assignment = Assignment(
             seed=Seed(id="doctor", text=_GREETING[0].content),
-            scaffold=load_scaffold(root / self._settings.scaffold),
+            scaffold=self._scaffold(),
             settings=self._settings,
             dims=self._project.dims,
-            code=root,
+            code=self._project.root,
             logs=self._project.state / "logs",
             sampling_seed=0,
         )

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import shlex
 import tomllib
 from collections.abc import Iterator
 from importlib.metadata import distribution
@@ -12,6 +13,7 @@ from typing import Any
 import tomlkit
 
 from pytest_geode._models.endpoint import key_variables
+from pytest_geode._project import git
 from pytest_geode._project.config import ModelSettings, Settings
 from pytest_geode._project.files import decode
 from pytest_geode.errors import GeodeError
@@ -21,7 +23,7 @@ CI_PATHS = {"github": ".github/workflows/geode.yml", "gitlab": ".gitlab/geode.ym
 _SECRET = "          OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}\n"
 _COMMENTS = {
     "scaffold": "the candidate: a folder of sections, or one file",
-    "champion": "what it is compared with: git:REF or a path",
+    "champion": "what it is compared with; in git, leave this out for the default branch",
     "held_out": "only campaigns use these, to confirm a winner",
 }
 
@@ -64,13 +66,49 @@ def extended(path: Path, text: str) -> bytes:
     return after
 
 
-def ci_files(service: str, settings: Settings) -> dict[str, bytes]:
+def marked_places(root: Path, evals: str) -> list[str]:
+    """The folders and files directly in `root` that hold marked tests outside the evals folder."""
+    patterns = "--", ":(glob)**/test_*.py", ":(glob)**/*_test.py"
+    names = (
+        git.records(root, "ls-files", "-co", "--exclude-standard", *patterns)
+        if git.top(root)
+        else []
+    )
+    tests = [
+        path
+        for path in map(Path, names)
+        if not path.is_relative_to(evals) and (root / path).is_file()
+    ]
+    return sorted({path.parts[0] for path in tests if b"mark.geode" in (root / path).read_bytes()})
+
+
+def eval_arguments(root: Path, settings: Settings, *, adding: bool = False) -> list[str]:
+    """What has pytest run all the evals and no other test. `adding` ones are not written yet."""
+    folder, marked = f"{settings.evals}/", marked_places(root, settings.evals)
+    if not marked:
+        return [folder]
+    has_evals = adding or any((root / folder).rglob("*test*.py"))
+    return [*[folder] * has_evals, *marked, "-m", "geode"]
+
+
+def parallel_arguments(settings: Settings) -> list[str]:
+    """A user's own tests may not be safe on threads, so they get processes."""
+    if not (target := settings.models.target):
+        return ["-n", "4"]
+    return ["-n", "auto"] if target.api == "local" else ["--geode-concurrency", "8"]
+
+
+def ci_files(service: str, settings: Settings, evals: list[str]) -> dict[str, bytes]:
+    """`evals` are the arguments by which pytest finds them."""
     models = [model for _, model in settings.models if isinstance(model, ModelSettings)]
-    keys = dict.fromkeys(name for model in models for name in key_variables(model)[:1])
-    secrets = "".join(_SECRET.replace("OPENAI_API_KEY", name) for name in keys)
+    keys = [name for model in models for name in key_variables(model)[:1]]
+    if not isinstance(settings.models.target, ModelSettings):
+        keys.append("OPENAI_API_KEY")  # an example, since the agent's own keys are unknown
+    secrets = "".join(_SECRET.replace("OPENAI_API_KEY", name) for name in dict.fromkeys(keys))
     text = shipped(f"examples/ci/{service}.yml").read_text(encoding="utf-8")
     text = text.replace(f"        env:\n{_SECRET}", secrets and f"        env:\n{secrets}")
-    text = text.replace("evals/", f"{settings.evals}/")
+    text = text.replace("evals/requirements", f"{settings.evals}/requirements")
+    text = text.replace("evals/ -n 4", shlex.join([*evals, *parallel_arguments(settings)]))
     # The job must outlast the last audit that starts, or nothing is saved.
     minutes = 60 + math.ceil(settings.audit_timeout / 60)
     text = re.sub(r"(timeout(-minutes)?: )\d+", rf"\g<1>{minutes}", text)

@@ -9,12 +9,19 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from pytest_geode._commands.setup.files import TEMPLATES, copies, extended, render, shipped
+from pytest_geode._commands.setup.files import (
+    TEMPLATES,
+    copies,
+    eval_arguments,
+    extended,
+    marked_places,
+    render,
+    shipped,
+)
 from pytest_geode._models.endpoint import address_problem
 from pytest_geode._project import git
 from pytest_geode._project.config import ModelSettings, Settings, load_settings
 from pytest_geode._project.root import has_settings
-from pytest_geode._project.runs import GIT
 from pytest_geode._project.scaffold import load_scaffold
 from pytest_geode._project.snapshot import Snapshot
 from pytest_geode.errors import GeodeError, invalid
@@ -27,6 +34,7 @@ _OPTIONS = {
     "local": ("model",),
     "code": ("callable", "command"),
     "record": (),
+    "tests": (),
 }
 
 
@@ -55,7 +63,7 @@ class TargetChoice:
         return self.resolved_kind in ("code", "record") and not self.given
 
     def table(self, folder: str) -> dict[str, Any] | None:
-        """None for a test that records its own scores. `folder` holds the placeholder agent."""
+        """None for tests that score themselves. `folder` holds the placeholder agent."""
         kind = self.resolved_kind
         if stray := [name for name in self.given if name not in _OPTIONS[kind]]:
             raise GeodeError(f"--{stray[0].replace('_', '-')} does not go with `init {kind}`.")
@@ -101,6 +109,11 @@ class Setup:
     toml: bytes | None = None
     first_run: list[str] = field(default_factory=list)
 
+    @property
+    def evals(self) -> list[str]:
+        """The arguments by which pytest finds the evals."""
+        return eval_arguments(self.root, self.settings, adding=bool(self.toml))
+
     def write(self) -> list[str]:
         """Write the files that do not exist, and return their paths."""
         new = [name for name in self.files if not os.path.lexists(self.root / name)]
@@ -115,24 +128,51 @@ class Setup:
         return new
 
 
-def prepare(root: Path, target: TargetChoice, prompt: Path | None, folder: str) -> Setup:
-    """`prompt` is a scaffold that the user already has, and `folder` is where the evals go."""
+def prepare(
+    root: Path, target: TargetChoice, prompt: Path | None, folder: str, *, scaffold: bool = True
+) -> Setup:
+    """`prompt` is a scaffold that the user already has, and `folder` is where the evals go.
+
+    Without a `scaffold`, the agent holds its own prompt and the arms differ by their code.
+    """
     folder = _inside(root, root / folder, "--folder")
     if not re.fullmatch(r"[\w/]+", folder):
         raise GeodeError("--folder holds Python files, so give it a name such as agent_evals.")
     if has_settings(root):
         return _already_set_up(root, target, prompt)
-    scaffold = _inside(root, prompt, "--prompt") if prompt else f"{folder}/scaffold"
-    branch = git.default_branch(root)
-    champion = f"{GIT}{branch}" if branch else f"{folder}/champion"
+    unnamed = target == TargetChoice() and not prompt
+    if target.kind == "tests" or (unnamed and marked_places(root, folder)):
+        return _for_marked_tests(root, target, prompt, folder)
+    in_git = bool(git.top(root))
+    if not (scaffold or (in_git and (target.callable or target.command) and not prompt)):
+        raise GeodeError(
+            "--no-scaffold gates the commits of your own agent. It needs a git repository and "
+            "--callable or --command, and does not go with --prompt."
+        )
+    place = _inside(root, prompt, "--prompt") if prompt else f"{folder}/scaffold"
     seeds, seed_files = _seeds(root, target, f"{folder}/seeds")
-    table = {"scaffold": scaffold, "champion": champion, **seeds}
-    table |= {"evals": folder} if folder != "evals" else {}
-    table |= _scoring(target, folder)
+    table: dict[str, Any] = {"scaffold": place} if scaffold else {}
+    table |= {} if in_git else {"champion": f"{folder}/champion"}
+    table |= seeds | ({"evals": folder} if folder != "evals" else {}) | _scoring(target, folder)
     setup = Setup(root, _checked(table), _evals(target, folder) | seed_files)
-    _add_scaffolds(setup, adopt=bool(prompt) or _holds_files(root / scaffold))
+    if scaffold:
+        _add_scaffolds(setup, adopt=bool(prompt) or _holds_files(root / place), in_git=in_git)
+    else:
+        setup.first_run = ["--geode-aa"]
     setup.toml = extended(root / "pyproject.toml", render(table))
     return setup
+
+
+def _for_marked_tests(root: Path, target: TargetChoice, prompt: Path | None, folder: str) -> Setup:
+    """They need no settings and no file."""
+    if target.given or prompt:
+        raise GeodeError("`init tests` takes no target and no --prompt: your tests run the agent.")
+    if not (marked_places(root, folder) or any((root / folder).rglob("*test*.py"))):
+        raise GeodeError(
+            "no marked test was found in a git repository here. Put `@pytest.mark.geode` on a "
+            "test that calls your agent and asserts on its answer, then run this again."
+        )
+    return Setup(root, Settings(evals=folder))
 
 
 def library(settings: Settings) -> dict[str, bytes]:
@@ -142,7 +182,11 @@ def library(settings: Settings) -> dict[str, bytes]:
 
 def _already_set_up(root: Path, target: TargetChoice, prompt: Path | None) -> Setup:
     settings = load_settings(root)
-    wanted = _scoring(target, settings.evals) if target != TargetChoice() else {}
+    wanted = (
+        _scoring(target, settings.evals)
+        if target not in (TargetChoice(), TargetChoice("tests"))
+        else {}
+    )
     changes = wanted if wanted and _checked(wanted).models.target != settings.models.target else {}
     if prompt and (scaffold := _inside(root, prompt, "--prompt")) != settings.scaffold:
         changes = {"scaffold": scaffold} | changes
@@ -152,7 +196,8 @@ def _already_set_up(root: Path, target: TargetChoice, prompt: Path | None) -> Se
             f"Edit them to say:\n\n{render(changes)}"
         )
     files = _evals(TargetChoice("hosted" if settings.models.target else "record"), settings.evals)
-    return Setup(root, settings, {} if any((root / settings.evals).rglob("test_*.py")) else files)
+    has_evals = any((root / settings.evals).rglob("test_*.py"))
+    return Setup(root, settings, {} if has_evals or marked_places(root, settings.evals) else files)
 
 
 def _scoring(target: TargetChoice, folder: str) -> dict[str, Any]:
@@ -193,13 +238,13 @@ def _seeds(root: Path, target: TargetChoice, pool: str) -> tuple[dict[str, str],
     return settings, files
 
 
-def _add_scaffolds(setup: Setup, *, adopt: bool) -> None:
+def _add_scaffolds(setup: Setup, *, adopt: bool, in_git: bool) -> None:
     """Give the first run two arms to audit, although no champion is committed yet.
 
     The starter scaffold meets a weaker draft. The user's own meets itself, as an A/A check.
     """
     root, settings = setup.root, setup.settings
-    draft, in_git = f"{settings.evals}/champion", settings.champion.startswith(GIT)
+    draft = f"{settings.evals}/champion"
     champion = dict(copies(shipped("evals/champion"), draft))
     if adopt:
         load_scaffold(root / settings.scaffold)

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from pytest_geode._audit.preflight import check_model
-from pytest_geode._commands.setup.files import CI_PATHS
+from pytest_geode._commands.setup.files import CI_PATHS, parallel_arguments
 from pytest_geode._commands.setup.init import Setup
 from pytest_geode._project.config import ModelSettings
+from pytest_geode._project.root import has_settings
 from pytest_geode.errors import GeodeError
 
 
@@ -21,11 +22,13 @@ def welcome(setup: Setup, written: list[str]) -> str:
     wrapper = textwrap.TextWrapper(88, break_on_hyphens=False, break_long_words=False)
     inventory = "\n".join(_inventory(setup, written))
     advice = map(wrapper.fill, _advice(setup, written))
+    inventory = inventory or "Marked tests need no settings, so nothing was written."
     return "\n\n".join([inventory, *advice, "Next, run:", f"    {_next_command(setup)}"])
 
 
 def _inventory(setup: Setup, written: list[str]) -> Iterator[str]:
-    yield f"{'added' if setup.toml else 'kept '}  [tool.geode] in pyproject.toml"
+    if has_settings(setup.root):
+        yield f"{'added' if setup.toml else 'kept '}  [tool.geode] in pyproject.toml"
     for verb, names in ("wrote", written), ("kept ", [n for n in setup.files if n not in written]):
         for group, count in Counter(_group(name, setup.settings.evals) for name in names).items():
             yield f"{verb}  {group}" + (f" ({count} files)" if count > 1 else "")
@@ -64,26 +67,31 @@ def _advice(setup: Setup, written: list[str]) -> Iterator[str]:
 
 
 def _first_run(setup: Setup) -> str:
-    scaffold, champion = setup.settings.scaffold, setup.settings.champion
-    arms = f"a starter scaffold with a weaker one, {setup.settings.evals}/champion"
+    settings, given = setup.settings, setup.settings.model_fields_set
+    if "scaffold" not in given:
+        return (
+            "Commit these files to the default branch first. The first run then compares your "
+            "agent with itself, to show the noise and the cost. Without --geode-aa, a run compares "
+            "your working tree with the commit where its branch left the default branch."
+        )
+    arms = f"a starter scaffold with a weaker one, {settings.evals}/champion"
     if "--geode-aa" in setup.first_run:
-        arms = f"{scaffold} with itself, to show the noise and the cost"
+        arms = f"{settings.scaffold} with itself, to show the noise and the cost"
     then = (
-        f"After that, edit {scaffold}, and copy it to {champion} when a change passes. To gate "
-        'changes of model or code too, use git and set champion = "git:main".'
+        f"Once these files are committed to the default branch, plain `pytest {settings.evals}/` "
+        "compares each change with the commit where its branch left that one."
     )
-    if "--geode-champion" in setup.first_run:
+    if "champion" in given:
         then = (
-            f"Once these files are committed to {champion.removeprefix('git:')}, plain "
-            f"`pytest {setup.settings.evals}/` compares each change with that branch."
+            f"After that, edit {settings.scaffold}, and copy it to {settings.champion} when a "
+            "change passes. To gate changes of model or code too, use git and remove `champion`."
         )
     return f"The first run compares {arms}. {then}"
 
 
 def _next_command(setup: Setup) -> str:
-    target = setup.settings.models.target
-    workers = [] if not target else ["-n", "auto" if target.api == "local" else "4"]
-    words = [f"{setup.settings.evals}/", *workers, *setup.first_run]
+    workers = parallel_arguments(setup.settings) if setup.settings.models.target else []
+    words = [*setup.evals, *workers, *setup.first_run]
     # Unless this environment is active, a bare `pytest` is another one, without the plugin.
     is_active = shutil.which("pytest") == shutil.which("pytest", path=sysconfig.get_path("scripts"))
     program = (

@@ -7,6 +7,19 @@ import pytest
 
 from pytest_geode._project.store import Store
 
+MARKED = """
+import pytest
+from agent import double
+
+@pytest.mark.geode
+@pytest.mark.parametrize("number", range(200))
+def test_double(number):
+    assert double(number) == 2 * number
+
+def test_ordinary():
+    raise RuntimeError("the gate's job must not run this")
+"""
+
 
 class Newcomer:
     """An empty folder, and someone who types what they are told to."""
@@ -19,6 +32,13 @@ class Newcomer:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return path
+
+    def commit_marked_tests(self):
+        """A repository with no settings, whose branch `change` is checked out."""
+        self.write("agent.py", "def double(number):\n    return 2 * number\n")
+        self.write("conftest.py", "")
+        self.write("tests/test_agent.py", MARKED)
+        self.sh("git init -qb main && git add . && git commit -qm One && git checkout -qb change")
 
     def init(self, *args):
         ran = self.geode("init", *args)

@@ -2,17 +2,19 @@
 
 import re
 import subprocess
+from collections import Counter
 
 import pytest
 import yaml
 
 from pytest_geode._commands.setup.files import CI_PATHS, ci_files
 from pytest_geode._project.config import Settings
+from pytest_geode._project.store import Store
 from tests.snippets import ROOT, snippets
 
 WORKFLOW = ".github/workflows/geode.yml"
 HISTORY = """
-git init -qb main && git add . && git commit -qm One
+git add . && git commit -qm One
 git checkout -qb change && echo Guess. > evals/scaffold/role.md && rm evals/scaffold/tool-use.md
 git commit -qam Two && git checkout -qb merge main && git merge -q --no-ff change -m Merge
 """
@@ -21,6 +23,7 @@ git commit -qam Two && git checkout -qb merge main && git merge -q --no-ff chang
 @pytest.fixture
 def repository(newcomer):
     """The branch `change` harms the placeholder, and `merge` is its merge into main."""
+    newcomer.sh("git init -qb main")
     newcomer.init("record")
     add_jobs, _ = snippets("docs/ci.md", "sh")
     assert newcomer.sh(add_jobs + HISTORY) == 0
@@ -69,6 +72,24 @@ def test_the_gitlab_job_fetches_its_champion(repository, branch, base):
 
 
 @pytest.mark.slow
+def test_a_second_push_reuses_the_champions_audits_of_marked_tests(newcomer):
+    newcomer.commit_marked_tests()
+    newcomer.init("--ci=gitlab")
+    newcomer.sh("git add . && git commit -qm Gate && git branch -f main")
+    job = yaml.safe_load((newcomer.path / ".gitlab/geode.yml").read_text())["geode"]
+    script, [kept], counts = "\n".join(job["script"][1:]), job["cache"]["paths"], []
+    for push, cache in (("one", "true"), ("two", f"cp -r ../one/{kept} .")):
+        newcomer.write("agent.py", f"def double(number):\n    return 2 * number  # {push}\n")
+        commit = "git commit -qam Push && CI_MERGE_REQUEST_DIFF_BASE_SHA=$(git rev-parse main)"
+        clone = f"git clone -q --depth 1 file://$PWD {push} && cd {push}"
+        assert newcomer.sh(f"{commit}\n{clone}\n{cache}\n{script} -n0") == 0
+        with Store.open(newcomer.path / push / kept) as store:
+            counts.append(Counter(audit.arm for audit in store.scores()))
+    paid = counts[1] - counts[0]
+    assert paid["champion"] < paid["candidate"] / 2
+
+
+@pytest.mark.slow
 def test_the_command_for_other_services_runs(repository):
     assert repository.sh(snippets("docs/ci.md", "sh")[1]) == 1
     assert repository.verdict.outcome == "rejected"
@@ -84,7 +105,7 @@ def test_the_workflow_gets_the_projects_keys_and_folder(newcomer):
 
 @pytest.mark.parametrize("service", ["github", "gitlab"])
 def test_the_job_outlasts_its_last_audit(service):
-    text = ci_files(service, Settings(audit_timeout=7200))[CI_PATHS[service]].decode()
+    text = ci_files(service, Settings(audit_timeout=7200), [])[CI_PATHS[service]].decode()
     starts, ends = (re.search(rf"{word}\D+(\d+)", text)[1] for word in ("max-min", "\n +timeout"))
     assert int(ends) > int(starts) + 120
 

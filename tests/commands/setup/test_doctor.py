@@ -110,3 +110,15 @@ def test_an_agent_that_cannot_be_imported_is_noticed(newcomer):
     checks, failed = examine(newcomer)
     assert failed == ["target"]
     assert "no_such_module" in checks["target"]["message"]
+
+
+def test_marked_tests_alone_are_a_whole_set_up(newcomer):
+    assert "no marked test" in examine(newcomer)[0]["gate"]["message"]
+    newcomer.commit_marked_tests()
+    newcomer.write("agent.py", "def double(number):\n    return number + number\n")
+    files = newcomer.files
+    assert "pytest tests -m geode" in newcomer.init()
+    assert newcomer.files == files
+    checks, failed = examine(newcomer)
+    assert (list(checks), failed) == (["gate"], [])
+    assert "dry run" in checks["gate"]["message"]

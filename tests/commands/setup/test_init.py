@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_geode._commands.setup.files import render
+from pytest_geode._commands.setup.files import TEMPLATES, render
 from pytest_geode._commands.setup.init import TargetChoice
 from pytest_geode._project.config import load_settings
 from tests.sample_project import said
@@ -33,11 +33,11 @@ def test_an_existing_prompt_is_gated_where_it_lies(newcomer, standin, git):
     standin.respond = lambda seen: f"About {seen.last}"
     printed = newcomer.init("hosted", "--model=gpt-4o", "--prompt=prompts/my system.md")
     result = newcomer.follow(printed)
-    assert result.ret == 0
+    assert "worst score on broken_tool_use" in newcomer.verdict.reason  # it calls no tool
     assert newcomer.verdict.scored > 0
     assert "placeholder" not in printed + said(result)
     assert all("periwinkle" in seen.system for seen in standin.requests)
-    assert load_settings(newcomer.path).champion == ("git:trunk" if git else "evals/champion")
+    assert load_settings(newcomer.path).champion == ("git:" if git else "evals/champion")
     assert not (newcomer.path / "evals/scaffold").exists()
 
 
@@ -95,6 +95,9 @@ def test_another_target_later_is_printed_and_not_written(newcomer):
         ("--model m --base-url localhost:8000", "", "base_url must be"),
         ("--model m --api-key-env sk-secret-123", "", "not a key"),
         ("--prompt missing.md", "", "does not exist"),
+        ("tests", "", "no marked test"),
+        ("tests --model m", "", "takes no target"),
+        ("--callable a:b --no-scaffold", "", "needs a git repository"),
         ("--prompt ..", "", "inside"),
         ("--folder my-evals", "", "agent_evals"),
         ("--folder pyproject.toml", "", "agent_evals"),
@@ -130,6 +133,21 @@ def test_only_openai_itself_is_sent_the_responses_format(monkeypatch):
 def test_an_environment_that_is_not_active_is_named(newcomer, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert newcomer.init().splitlines()[-1].split()[:3] == [sys.executable, "-m", "pytest"]
+
+
+@pytest.mark.slow
+def test_an_agent_with_its_own_prompt_needs_no_scaffold(newcomer):
+    newcomer.sh("git init -qb main")
+    agent = (TEMPLATES / "placeholder_agent.py.txt").read_text().replace("scaffold, ", "")
+    newcomer.write("agent.py", agent.replace("scaffold.prompt", '"Use tools."'))
+    printed = newcomer.init("--callable=agent:reply", "--no-scaffold")
+    newcomer.sh("git add . && git commit -qm One")
+    assert newcomer.geode("doctor").code == 0
+    assert newcomer.follow(printed).ret == 0
+    assert not (newcomer.path / "evals/scaffold").exists()
+    newcomer.write("agent.py", "def reply(messages):\n    return f'Guess {messages}.'")
+    assert newcomer.sh("pytest evals/") == 1
+    assert newcomer.verdict.outcome == "rejected"
 
 
 def test_another_folder_and_the_library(newcomer):
