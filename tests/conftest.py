@@ -3,6 +3,7 @@ import os
 import sys
 import sysconfig
 import tarfile
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from hypothesis import settings
 import pytest_geode._audit.engine
 import pytest_geode._report.html
 from pytest_geode._commands.cli import main
+from tests.forking import ForkServer
 from tests.sample_project import Project
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -41,6 +43,21 @@ def checkouts(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GEODE_CHECKOUTS", str(tmp_path_factory.mktemp("checkouts")))
         yield
+
+
+@pytest.fixture(scope="session")
+def fork_server():
+    with closing(ForkServer()) as server:
+        yield server
+
+
+@pytest.fixture
+def pytester(pytester, request, monkeypatch):
+    """Projects made with it start their arms' processes quickly; see `tests.forking`."""
+    if not (request.node.get_closest_marker("spawns") or os.environ.get("GEODE_TESTS_SPAWN")):
+        forking = request.getfixturevalue("fork_server").subprocess
+        monkeypatch.setattr("pytest_geode._run.machine.subprocess", forking)
+    return pytester
 
 
 @pytest.fixture(scope="session")
