@@ -134,7 +134,7 @@ def _facts(findings: Findings) -> Iterator[str]:
         )
     for loss in findings.losses[:_MOST_CAUSES]:
         show = code(f"pytest-geode show {loss.example.id}")
-        yield f"**{loss.counts.total()} unscored:** {prose(loss.failure.message, 300)} See {show}"
+        yield f"**{loss.counts.total()} unscored:** {prose(loss.failure.message, 300)} (see {show})"
     if others := findings.losses[_MOST_CAUSES:]:
         yield f"**{sum(loss.counts.total() for loss in others)} unscored** for other causes"
     if (verdict := findings.verdict) is not None:

@@ -122,18 +122,16 @@ def show_command(case: CaseResult) -> str:
 
 def next_steps(findings: Sequence[Findings]) -> list[NextStep]:
     """What to do about runs of one pytest invocation, given with the least favourable first."""
-    first, steps = findings[0], []
-    command = first.run.command or "pytest"
-    unsettled = [each for each in findings if each.standing not in ("accepted", "measured")]
-    if lost := sum(loss.counts.total() for each in unsettled for loss in each.losses):
-        price = _price([(each, sum(n.counts.total() for n in each.losses)) for each in unsettled])
-        advice = f"Fix what left {count(lost, 'audit')} unscored, then repeat them{price}."
-        steps.append(NextStep(advice, f"{command} --geode-retry-unscored"))
-    if first.standing == "rejected":
+    command, steps = findings[0].run.command or "pytest", []
+    if findings[0].standing == "rejected":
         price = _price([(each, sum(1 for _ in each.audits())) for each in findings])
-        advice = f"Fix the change or revert it, then run the gate again{price}."
-        steps.insert(0, NextStep(advice, command))
-    elif any(each.run.stopped or each.run.interrupted or _lacks(each) for each in unsettled):
+        return [NextStep(f"Fix the change or revert it, then run the gate again{price}.", command)]
+    unsettled = [each for each in findings if each.standing not in ("accepted", "measured")]
+    losses = [(each, sum(loss.counts.total() for loss in each.losses)) for each in unsettled]
+    if lost := sum(audits for _, audits in losses):
+        advice = f"Fix what left {count(lost, 'audit')} unscored, then repeat them{_price(losses)}."
+        steps.append(NextStep(advice, f"{command} --geode-retry-unscored"))
+    if any(each.run.stopped or each.run.interrupted or _lacks(each) for each in unsettled):
         steps.append(_continuation(unsettled, command))
     elif unsettled and not lost:
         steps.append(NextStep("Put right what the verdict names, then run again.", command))
@@ -168,9 +166,12 @@ def _continuation(unsettled: Sequence[Findings], command: str) -> NextStep:
 def _price(needs: Sequence[tuple[Findings, int]]) -> str:
     """What that many more audits of each run would take, as in " (about $1.20 and 3 min)"."""
     needs = [(each, audits) for each, audits in needs if audits and any(each.audits())]
-    seconds = sum(audits * _seconds_each(each) for each, audits in needs)
+    if not (runs := [each.run for each, _ in needs]):
+        return ""
+    overlap = max(sum(run.seconds for run in runs) / (elapsed(runs) or 1), 1)
+    seconds = sum(audits * _seconds_each(each) for each, audits in needs) / overlap
     money = "" if (cost := _cost(needs)) is None else f"{dollars(cost)} and "
-    return f" (about {money}{duration(max(seconds, 1))})" if needs else ""
+    return f" (about {money}{duration(max(seconds, 1))})"
 
 
 def _cost(needs: Sequence[tuple[Findings, int]]) -> float | None:

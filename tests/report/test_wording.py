@@ -72,6 +72,11 @@ def test_a_fixed_k_is_continued_by_raising_it(store):
     assert step.command.endswith(" --geode-k 14")
 
 
+def test_evals_that_ran_side_by_side_share_their_time(store):
+    [step] = next_steps([undecided(store, more=100, started=0) for _ in range(2)])
+    assert "200 more audits (about $6.80 and 5 min)" in step.advice
+
+
 def test_no_price_is_made_up(store):
     [step] = next_steps([undecided(store, more=100, usage={})])
     assert "(about 5 min)" in step.advice
