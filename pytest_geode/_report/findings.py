@@ -177,6 +177,7 @@ class Findings:
     """Reads only the run's own audits, and only while the store is open.
 
     `arm` names the arm to show: the verdict's candidate or, with no verdict, the first one.
+    `candidates` names the arms that were compared with a champion's audits.
     """
 
     def __init__(self, store: Store, run: Run, dims: Dims) -> None:
@@ -184,6 +185,8 @@ class Findings:
         self.standing, self._declared = standing(run), dims
         self.arm = next(iter(run.arms), "") if self.verdict is None else self.verdict.candidate
         self.paired = self.verdict is not None and "champion" in run.arms
+        ranked = [each.candidate for ranking in run.rankings.values() for each in ranking]
+        self.candidates = list(dict.fromkeys([self.arm, *ranked])) if self.paired else []
         self._rows: dict[str, dict[str, dict[int, AuditRow]]] = defaultdict(dict)
         for name, arm in run.arms.items():
             for row in store.scores(id=arm.audits):
@@ -243,8 +246,7 @@ class Findings:
 
     def cases_of(self, arm: str) -> list[CaseResult]:
         """The seeds that ran, in the order of STATES and with the most harmed first."""
-        ranked = {each.candidate for ranking in self.run.rankings.values() for each in ranking}
-        old = self._rows["champion"] if self.paired and arm in (self.arm, *ranked) else {}
+        old = self._rows["champion"] if arm in self.candidates else {}
         new = self._rows[arm]
         cases = [self._case(id, arm, old.get(id, {}), new.get(id, {})) for id in new | old]
         vetoes = set(() if self.verdict is None else self.verdict.broken_seeds)
@@ -287,11 +289,14 @@ class Findings:
 
     @cached_property
     def changes(self) -> dict[str, str]:
-        """A diff for each thing in which the arms differ: scaffold, target, code or other files."""
-        if not self.paired:
+        return self.changes_of(self.arm)
+
+    def changes_of(self, arm: str) -> dict[str, str]:
+        """A diff for each way in which a candidate differs: scaffold, target or other files."""
+        if arm not in self.candidates:
             return {}
-        old, new = self.run.arms["champion"], self.run.arms[self.arm]
-        scaffolds = [found for arm in (old, new) if (found := self.store.scaffold(arm.scaffold))]
+        old, new = self.run.arms["champion"], self.run.arms[arm]
+        scaffolds = [found for each in (old, new) if (found := self.store.scaffold(each.scaffold))]
         files = self.run.change.files
         listed = set(map(hunks_of, files.values()))
         prompts = by_file(diff(*scaffolds)) if len(scaffolds) == 2 else {}

@@ -102,7 +102,7 @@ def write_run(findings: Sequence[Findings], path: Path) -> Path:
         if not (each.paired and arm == "champion")
         for case in (each.cases if arm == each.arm else each.cases_of(arm))
     ]
-    panels.sort(key=lambda panel: STATES.index(panel.case.state))
+    panels.sort(key=lambda p: (p.case.arm != p.findings.arm, STATES.index(p.case.state)))
     left_out = _fill(panels)
     script = _engine().get_template("filter.js").render()
     return write_page(

@@ -153,14 +153,19 @@ def _continuation(unsettled: Sequence[Findings], command: str) -> NextStep:
     if short := [(v, more) for v, more in lacking if v.audits + more > v.budget]:
         if re.search(r" --geode-k[ =]", command):
             k = max(math.ceil(v.rounds * (1 + more / (v.audits or 1))) for v, more in short)
-            command += f" --geode-k {k}"
+            command = _with(command, "--geode-k", k)
         else:
-            command += f" --geode-max-audits {max(v.budget + 2 * more for v, more in short)}"
+            most = max(v.budget + 2 * more for v, more in short)
+            command = _with(command, "--geode-max-audits", most)
     if any(each.run.stop == StopReason.COST_CAP for each in unsettled):
         spent = sum(each.run.charged for each in unsettled)
         cap = math.ceil(spent + max(spent, 2 * (_cost(needs) or 0), 1))
-        command += f" --geode-max-cost {cap}"
+        command = _with(command, "--geode-max-cost", cap)
     return NextStep(advice, command)
+
+
+def _with(command: str, option: str, value: int) -> str:
+    return re.sub(rf" {option}[ =][\d.]+(?= |$)", "", command) + f" {option} {value}"
 
 
 def _price(needs: Sequence[tuple[Findings, int]]) -> str:

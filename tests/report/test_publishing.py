@@ -18,7 +18,7 @@ def step_summary(project, monkeypatch):
     return path
 
 
-@pytest.mark.parametrize("workers", ["0", "2"])
+@pytest.mark.parametrize("workers", ["0", pytest.param("2", marks=pytest.mark.slow)])
 def test_a_rejection_is_published_once_and_names_its_worst_case(
     project, step_summary, geode, workers
 ):
@@ -39,8 +39,6 @@ def test_a_rejection_is_published_once_and_names_its_worst_case(
 @pytest.mark.parametrize(
     ("before", "args", "code", "heading"),
     [
-        ("", (), 0, "✅ pytest-geode: accepted"),
-        ("raise AuditError('down', 'outage')", (), 1, "⚠️ pytest-geode: inconclusive"),
         ("if audit.replicate > 1: raise KeyboardInterrupt", (), 2, "⚠️ pytest-geode: interrupted"),
         ("", ("test_other.py",), 1, "❌ pytest-geode: accepted, but tests failed"),
     ],

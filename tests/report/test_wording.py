@@ -69,12 +69,16 @@ def test_an_open_run_gets_a_price_and_a_command(store, fields, advice, flags):
 
 def test_a_fixed_k_is_continued_by_raising_it(store):
     [step] = next_steps([undecided(store, more=100, command="pytest --geode-k=4")])
-    assert step.command.endswith(" --geode-k 14")
+    assert step.command == "pytest --geode-k 14"
 
 
 def test_evals_that_ran_side_by_side_share_their_time(store):
     [step] = next_steps([undecided(store, more=100, started=0) for _ in range(2)])
     assert "200 more audits (about $6.80 and 5 min)" in step.advice
+
+
+def test_an_open_run_is_never_green(store):
+    assert markdown.summary([undecided(store)]).startswith("## ⚠️ pytest-geode: inconclusive")
 
 
 def test_no_price_is_made_up(store):
@@ -114,7 +118,9 @@ def test_candidates_are_ranked_and_the_best_is_shown(store, page):
     assert f"1 short accepted {means[0]}" in said(found)
     assert f"| 2 | `long` | rejected | {means[1]} |" in markdown.summary([found])
     assert {case.state for case in found.cases} == {"better"}
-    assert page(found).source.count('<details class="panel case" data-keys="worse') == 5
+    shown = page(found)
+    assert [keys.split()[0] for keys in shown.values("data-keys")] == ["better"] * 5 + ["worse"] * 5
+    assert "What long changed" in shown.text
 
 
 @pytest.mark.parametrize(
