@@ -33,8 +33,7 @@ def baseline(
 
     A no-regression gate can run against that file when the old agent can no longer be run.
     """
-    from pytest_geode._commands.scores.baseline_text import baseline_text
-    from pytest_geode._commands.scores.measure import measure_baseline
+    from pytest_geode._commands.scores.measure import baseline_text, measure_baseline
     from pytest_geode._project.project import Project
 
     project = Project.find()

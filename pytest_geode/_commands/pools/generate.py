@@ -14,7 +14,7 @@ from pytest_geode._commands.pools.manifest import check_writable
 from pytest_geode._commands.pools.methods import best_first, estimate, merits, usable
 from pytest_geode._commands.pools.pilots import Piloter
 from pytest_geode._commands.pools.prompts import audit_limits
-from pytest_geode._commands.pools.questions import Asker, Question, Unanswered
+from pytest_geode._commands.pools.questions import Asker, NoAnswer, Question
 from pytest_geode._commands.pools.similarity import near_duplicates, overlap
 from pytest_geode._project.files import replacing
 from pytest_geode._project.project import Project
@@ -153,12 +153,12 @@ class _Generation:
             )
         return drafts
 
-    def _sift(self, answers: Sequence[Seed | Unanswered], generation: int) -> list[Drafted]:
+    def _sift(self, answers: Sequence[Seed | NoAnswer], generation: int) -> list[Drafted]:
         drafted = partial(Drafted, generation=generation)
         drafts = [
             drafted(id=None, fate="malformed", reason=answer.reason)
             for answer in answers
-            if isinstance(answer, Unanswered)
+            if isinstance(answer, NoAnswer)
         ]
         seeds = [answer for answer in answers if isinstance(answer, Seed)]
         repeats, distinct = self._repeats(seeds), {}
@@ -190,8 +190,8 @@ class _Generation:
         self._kept[seed.id] = self._on_file.setdefault(seed.id, seed)
 
 
-def _fate(review: Review | Unanswered) -> Fate:
-    if isinstance(review, Unanswered):
+def _fate(review: Review | NoAnswer) -> Fate:
+    if isinstance(review, NoAnswer):
         return "unreviewed"
     if not review.fair:
         return "unfair"

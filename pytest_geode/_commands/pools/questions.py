@@ -28,7 +28,7 @@ class Question(Generic[_Value]):
     key: object = None
 
 
-class Unanswered(NamedTuple):
+class NoAnswer(NamedTuple):
     reason: str
 
 
@@ -43,14 +43,14 @@ class Asker:
             self.model, budget, state, bench.workers, bench.progress, keep_problems=True
         )
 
-    def answers(self, questions: Sequence[Question[_Value]]) -> list[_Value | Unanswered]:
+    def answers(self, questions: Sequence[Question[_Value]]) -> list[_Value | NoAnswer]:
         answers = list(filter(None, self._batch.run([self._query(each) for each in questions])))
         self._spending.calls += answers
         if stop := self._batch.stopped:
             failed = stop.reason in (StopReason.OUTAGE, StopReason.FATAL)
             raise StopError(stop.reason, f"the {self._role} failed: " * failed + f"{stop}\n{KEPT}")
         return [
-            Unanswered(answer.problem) if answer.problem else question.read(answer.value)
+            NoAnswer(answer.problem) if answer.problem else question.read(answer.value)
             for question, answer in zip(questions, answers, strict=True)
         ]
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel
 
 from pytest_geode._commands.pools import prompts
-from pytest_geode._commands.pools.questions import Asker, Question, Unanswered
+from pytest_geode._commands.pools.questions import Asker, NoAnswer, Question
 from pytest_geode._project.seeds import Seed
 from pytest_geode._stats.dims import Dim
 
@@ -41,7 +41,7 @@ def rate(seeds: Sequence[Seed], dim: Dim, judge: Asker) -> Rated:
             results.append((a, b, (_SHARE[forth.better] + 1 - _SHARE[back.better]) / 2))
             flipped += forth.better == back.better != "neither"
         else:
-            problems.append(next(x.reason for x in (forth, back) if isinstance(x, Unanswered)))
+            problems.append(next(x.reason for x in (forth, back) if isinstance(x, NoAnswer)))
     return Rated(ratings(known, results) if results else {}, len(results), flipped, problems)
 
 

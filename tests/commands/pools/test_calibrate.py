@@ -1,10 +1,13 @@
 import json
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
 from pytest_geode import GeodeError, calibrate_seeds, check_seeds
 from pytest_geode._commands.pools.manifest import read_manifest
+from pytest_geode._commands.pools.pilots import Piloter
+from pytest_geode._project.runs import PILOT
 from tests.commands.pools.field import CANDIDATES, DIM, RECORD, prefers_hard, prose
 from tests.standin import Fail, Say, Tokens
 
@@ -22,6 +25,18 @@ def judge(field, standin):
     standin.respond = lambda seen: Say(json.dumps(prefers_hard(seen)), tokens=Tokens(1, 10))
     field.project.settings(standin.toml("judge", price=PRICE, max_tokens=10, max_retries=0))
     return standin
+
+
+@pytest.fixture
+def canned(monkeypatch):
+    """Pilots read off the seeds' text, for tests of what follows them. No evals are run."""
+
+    def race_canned(piloter, seeds, method, size):
+        arm = SimpleNamespace(scaffold="s", target={})
+        piloter.run = SimpleNamespace(arms={PILOT: arm}, scoring_config={}, notes=[])
+        return {seed.id: [float(seed.text.split(":")[0].split()[0]) - 1] for seed in seeds}
+
+    monkeypatch.setattr(Piloter, "race", race_canned)
 
 
 def test_it_writes_two_disjoint_pools_with_manifests(field):
@@ -71,7 +86,7 @@ def test_pilots_never_serve_as_a_baseline(field, geode):
     assert run.reused == 0
 
 
-def test_the_blend_judges_every_pair_in_both_orders(field, judge):
+def test_the_blend_judges_every_pair_in_both_orders(canned, field, judge):
     done = calibrate(method="blend", workers=1)
     asked = Counter(
         frozenset(line.partition(": ")[2] for line in s.last.content.split("\n"))
@@ -83,17 +98,17 @@ def test_the_blend_judges_every_pair_in_both_orders(field, judge):
     assert elo["wild"] > elo["steady"] > 1000 > elo["fair"] > elo["mild"]
     assert elo["floor0"] is None
     assert field.pool("working") == ["lucky", "wild"]
-    assert done.bill.cost == pytest.approx(0.1 + 0.3)
+    assert done.bill.cost == pytest.approx(0.3)
 
 
-def test_a_judge_that_always_picks_the_first_moves_no_rating(field, judge):
+def test_a_judge_that_always_picks_the_first_moves_no_rating(canned, field, judge):
     judge.script({"reason": "It came first.", "better": "first"})
     done = calibrate(method="elo")
     assert {entry.elo for entry in done.working.seeds} == {1000}
     assert "In 15 its choice followed the order" in done.notes[0]
 
 
-def test_a_judge_that_never_answers_leaves_the_pilots(field, judge):
+def test_a_judge_that_never_answers_leaves_the_pilots(canned, field, judge):
     judge.script("I like them both.")
     done = calibrate(method="elo")
     assert done.notes[0].startswith("15 pairs went unjudged")
@@ -101,7 +116,7 @@ def test_a_judge_that_never_answers_leaves_the_pilots(field, judge):
 
 
 @pytest.mark.parametrize("method", ["blend", "elo"])
-def test_without_a_judge_it_says_so(field, geode, method):
+def test_without_a_judge_it_says_so(canned, field, geode, method):
     shown = geode("seeds", "calibrate", "field", "--method", method, "--pilots", 1, "--size", 1)
     assert "chosen from the pilots alone: no judge model is set." in shown.out
     assert f'seeds = "pools/{DIM}/working"' in shown.out
@@ -117,10 +132,11 @@ def test_one_cap_covers_pilots_and_judgements_and_nothing_is_paid_twice(field, j
         assert (len(field.project.calls), len(judge.requests)) == (10, 10)
     assert not (field.path / "pools").exists()
     done = calibrate(method="blend")
+    assert done.bill.cost == pytest.approx(0.1 + 0.3)
     assert (len(field.project.calls), len(judge.requests), done.bill.new_calls) == (10, 30, 20)
 
 
-def test_judgements_survive_an_outage(field, judge):
+def test_judgements_survive_an_outage(canned, field, judge):
     answer = judge.respond
     judge.respond = lambda seen: Fail(503) if len(judge.requests) > 7 else answer(seen)
     with pytest.raises(GeodeError, match="the judge failed"):
@@ -154,14 +170,15 @@ def test_duplicates_unscored_and_deselected_seeds_are_dropped(field):
     assert len(field.project.calls) == 18
 
 
-def test_seeds_at_the_floor_never_pad_a_pool(field):
+def test_seeds_at_the_floor_never_pad_a_pool(canned, field):
     done = calibrate(size=5, held_out=5)
     assert (len(done.working.seeds), len(done.held_out.seeds)) == (3, 3)
     assert "only 6 of the candidates showed any headroom" in done.notes[-1]
 
 
-def test_a_saturated_field_is_refused(field):
-    field.evals("score = 1")
+def test_a_saturated_field_is_refused(canned, field):
+    for name in CANDIDATES:
+        field.add(name, "1")
     with pytest.raises(GeodeError, match="the candidates are saturated"):
         calibrate()
 
