@@ -162,3 +162,21 @@ def test_the_page_on_datasets_runs(judged_project, standin, tmp_path):
     asyncio.run(names["check_without_blocking"]("We will refund $36."))
     for table in snippets("docs/datasets.md", "toml"):
         Settings.model_validate(tomllib.loads(table)["tool"]["geode"])
+
+
+def test_a_marked_tests_judgement_counts_toward_its_audit(project, standin):
+    standin.respond = lambda seen: marks(seen, passed=int("Paris" in seen.last.content))
+    project.settings(standin.toml("judge", price={"input": 1, "output": 1}))
+    project.scaffolds(champion=5, candidate=3)
+    project.write(
+        "evals/test_scaffold.py",
+        "import pytest\nfrom pytest_geode import scorers\n"
+        "@pytest.mark.geode\n@pytest.mark.parametrize('city', ['Paris', 'Lyon'])\n"
+        "async def test_capital(city):\n"
+        "    assert await scorers.judge(city, criterion='Names a capital.')\n",
+    )
+    project.run("evals", "--geode-margin=8")
+    scores = {(audit.seed, audit.scores["passed"]) for audit in project.stored}
+    assert scores == {("Paris", 1), ("Lyon", 0)}
+    counted = (audit.result.usage.get("judge") for audit in project.stored)
+    assert sum(used.calls for used in counted if used) == len(standin.requests)
