@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from pytest_geode._stats.verdict import Verdict as Verdict
     from pytest_geode.errors import AuditError as AuditError
     from pytest_geode.errors import GeodeError as GeodeError
+    from pytest_geode.protocols import Proposal as Proposal
+    from pytest_geode.protocols import Proposer as Proposer
     from pytest_geode.protocols import Scorer as Scorer
     from pytest_geode.protocols import Target as Target
 
@@ -43,6 +45,8 @@ _HOMES = {
     "Gate": "_stats.gate",
     "GeodeError": "errors",
     "Message": "_project.records",
+    "Proposal": "protocols",
+    "Proposer": "protocols",
     "Scaffold": "_project.scaffold",
     "Scorer": "protocols",
     "Seed": "_project.seeds",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -10,6 +11,8 @@ if TYPE_CHECKING:
     from pytest_geode._project.records import AuditRow, Message, Tool, Transcript
     from pytest_geode._project.scaffold import Scaffold
     from pytest_geode._project.seeds import Seed
+    from pytest_geode._project.snapshot import Snapshot
+    from pytest_geode._stats.dims import Dim
 
 Score = float | tuple[float, str]
 """A number in its dim's range, alone or with a reason. A reason cites messages as [M1]."""
@@ -74,3 +77,85 @@ class ScoreSource(Protocol):
 
     def read(self, path: Path) -> Iterable[AuditRow]:
         """A row for each audit, with its `seed`, its `scores` and, from 1, its `replicate`."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """One change. `files` maps paths in the scaffold to their new content, or to None to delete.
+
+    A whole `scaffold` proposes its difference from gen-0 instead. A `problem` says why this try
+    gave no change. `cost` is what making it cost, in US dollars.
+    """
+
+    name: str
+    files: Mapping[str, str | bytes | None] = field(default_factory=dict)
+    summary: str = ""
+    scaffold: Snapshot | None = None
+    problem: str | None = None
+    cost: float = 0.0
+
+
+@dataclass(frozen=True)
+class Example:
+    """One audit on a working seed. `seed.expected` is a dataset's answer."""
+
+    seed: Seed
+    scores: Mapping[str, float]
+    reasons: Mapping[str, str]
+    transcript: Transcript | None
+
+
+@dataclass(frozen=True)
+class Tried:
+    """An earlier proposal, which turned `before` into `after`. A dropped one has no `after`.
+
+    `gains` has its mean gain on each scored dim, and `gains_by_seed` that on the target. Both are
+    in the dim's units, with better above 0, and come from the working seeds that both scaffolds
+    met. Recent proposals that were not kept have their worst audit as `failure`. `original` is the
+    digest of a `Proposal.scaffold`.
+    """
+
+    name: str
+    summary: str
+    fate: str
+    reason: str
+    diff: str
+    before: Snapshot
+    after: Snapshot | None
+    original: str | None = None
+    audits: int = 0
+    gains: Mapping[str, float] = field(default_factory=dict)
+    gains_by_seed: Mapping[str, float] = field(default_factory=dict)
+    failure: Example | None = None
+
+
+@dataclass(frozen=True)
+class History:
+    """What a proposer may know. Nothing in it comes from the held-out pool.
+
+    `guards` are the dims that may not get worse. `means` are the champion's, and `failures` and
+    `successes` are a few of its audits on the target. A proposal may add `max_growth` bytes.
+    """
+
+    target: Dim
+    guards: Sequence[Dim]
+    means: Mapping[str, float]
+    failures: Sequence[Example]
+    successes: Sequence[Example]
+    tried: Sequence[Tried]
+    max_growth: int
+
+
+class Proposer(Protocol):
+    """Makes a campaign's proposals.
+
+    Pass one to `run_campaign`, name it with `--proposer module:name`, or register its class in
+    the entry-point group `pytest_geode.proposers`.
+    """
+
+    @property
+    def fingerprint(self) -> str:
+        """Text that names it and its settings. The ledger keeps it with each proposal."""
+
+    def propose(self, champion: Snapshot, history: History) -> Proposal | None:
+        """A change to `champion`, whose `files` map paths to bytes; None if it has no more."""

@@ -48,11 +48,11 @@ def run_facts(runs: Sequence[Run]) -> dict[str, object]:
         facts["comparison"] = arms[worst.candidate].comparison_id
     for _, gate, verdict in gates:
         prefix = f"{gate}." if len(gates) > 1 else ""
-        facts |= {prefix + name: value for name, value in _verdict_facts(verdict).items()}
+        facts |= {prefix + name: value for name, value in verdict_facts(verdict).items()}
     return {f"geode.{name}": value for name, value in facts.items()}
 
 
-def _verdict_facts(verdict: Verdict) -> dict[str, object]:
+def verdict_facts(verdict: Verdict) -> dict[str, object]:
     facts: dict[str, object] = {
         "verdict": verdict.outcome,
         "gate": verdict.kind,

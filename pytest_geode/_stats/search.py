@@ -107,7 +107,7 @@ class Search(Generic[T]):
         self._told: dict[AuditKey, Scores | None] = {}
         self._plan = self._run()
         self._awaited: AuditKey | None = None
-        self.finished = False
+        self.exploring, self.finished = True, False
 
     def wanted(self) -> list[AuditKey]:
         """The audits to make now. It is empty once the search has finished. This may propose."""
@@ -144,6 +144,7 @@ class Search(Generic[T]):
             lambda key, scores: explorer.tell(_number(key), key.seed, scores),
         )
         explorer.settle()
+        self.exploring = False
         steps, alpha = explorer.lineage[1:], explorer.gate.alpha
         share = alpha * FIRST_TRY if len(steps) > 1 else alpha
         verdict = yield from self._prove(steps, share)
@@ -262,13 +263,15 @@ class Search(Generic[T]):
         return verdict
 
 
-def check_search(gate: GateSettings, dims: Dims, budget: float, proposal_cost: float) -> None:
-    """Refuse a search that could never return anything but its start."""
+def check_search(
+    gate: GateSettings, dims: Dims, budget: float, proposal_cost: float, share: float = 1.0
+) -> None:
+    """Refuse a search that, on that `share` of the budget, could return nothing but its start."""
     if gate.kind != "improvement":
         raise GeodeError("a search seeks a gain, so build its gate with Gate.improvement(DIM).")
     if not (isinstance(proposal_cost, Real) and 0 <= proposal_cost < math.inf):
         raise GeodeError(f"proposal_cost is a number of audits, 0 or more, not {proposal_cost!r}.")
-    least = math.ceil((2 * gate.least_pairs(dims) + proposal_cost + 4) / MOST_KEPT)
+    least = math.ceil((2 * gate.least_pairs(dims) + proposal_cost + 4) / MOST_KEPT / share)
     if not (isinstance(budget, Real) and least <= budget <= MAX_BUDGET):
         raise GeodeError(
             f"a budget of {budget!r} will not do: give {least:,} to {MAX_BUDGET:,} audits. With "

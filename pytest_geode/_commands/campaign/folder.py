@@ -1,14 +1,22 @@
-"""A campaign's folder: its ledger, and a copy of every scaffold that the ledger names."""
+"""A campaign's folder: its ledger, every scaffold that the ledger names, and its result."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import mkdtemp
 
-from pytest_geode._commands.campaign.ledger import Campaign, append
+from filelock import FileLock, Timeout
+
+from pytest_geode._commands.campaign.ledger import FILE, Campaign, append
 from pytest_geode._commands.campaign.ledger_events import Entry
+from pytest_geode._project.diffs import patch, rebase
 from pytest_geode._project.snapshot import Snapshot
+from pytest_geode._project.tree import OUTPUT_MARK
 from pytest_geode.errors import GeodeError
+
+CHAMPION, PATCH, POOLS = "champion", "champion.patch", "pools"
+START_AFRESH = "or start a campaign with another --out."
 
 
 class ScaffoldCopies:
@@ -50,7 +58,7 @@ class CampaignFolder:
     def __init__(
         self, out: Path, campaign: Campaign, announce: Callable[[Entry, Campaign], None]
     ) -> None:
-        self.out, self.campaign, self.shelf = out, campaign, ScaffoldCopies(out)
+        self.out, self.campaign, self.scaffolds = out, campaign, ScaffoldCopies(out)
         self._announce = announce
 
     def write(self, entry: Entry) -> None:
@@ -58,8 +66,43 @@ class CampaignFolder:
         self.campaign.add(entry)
         self._announce(entry, self.campaign)
 
-    def money_left(self, step: str = "") -> float | None:
-        """The US dollars that a step may cost, what it has cost before a stop included."""
-        campaign, cap = self.campaign, self.campaign.start.options.max_cost
-        own = sum(s.unfinished.charged for s in campaign.unfinished.values() if s.step == step)
-        return None if cap is None else max(cap - campaign.spent.charged + own, 0.0)
+    def junit(self, cycle: int, arm: str) -> Path:
+        return self.out / "junit" / f"cycle-{cycle:02}-{arm}.xml"
+
+    def write_result(self, gen0: Snapshot, source: Path, root: Path) -> None:
+        """Write the gate's champion, and a patch for `source`, which is where `gen0` lies."""
+        if not (arm := self.campaign.arms.get("gate")):
+            return
+        # Copies go by digest, so one may have other line endings than the user's files.
+        champion = rebase(gen0, self.scaffolds.get(arm.champion), gen0)
+        shutil.rmtree(self.out / CHAMPION, ignore_errors=True)
+        if champion.is_file:
+            champion.write(self.out / CHAMPION)
+        else:
+            champion.model_copy(update={"name": CHAMPION}).write(self.out)
+        if arm.champion != gen0.digest:
+            # Inside a repository `git apply` starts from its top, wherever it is run.
+            top = next((folder for folder in source.parents if (folder / ".git").exists()), None)
+            base = top or (root if source.is_relative_to(root) else source.parent)
+            (self.out / PATCH).write_bytes(
+                patch(gen0, champion, source.relative_to(base).as_posix())
+            )
+
+
+@contextmanager
+def claimed(out: Path) -> Iterator[None]:
+    """Mark `out` as a campaign's own, and keep any second campaign out of it."""
+    ours = (out / OUTPUT_MARK).exists() or (out / FILE).exists()
+    if out.is_file() or (not ours and any(out.glob("[!.]*"))):
+        raise GeodeError(f"{out} holds other files than a campaign's. Give --out a new folder.")
+    out.mkdir(parents=True, exist_ok=True)
+    (out / OUTPUT_MARK).touch()
+    lock = FileLock(out / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise GeodeError(f"a campaign is running in {out}. Wait for it, {START_AFRESH}") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -47,6 +47,8 @@ def _standing(campaign: Campaign) -> tuple[str, Sequence[str]]:
     words = conclusion.words or ["The campaign has finished."]
     if "gate" not in campaign.arms:
         return "measured", words
+    if any(proof.verdict.accepted for proof in conclusion.proofs):
+        return "improved", words
     for final in conclusion.finals:
         if (final.arm, final.against) == ("gate", "gen-0"):
             if final.finding == "worse" or final.regressed:

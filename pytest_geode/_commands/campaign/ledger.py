@@ -18,6 +18,7 @@ from pytest_geode._commands.campaign.ledger_events import (
     Borrowed,
     Concluded,
     Cycled,
+    Entered,
     Entry,
     Proposed,
     Retested,
@@ -26,16 +27,28 @@ from pytest_geode._commands.campaign.ledger_events import (
     Step,
     Stopped,
     Unanswered,
+    Unscored,
 )
 from pytest_geode._project.files import MEGABYTE, read_bytes
-from pytest_geode._stats.verdict import Verdict
+from pytest_geode._stats.verdict import AuditKey, Verdict
 from pytest_geode.errors import GeodeError
 
 FILE = "ledger.jsonl"
 MAX_BYTES = 500 * MEGABYTE
 _BAND = 1.96
 
-Fate = Literal["dropped", "pending", "ungated", "rejected", "inconclusive", "reverted", "promoted"]
+Fate = Literal[
+    "dropped",
+    "pending",
+    "ungated",
+    "rejected",
+    "inconclusive",
+    "reverted",
+    "promoted",
+    "passed over",
+    "provisional",
+]
+"""Only `promoted` is proved. In a search, an audited proposal is `passed over` or `provisional`."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +64,7 @@ class Trial:
 
 
 @dataclass
-class Chain:
+class ArmHistory:
     """One arm so far. `promoted` names the proposals that lead from gen-0 to its `champion`."""
 
     champion: str
@@ -74,20 +87,25 @@ class Campaign:
     """
 
     start: Started
+    began: float
     aim: Aimed | None = None
-    arms: dict[ArmName, Chain] = field(default_factory=dict)
+    arms: dict[ArmName, ArmHistory] = field(default_factory=dict)
     trials: list[Trial] = field(default_factory=list)
     cycles: int = 0
     conclusion: Concluded | None = None
     stopped: Stopped | None = None
-    unfinished: dict[tuple[str, ...], Stopped] = field(default_factory=dict)
-    """The last stop of each step that has audits and has not finished, by their series."""
+    unfinished: dict[str, Stopped] = field(default_factory=dict)
+    """The last stop of each step that has audits and has not finished."""
+    entered: list[Entered] = field(default_factory=list)
+    provisional: tuple[int, ...] = ()
+    unscored: set[AuditKey] = field(default_factory=set)
+    replayed: float = 0.0
     _after_gen0: Spending = field(default_factory=Spending)
     _asking: float = 0.0
 
     @classmethod
     def of(cls, start: Started) -> Self:
-        campaign = cls(start)
+        campaign = cls(start, start.time)
         campaign.add(start)
         return campaign
 
@@ -114,6 +132,10 @@ class Campaign:
         """The proposal that awaits its cycle or its confirmation."""
         return self.trials[-1] if self.trials and self.trials[-1].fate == "pending" else None
 
+    def salt(self, step: str) -> str:
+        """What keeps that step's audits apart from all others in the store."""
+        return f"campaign {self.start.id} {step}"
+
     def add(self, entry: Entry) -> None:
         self.stopped = entry if isinstance(entry, Stopped) else None
         self._charge(entry)
@@ -130,20 +152,25 @@ class Campaign:
                 self._cycle(entry)
             case Retested():
                 self._retest(entry)
+            case Entered():
+                self.entered.append(entry)
+                self._stand(entry.provisional)
+            case Unscored():
+                self.unscored.update(entry.keys)
             case Concluded():
-                self.conclusion = entry
+                self._conclude(entry)
 
     def _begin(self, start: Started) -> None:
         before, self.start = self.start.options, start
         if self.aim and any(getattr(before, n) != getattr(start.options, n) for n in AIMING):
             self.aim = None
         if not self.aim:
-            self.arms = {n: Chain(start.gen0) for n in ARM_NAMES if n in start.options.arms}
-        if start.options.cycles > self.cycles:
+            self.arms = {n: ArmHistory(start.gen0) for n in ARM_NAMES if n in start.options.arms}
+        if start.options.cycles > self.cycles and not start.options.budget:
             self.conclusion = None
 
     def _borrow(self, entry: Borrowed) -> None:
-        arms = self.arms | {entry.arm: Chain(self.start.gen0, borrowed_from=entry.source)}
+        arms = self.arms | {entry.arm: ArmHistory(self.start.gen0, borrowed_from=entry.source)}
         self.arms = {name: arms[name] for name in ARM_NAMES if name in arms}
         for step in entry.steps:
             self.arms[entry.arm].take(step)
@@ -158,9 +185,12 @@ class Campaign:
         if isinstance(entry, Unanswered | Proposed | Cycled | Retested | Concluded):
             self._after_gen0 += entry.spent
         if isinstance(entry, Aimed | Cycled | Retested | Concluded):
-            self.unfinished.pop(entry.spent.comparison_id, None)
+            counted = {*entry.spent.comparison_id}
+            for step, stop in list(self.unfinished.items()):
+                if counted & {*stop.unfinished.comparison_id}:
+                    del self.unfinished[step]
         if isinstance(entry, Stopped) and entry.unfinished.audits:
-            self.unfinished[entry.unfinished.comparison_id] = entry
+            self.unfinished[entry.step] = entry
 
     def _propose(self, proposal: Proposed) -> None:
         fate: Fate = "dropped" if proposal.dropped else "pending"
@@ -170,7 +200,10 @@ class Campaign:
         self.cycles = entry.cycle
         for name, step in entry.steps.items():
             self.arms[name].take(step)
-        if trial := self.pending:
+        if self.start.options.budget:
+            self.replayed += entry.replayed
+            self._stand(entry.provisional)
+        elif trial := self.pending:
             trial = replace(trial, fate="ungated", spent=trial.spent + entry.spent)
             if (verdict := entry.verdict) is not None:
                 fate: Fate = "pending" if verdict.outcome == "accepted" else verdict.outcome
@@ -188,6 +221,22 @@ class Campaign:
         if entry.outcome == "promoted" and trial.proposal.scaffold:
             self.arms["gate"].champion = trial.proposal.scaffold
             self.arms["gate"].promoted.append(trial.proposal.name)
+
+    def _stand(self, provisional: tuple[int, ...]) -> None:
+        """Give each proposal that has entered the search its present fate."""
+        newest = [each.trial for each in self.entered[-1:] if each.trial is not None]
+        for place in (*newest, *self.provisional, *provisional):
+            fate: Fate = "provisional" if place in provisional else "passed over"
+            self.trials[place] = replace(self.trials[place], fate=fate)
+        self.provisional = provisional
+
+    def _conclude(self, entry: Concluded) -> None:
+        self.conclusion = entry
+        for proof in [each for each in entry.proofs if each.verdict.accepted][-1:]:
+            for place in proof.steps:
+                self.trials[place] = replace(self.trials[place], fate="promoted")
+            self.arms["gate"].champion = proof.scaffold
+            self.arms["gate"].promoted = [self.trials[n].proposal.name for n in proof.steps]
 
 
 class _Versioned(BaseModel):

@@ -4,14 +4,15 @@ import time
 from statistics import fmean
 from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from pytest_geode._project.records import Record, Role, StoredRecord, Usage
 from pytest_geode._stats.dims import Dim
 from pytest_geode._stats.ranking import DimRank
-from pytest_geode._stats.verdict import Verdict
+from pytest_geode._stats.verdict import AuditKey, Verdict
+from pytest_geode.errors import StopReason
 
-FORMAT = 1
+FORMAT = 2
 MAX_CYCLES = 1000
 AIMING = ("target", "effect", "margin", "alpha")
 """The options that set the gates. They may change until a cycle has finished."""
@@ -25,12 +26,15 @@ class Options(Record):
 
     `alpha` bounds the chance of any false promotion in the whole campaign. `max_audits` is per
     comparison, `max_cost` in US dollars for the whole campaign, and `max_minutes` per command.
-    `dedup_window` is in cycles, None for all, and `max_growth` in bytes per proposal.
+    `dedup_window` is in cycles, None for all, and `max_growth` in bytes per proposal. A `budget`
+    makes it a search; that and `proposal_cost` are in audits.
     """
 
     model_config = ConfigDict(allow_inf_nan=False)
 
     cycles: int = Field(default=10, ge=1, le=MAX_CYCLES)
+    budget: PositiveInt | None = None
+    proposal_cost: NonNegativeFloat = 2
     arms: tuple[ArmName, ...] = Field(default=ARM_NAMES, min_length=1)
     target: str | None = None
     effect: PositiveFloat | None = None
@@ -55,8 +59,8 @@ class Options(Record):
 class Spending(StoredRecord):
     """`charged` is the US dollars that count against the budget: all that is known of the cost.
 
-    `dearest` is the most that one audit cost. `seconds` is the wall time of pytest runs, `runs`
-    their ids in the store, and `comparison_id` their audits' series there.
+    `dearest` is the most that one audit cost, and `seconds` the wall time. `runs`, `comparison_id`
+    and `last_audit` are ids in the store.
     """
 
     audits: int = 0
@@ -66,6 +70,7 @@ class Spending(StoredRecord):
     dearest: float = 0.0
     runs: tuple[int, ...] = ()
     comparison_id: tuple[str, ...] = ()
+    last_audit: int = 0
 
     @property
     def cost(self) -> float | None:
@@ -84,6 +89,7 @@ class Spending(StoredRecord):
             dearest=max(self.dearest, other.dearest),
             runs=self.runs + other.runs,
             comparison_id=self.comparison_id + other.comparison_id,
+            last_audit=max(self.last_audit, other.last_audit),
         )
 
 
@@ -101,6 +107,12 @@ class Sample(Record):
         return fmean(means) if means else None
 
     @property
+    def runs(self) -> list[float]:
+        """The mean of each pass over the seeds in which all were scored."""
+        passes = zip(*self.scores.values(), strict=False)
+        return [fmean(x or 0.0 for x in each) for each in passes if None not in each]
+
+    @property
     def k(self) -> float:
         """Scored audits per seed."""
         return fmean([len(row) - row.count(None) for row in self.scores.values()] or [0])
@@ -111,6 +123,7 @@ class Step(Record):
 
     For `random` that is after its coin, `accepted` says how the coin fell, and `diff` is what
     changed. For `gate` it is before the verdict, and `candidate` measures the proposal beside it.
+    In a search it is of the provisional champion, on the audits that chose it.
     """
 
     cycle: int
@@ -147,7 +160,7 @@ class Aimed(_Entry):
 
     `sd` is that of one run's mean, and `dims` ranks every scored dim by headroom over noise.
     `alpha` and `power` hold for each of a promotion's two stages. `held_out` counts that pool's
-    seeds, and `setup` is the hash of the models and code, which may not change.
+    seeds, and `setup` is the hash of the models and code. `width` is a search's audits in flight.
     """
 
     entry: Literal["aimed"] = "aimed"
@@ -161,6 +174,7 @@ class Aimed(_Entry):
     dims: dict[str, DimRank]
     held_out: int
     setup: str
+    width: int = 1
     spent: Spending
 
 
@@ -188,7 +202,10 @@ class Unanswered(_Entry):
 
 
 class Proposed(_Entry):
-    """A change to `parent` that gives `scaffold`. `dropped` says why it gets no audit."""
+    """A change to `parent` that gives `scaffold`. `dropped` says why it gets no audit.
+
+    `quote` is the passage of a seed that it was dropped for, which no proposer may be shown.
+    """
 
     entry: Literal["proposed"] = "proposed"
     cycle: int
@@ -198,19 +215,27 @@ class Proposed(_Entry):
     scaffold: str | None = None
     diff: str = ""
     dropped: str | None = None
+    quote: str | None = None
+    proposer: str = ""
     original: str | None = None
     """A ready-made proposal's digest as its folder has it."""
     spent: Spending = Spending()
 
 
 class Cycled(_Entry):
-    """A cycle's pytest run finished. `verdict` is the gate's, if it had a proposal."""
+    """A cycle's audits are done. `verdict` is the gate's, if it had a proposal.
+
+    In a search, `provisional` lists the steps taken, by their place among the proposals.
+    `replayed` is the US dollars that a resume will meet again as it replays the search.
+    """
 
     entry: Literal["cycled"] = "cycled"
     cycle: int
     steps: dict[ArmName, Step]
     verdict: Verdict | None = None
     spent: Spending = Spending()
+    provisional: tuple[int, ...] = ()
+    replayed: float = 0.0
 
 
 class Retested(_Entry):
@@ -221,6 +246,35 @@ class Retested(_Entry):
     verdict: Verdict
     outcome: Literal["promoted", "reverted"]
     spent: Spending
+
+
+class Entered(_Entry):
+    """The search asked for a proposal and got the one at that place, or none.
+
+    `cost` and `capped` are in audits. The latter is all that the cost cap leaves the search, if
+    that is less than its budget. `provisional` is as in `Cycled`.
+    """
+
+    entry: Literal["entered"] = "entered"
+    trial: int | None
+    cost: float
+    capped: float | None
+    provisional: tuple[int, ...]
+
+
+class Unscored(_Entry):
+    """The search went on without these audits, so a resume must not make them again."""
+
+    entry: Literal["unscored"] = "unscored"
+    keys: tuple[AuditKey, ...]
+
+
+class Proof(Record):
+    """A search's `scaffold` against gen-0. It holds the proposals at the places `steps`."""
+
+    scaffold: str
+    steps: tuple[int, ...]
+    verdict: Verdict
 
 
 class Final(Record):
@@ -248,22 +302,30 @@ class Drift(Record):
 
 
 class Concluded(_Entry):
-    """`finals` rest on `k` fresh runs of each scaffold. `words` is the conclusion, by paragraph."""
+    """`finals` rest on `k` fresh runs of each scaffold. `words` is the conclusion, by paragraph.
+
+    A search has `proofs` instead, and the last that was accepted is its champion.
+    """
 
     entry: Literal["concluded"] = "concluded"
     finals: tuple[Final, ...]
     k: int
     drift: Drift | None
     next_dim: str | None
+    proofs: tuple[Proof, ...] = ()
     words: tuple[str, ...] = ()
     spent: Spending = Spending()
 
 
 class Stopped(_Entry):
-    """The command ended early. `unfinished` is what the `step` under way has cost so far."""
+    """The command ended early. `unfinished` is what the `step` under way has cost so far.
+
+    `reason` is for people. Format 1 has no `cause`, only `interrupted`.
+    """
 
     entry: Literal["stopped"] = "stopped"
     reason: str
+    cause: StopReason | None = None
     interrupted: bool = False
     step: str = ""
     unfinished: Spending = Spending()
@@ -278,6 +340,8 @@ Entry = Annotated[
     | Proposed
     | Cycled
     | Retested
+    | Entered
+    | Unscored
     | Concluded
     | Stopped,
     Field(discriminator="entry"),

@@ -1,12 +1,21 @@
-"""A campaign's decisions. The next step follows from the ledger alone, so any start is a resume."""
+"""A campaign's cycles. The next step follows from the ledger alone, so any start is a resume."""
 
 import random
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
-from pytest_geode._commands.campaign.bench import HELD_OUT, WORKING, Bench, HaltError, Outcome
-from pytest_geode._commands.campaign.drift import drift
-from pytest_geode._commands.campaign.finals import compare_finalists, final_k, finalists
+from pytest_geode._commands.campaign.drafts import TRIES, Drafter, defect
+from pytest_geode._commands.campaign.evals import (
+    Evals,
+    JobResult,
+    Pool,
+    Pools,
+    UnfinishedError,
+    sample_of,
+    write_junit,
+)
+from pytest_geode._commands.campaign.finals import compare_finalists, drift, final_k, finalists
 from pytest_geode._commands.campaign.folder import CampaignFolder
 from pytest_geode._commands.campaign.ledger import Campaign
 from pytest_geode._commands.campaign.ledger_events import (
@@ -21,24 +30,23 @@ from pytest_geode._commands.campaign.ledger_events import (
     Step,
     Stopped,
 )
-from pytest_geode._commands.campaign.proposal_checks import Screen, defect, repeated
-from pytest_geode._commands.campaign.proposals import Proposer
-from pytest_geode._commands.campaign.target_choice import GEN0, Aiming, best_dim, stage_gate
+from pytest_geode._commands.campaign.searching import Searcher, SearchPlan
+from pytest_geode._commands.campaign.target_choice import (
+    GEN0,
+    HELD_OUT,
+    TargetChoice,
+    best_dim,
+    stage_gate,
+)
 from pytest_geode._commands.campaign.wording import paragraphs
 from pytest_geode._project.diffs import diff, rebase
-from pytest_geode._project.seeds import Seed
 from pytest_geode._project.snapshot import Snapshot
 from pytest_geode._run.job import Contest, GateChanges, Job, Measurement
 from pytest_geode._stats.dims import Dims
+from pytest_geode._stats.verdict import Verdict
+from pytest_geode.errors import StopError, StopReason
 
-_DROPPED_DIFF = 20_000  # characters
 _REPLICATES_PER_STEP = 10_000
-
-
-@dataclass(frozen=True)
-class Pools:
-    working: Sequence[Seed]
-    held_out: Sequence[Seed] = ()
 
 
 def heads(seed: int, cycle: int) -> bool:
@@ -47,207 +55,228 @@ def heads(seed: int, cycle: int) -> bool:
 
 
 class Loop:
+    """With a `plan`, the gate arm spends each cycle on a part of one search."""
+
     def __init__(
         self,
-        book: CampaignFolder,
-        bench: Bench,
-        proposer: Proposer | None,
+        folder: CampaignFolder,
+        evals: Evals,
+        drafter: Drafter | None,
         pools: Pools,
         dims: Dims,
+        plan: SearchPlan | None = None,
     ) -> None:
-        self._book, self._bench, self._proposer = book, bench, proposer
-        self._campaign, self._options = book.campaign, book.campaign.start.options
-        self._pools, self._dims = pools, dims
-        unquotable = [] if self._options.allow_quotes else [*pools.working, *pools.held_out]
-        self._screen = Screen(unquotable, self._options.max_growth)
+        self._folder, self._evals, self._drafter = folder, evals, drafter
+        self._campaign, self._options = folder.campaign, folder.campaign.start.options
+        self._pools, self._dims, self._plan = pools, dims, plan
+        self._control_seeds = plan.sample(pools.working) if plan else None
+        self._searcher: Searcher | None = None
+        self._asked: Counter[int] = Counter()
         self._under_way = ""
 
     def run(self) -> Campaign:
         """Go on until the conclusion, or until a `Stopped` entry says why not."""
         try:
             aim = self._campaign.aim or self._measure_gen0()
+            if self._plan and self._drafter:
+                self._searcher = Searcher(
+                    self._folder, self._drafter, self._pools, self._dims, self._plan
+                )
             while not self._campaign.conclusion:
                 self._step(aim)
-        except HaltError as halt:
-            stop = Stopped(
-                reason=str(halt),
-                interrupted=halt.interrupted,
-                step=self._under_way,
-                unfinished=halt.unfinished,
+        except StopError as stop:
+            if self._searcher:
+                self._searcher.give_up_on_silent_proposals()
+            self._folder.write(
+                Stopped(
+                    reason=str(stop),
+                    cause=stop.reason,
+                    interrupted=stop.reason is StopReason.INTERRUPTED,
+                    step=self._under_way,
+                    unfinished=stop.spent if isinstance(stop, UnfinishedError) else Spending(),
+                )
             )
-            self._book.write(stop)
         return self._campaign
 
     def _step(self, aim: Aimed) -> None:
-        trial = self._campaign.pending
-        if trial and trial.verdict is not None:
+        trial, cycles_left = self._campaign.pending, self._campaign.cycles < self._options.cycles
+        if self._searcher and self._searcher.search.finished:
+            self._conclude(aim)
+        elif self._searcher and not cycles_left:
+            self._searcher.replay(self._evals)
+        elif self._searcher:
+            # The coin meets the latest proposal, so that the controls can run beside the search.
+            audited = (t.proposal for t in reversed(self._campaign.trials) if t.fate != "dropped")
+            latest = next((p for p in audited if p.cycle <= self._campaign.cycles), None)
+            self._cycle(aim, latest)
+        elif trial and trial.verdict is not None:
             self._confirm(aim, trial.proposal)
         elif trial:
             self._cycle(aim, trial.proposal)
-        elif self._campaign.cycles >= self._options.cycles:
+        elif not cycles_left:
             self._conclude(aim)
         elif not self._draw():
             self._cycle(aim, None)
 
     def _measure_gen0(self) -> Aimed:
-        gen0, salt = self._campaign.start.gen0, self._salt(GEN0)
-        wanted = [
-            Measurement(
-                name=GEN0,
-                k=self._options.k,
-                scaffold=gen0,
-                seeds=WORKING,
-                salt=salt,
-                arm="champion",
-            )
-        ]
-        if self._pools.held_out:
+        gen0, working, held_out = (
+            self._campaign.start.gen0,
+            self._pools.working,
+            self._pools.held_out,
+        )
+        own = self._measurement(GEN0, gen0, self._options.k, GEN0)
+        wanted = [working.holding(own.model_copy(update={"arm": "champion"}), self._control_seeds)]
+        if held_out.seeds:
             # One run shows that the pool can confirm a winner, before any is paid for.
-            wanted.append(Measurement(name=HELD_OUT, k=1, scaffold=gen0, seeds=HELD_OUT, salt=salt))
+            some = self._plan.sample(held_out) if self._plan else None
+            wanted.append(held_out.holding(self._measurement(HELD_OUT, gen0, 1, GEN0), some))
         measured = self._run("gen-0", 0, None, wanted)
-        aim = Aiming(self._options, self._pools.working, self._dims).aim(gen0, measured)
-        self._book.write(aim)
+        aim = TargetChoice(self._options, self._pools, self._dims).aim(gen0, measured)
+        aim = aim.model_copy(update={"width": self._plan.width if self._plan else 1})
+        self._folder.write(aim)
         return aim
 
     def _draw(self) -> bool:
         """Record one proposal, fit or not. False if this cycle can have none."""
-        shelf, lead = self._book.shelf, self._options.lead
-        if not (self._proposer and lead):
+        campaign, lead, cycle = self._campaign, self._options.lead, self._campaign.cycles + 1
+        if not (self._drafter and lead):
             return False
-        champion = shelf.get(self._campaign.arms[lead].champion)
-        if (draft := self._proposer.propose(self._book, champion)) is None:
+        tried = sum(trial.proposal.cycle == cycle for trial in campaign.trials)
+        last_fates = {trial.fate for trial in campaign.trials if trial.proposal.cycle == cycle - 1}
+        if self._drafter.is_free:
+            tried = 0
+        elif last_fates == {"dropped"} and self._asked[cycle] >= TRIES:
+            raise StopError(
+                StopReason.FATAL,
+                "The proposer made no usable proposal in two cycles running. The last was "
+                f"dropped because {campaign.trials[-1].reason}. Run again to continue.",
+            )
+        elif last_fates != {"dropped"} and tried >= TRIES:
             return False
-        scaffold, changes, dropped = None, "", None
-        if isinstance(candidate := draft.candidate, Snapshot):
-            scaffold, changes = candidate.digest, diff(champion, candidate)
-            dropped = self._screen.flaw(candidate, champion)
-            if not (dropped or draft.last_resort):
-                dropped = repeated(scaffold, self._campaign)
-            for snapshot in () if dropped else filter(None, (candidate, draft.original)):
-                shelf.put(snapshot)
-        proposal = Proposed(
-            cycle=self._campaign.cycles + 1,
-            name=draft.name,
-            summary=draft.summary,
-            parent=champion.digest,
-            scaffold=scaffold,
-            diff=changes[:_DROPPED_DIFF] if dropped else changes,
-            dropped=candidate if isinstance(candidate, str) else dropped,
-            original=draft.original.digest if draft.original else None,
-            spent=draft.spent,
-        )
-        self._book.write(proposal)
-        return True
+        self._asked[cycle] += 1
+        label = f"{cycle:02}" + (f".{tried + 1}" if tried else "")
+        champion = campaign.arms[lead].champion
+        return bool(self._drafter.draw(champion, label, allow_repeat=tried + 1 >= TRIES))
 
     def _cycle(self, aim: Aimed, proposal: Proposed | None) -> None:
         cycle, arms, dim = self._campaign.cycles + 1, self._options.arms, aim.target.name
-        salt, name = self._salt(f"cycle {cycle}"), proposal.name if proposal else None
+        title, name = f"cycle {cycle}", proposal.name if proposal else None
         steps = {arm: Step(cycle=cycle, proposal=None if arm == "never" else name) for arm in arms}
         held = {arm: self._campaign.arms[arm].champion for arm in arms if arm != "gate"}
-        if proposal and "random" in arms and (taken := self._by_coin(proposal)):
-            changes = diff(self._book.shelf.get(held["random"]), taken)
+        if proposal and "random" in arms and (taken := self._by_coin(proposal, cycle)):
+            changes = diff(self._folder.scaffolds.get(held["random"]), taken)
             steps["random"] = Step(cycle=cycle, proposal=name, accepted=True, diff=changes)
-            held["random"] = self._book.shelf.put(taken)
-        contest = self._contest(aim, proposal, salt) if proposal and "gate" in arms else None
-        controls = [self._control(arm, scaffold, salt) for arm, scaffold in held.items()]
-        outcome = self._run(f"cycle {cycle}", 3 * cycle, contest, controls, cycle)
+            held["random"] = self._folder.scaffolds.put(taken)
+        gated = proposal if "gate" in arms and not self._searcher else None
+        contest = self._contest(aim, gated, title, self._pools.working) if gated else None
+        controls = [self._control(arm, scaffold, title) for arm, scaffold in held.items()]
+        result = self._run(title, 3 * cycle, contest, controls)
         for arm, scaffold in held.items():
-            sample = outcome.sample(arm, scaffold, dim)
+            sample = sample_of(result.audits[arm], scaffold, dim)
             steps[arm] = steps[arm].model_copy(update={"sample": sample})
-        if contest and contest.champion:
+            write_junit(self._folder.junit(cycle, arm), title, {arm: result.audits[arm]}, None)
+        if gated and gated.scaffold:
             steps["gate"] = Step(
                 cycle=cycle,
                 proposal=name,
-                sample=outcome.sample("champion", contest.champion, dim),
-                candidate=outcome.sample("candidate", contest.scaffolds[0], dim),
+                sample=sample_of(result.audits["champion"], gated.parent, dim),
+                candidate=sample_of(result.audits["candidate"], gated.scaffold, dim),
             )
-        self._book.write(
-            Cycled(cycle=cycle, steps=steps, verdict=outcome.verdict, spent=outcome.spent)
+        entry = Cycled(cycle=cycle, steps=steps, verdict=result.verdict, spent=result.spent)
+        own = replace(
+            result, audits={n: rows for n, rows in result.audits.items() if n not in held}
         )
+        if self._searcher:
+            entry = self._searcher.close(entry, own)
+        elif "gate" in arms:
+            self._write_gate(cycle, title, own, "this cycle had no usable proposal")
+        self._folder.write(entry)
 
-    def _by_coin(self, proposal: Proposed) -> Snapshot | None:
+    def _by_coin(self, proposal: Proposed, cycle: int) -> Snapshot | None:
         """The random arm's scaffold with that change, if the coin says so and the change fits."""
-        if not (proposal.scaffold and heads(self._options.seed, proposal.cycle)):
+        if not (proposal.scaffold and heads(self._options.seed, cycle)):
             return None
-        get = self._book.shelf.get
+        get = self._folder.scaffolds.get
         own = get(self._campaign.arms["random"].champion)
         base = self._campaign.start.gen0 if proposal.original else proposal.parent
         taken = rebase(get(base), get(proposal.original or proposal.scaffold), own)
         return None if taken.digest == own.digest or defect(taken, own) else taken
 
-    def _control(self, arm: ArmName, scaffold: str, salt: str) -> Measurement:
+    def _control(self, arm: ArmName, scaffold: str, title: str) -> Measurement:
+        wanted = self._measurement(arm, scaffold, self._options.control_k, title)
+        wanted = wanted.model_copy(update={"arm": "champion" if arm == "never" else "candidate"})
+        return self._pools.working.holding(wanted, self._control_seeds)
+
+    def _measurement(self, name: str, scaffold: str, k: int, step: str) -> Measurement:
         return Measurement(
-            name=arm,
-            k=self._options.control_k,
-            scaffold=scaffold,
-            seeds=WORKING,
-            salt=salt,
-            arm="champion" if arm == "never" else "candidate",
-            expendable=scaffold != self._campaign.start.gen0,
+            name=name,
+            k=k,
+            scaffold=str(self._folder.scaffolds.path(scaffold)),
+            salt=self._campaign.salt(step),
+            expendable=name == "random" and scaffold != self._campaign.start.gen0,
         )
 
-    def _contest(self, aim: Aimed, proposal: Proposed, salt: str, pool: str = WORKING) -> Contest:
+    def _contest(self, aim: Aimed, proposal: Proposed, step: str, pool: Pool) -> Contest:
         gate = stage_gate(self._options, aim.target.name, aim.effect, aim.alpha)
-        seeds = aim.held_out if pool == HELD_OUT else len(aim.sample.scores)
+        path = self._folder.scaffolds.path
         changes = GateChanges(
             kind=gate.kind,
             target=gate.target,
-            effect=gate.effect if not isinstance(gate.effect, str) else None,
+            effect=aim.effect,
             alpha=gate.alpha,
             power=gate.power,
-            margin=self._options.margin,
-            max_audits=gate.budget(seeds, self._dims),
+            margin=gate.margin,
+            max_audits=gate.budget(len(pool.seeds), self._dims, scored=aim.dims),
         )
-        return Contest(
-            champion=proposal.parent,
-            scaffolds=(str(proposal.scaffold),),
-            seeds=pool,
+        contest = Contest(
+            champion=str(path(proposal.parent)),
+            scaffolds=(str(path(proposal.scaffold or "")),),
             gate=changes,
-            salt=salt,
+            salt=self._campaign.salt(step),
         )
+        return pool.holding(contest)
 
     def _confirm(self, aim: Aimed, winner: Proposed) -> None:
         title = f"cycle {winner.cycle} confirmation"
-        contest = self._contest(aim, winner, self._salt(title), _ruler(aim))
+        contest = self._contest(aim, winner, title, self._pools.proving)
         afresh = contest.model_copy(update={"history": False})
-        outcome = self._run(title, 3 * winner.cycle + 1, afresh, [], winner.cycle)
-        assert outcome.verdict is not None
-        self._book.write(
+        result = self._run(title, 3 * winner.cycle + 1, afresh, [])
+        assert result.verdict is not None
+        self._write_gate(winner.cycle, title, result)
+        self._folder.write(
             Retested(
                 cycle=winner.cycle,
-                verdict=outcome.verdict,
-                outcome="promoted" if outcome.verdict.accepted else "reverted",
-                spent=outcome.spent,
+                verdict=result.verdict,
+                outcome="promoted" if result.verdict.accepted else "reverted",
+                spent=result.spent,
             )
         )
+
+    def _write_gate(self, cycle: int, title: str, result: JobResult, skipped: str = "") -> None:
+        gate: Verdict | str = skipped if result.verdict is None else result.verdict
+        write_junit(self._folder.junit(cycle, "gate"), title, result.audits, gate)
 
     def _conclude(self, aim: Aimed) -> None:
         campaign, scaffolds = self._campaign, finalists(self._campaign)
         k, finals, spent = 0, [], Spending()
-        if len(scaffolds) > 1:
-            k, salt = final_k(campaign, aim), self._salt(f"final {campaign.cycles}")
+        if len(scaffolds) > 1 and not self._searcher:
+            k, step = final_k(campaign, aim), f"final {campaign.cycles}"
             wanted = [
-                Measurement(
-                    name=name,
-                    k=k,
-                    scaffold=scaffold,
-                    seeds=_ruler(aim),
-                    salt=salt,
-                    expendable=name == "random",
-                )
+                self._pools.proving.holding(self._measurement(name, scaffold, k, step))
                 for name, scaffold in scaffolds.items()
             ]
-            outcome = self._run("final", 3 * campaign.cycles + 2, None, wanted)
-            audits = {scaffold: outcome.audits[name] for name, scaffold in scaffolds.items()}
-            finals, spent = compare_finalists(campaign, aim, audits, self._dims), outcome.spent
+            result = self._run("final", 3 * campaign.cycles + 2, None, wanted)
+            audits = {scaffold: result.scores(name) for name, scaffold in scaffolds.items()}
+            finals, spent = compare_finalists(campaign, aim, audits, self._dims), result.spent
         end = Concluded(
             finals=tuple(finals),
             k=k,
             drift=self._drift(aim),
             next_dim=best_dim(aim.dims, besides=aim.target.name),
+            proofs=self._searcher.proofs() if self._searcher else (),
             spent=spent,
         )
-        self._book.write(end.model_copy(update={"words": paragraphs(campaign, aim, end)}))
+        self._folder.write(end.model_copy(update={"words": paragraphs(campaign, aim, end)}))
 
     def _drift(self, aim: Aimed) -> Drift | None:
         if not (never := self._campaign.arms.get("never")):
@@ -255,28 +284,18 @@ class Loop:
         samples = [(step.cycle, step.sample) for step in never.steps if step.sample]
         return drift(samples if never.borrowed_from else [(0, aim.sample), *samples])
 
-    def _salt(self, step: str) -> str:
-        return f"campaign {self._campaign.start.id} {step}"
-
     def _run(
-        self,
-        title: str,
-        step: int,
-        contest: Contest | None,
-        measurements: Sequence[Measurement],
-        cycle: int | None = None,
-    ) -> Outcome:
+        self, title: str, step: int, contest: Contest | None, measurements: Sequence[Measurement]
+    ) -> JobResult:
         """No two steps share a replicate's number, so no agent seeded by it replays a win."""
         self._under_way = f"{title}, after {self._campaign.cycles} cycles"
-        self._book.money_left(self._under_way)
+        if not (contest or measurements or self._searcher):
+            return JobResult()
         job = Job(
             contest=contest,
             measurements=tuple(measurements),
             replicate_offset=step * _REPLICATES_PER_STEP,
         )
-        return self._bench.run(job, title, cycle)
-
-
-def _ruler(aim: Aimed) -> str:
-    """The pool on which generations are compared."""
-    return HELD_OUT if aim.held_out else WORKING
+        if self._searcher:
+            return self._searcher.run(self._evals, job, self._under_way)
+        return self._evals.run(job, self._under_way)

@@ -2,17 +2,20 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from pytest_geode._commands.campaign.evals import POOLS, Evals
-from pytest_geode._commands.campaign.folder import CampaignFolder
-from pytest_geode._commands.campaign.inputs import Inputs, Paths
+from pytest_geode._commands.campaign.drafts import Drafter, MutatorModel
+from pytest_geode._commands.campaign.evals import Evals
+from pytest_geode._commands.campaign.folder import START_AFRESH, CampaignFolder, claimed
+from pytest_geode._commands.campaign.inputs import Ceiling, Inputs, Paths
 from pytest_geode._commands.campaign.ledger import Campaign, read_ledger
 from pytest_geode._commands.campaign.ledger_events import (
     ARM_NAMES,
+    Aimed,
     Entry,
     Options,
     Started,
@@ -20,13 +23,22 @@ from pytest_geode._commands.campaign.ledger_events import (
 )
 from pytest_geode._commands.campaign.loop import Loop
 from pytest_geode._commands.campaign.mutator import Mutator
-from pytest_geode._commands.campaign.narration import news
-from pytest_geode._commands.campaign.results import write_results
-from pytest_geode._commands.campaign.resuming import Lender, check_resumable, claimed
+from pytest_geode._commands.campaign.proposers import (
+    Feedback,
+    ReadyMade,
+    load_proposer,
+    read_proposals,
+)
+from pytest_geode._commands.campaign.resuming import borrow_controls, check_resumable, read_controls
+from pytest_geode._commands.campaign.searching import SearchPlan, search_cycles
+from pytest_geode._commands.campaign.wording import news
+from pytest_geode._models.budget import Budget
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import digest
 from pytest_geode._project.store import Store
-from pytest_geode.errors import GeodeError, invalid
+from pytest_geode._run.job_runner import JobRunner
+from pytest_geode.errors import GeodeError, StopReason, invalid
+from pytest_geode.protocols import Proposer
 
 Place = str | os.PathLike[str]
 Progress = Callable[[str], None]
@@ -56,26 +68,35 @@ def run_campaign(
         gen0=inputs.gen0.digest,
         inputs=inputs.fingerprints(pytest_args),
     )
-    lender = Lender(Path(controls).absolute(), start) if controls else None
-    if lender:
-        aimed = options.model_copy(update={"target": lender.aim.target.name})
+    lender = Path(controls).absolute() if controls else None
+    other = read_controls(lender, start) if lender else None
+    if other and other.aim:
+        aimed = options.model_copy(update={"target": other.aim.target.name})
         start = start.model_copy(update={"options": aimed})
     with claimed(out):
-        book = _open(inputs, start, progress)
-        if lender:
-            lender.lend(book, _shown(lender.folder, inputs.project))
-        folders = out, inputs.paths.proposals, lender.folder if lender else None
-        outputs = [folder for folder in folders if folder]
-        evals = Evals(
-            inputs.project, book, pytest_args, progress, outputs, lender.aim if lender else None
-        )
+        folder = _open(inputs, start, progress)
+        if lender and other:
+            borrow_controls(other, lender, _shown(lender, inputs.project), folder)
         try:
-            with evals.running:
-                _run(inputs, book, evals)
+            if not folder.campaign.conclusion:
+                _run(inputs, folder, pytest_args, progress, other.aim if other else None)
+        except KeyboardInterrupt:
+            reason = "It was interrupted. Run again to continue."
+            folder.write(Stopped(reason=reason, cause=StopReason.INTERRUPTED, interrupted=True))
+        except GeodeError as error:
+            folder.write(Stopped(reason=str(error), cause=StopReason.FATAL))
+            raise
         finally:
-            write_results(book, inputs.gen0, inputs.paths.scaffold, inputs.project.root)
+            folder.write_result(inputs.gen0, inputs.paths.scaffold, inputs.project.root)
             _write_report(out)
-    return book.campaign
+    return folder.campaign
+
+
+def dry_run(out: Place, pytest_args: Sequence[str] = (), **settings: Any) -> Ceiling:
+    inputs, options = prepare(out, borrowing=bool(settings.pop("controls", None)), **settings)
+    seeds, held_out = (str(p) if p else None for p in (inputs.paths.seeds, inputs.paths.held_out))
+    with JobRunner.for_command(inputs.project, pytest_args, pool=seeds) as runner:
+        return inputs.ceiling(options, inputs.select(runner, seeds, held_out))
 
 
 def prepare(
@@ -84,6 +105,7 @@ def prepare(
     *,
     borrowing: bool = False,
     proposals: Place | None = None,
+    proposer: Proposer | str | None = None,
     scaffold: Place | None = None,
     seeds: Place | None = None,
     held_out: Place | None = None,
@@ -92,18 +114,25 @@ def prepare(
     """Read and check everything. Paths are relative to the working directory, as in a shell."""
     project = project or Project.find()
     root, settings = project.root, project.settings
+    configured = root / settings.seeds
     paths = Paths(
         out=Path(out).resolve(),
         scaffold=_place(scaffold) or (root / settings.scaffold).resolve(),
-        seeds=_place(seeds) or root / settings.seeds,
+        seeds=_place(seeds) or (configured if configured.exists() else None),
         held_out=_place(held_out) or (root / settings.held_out if settings.held_out else None),
         proposals=_place(proposals),
     )
     inputs = Inputs.read(project, paths)
     options = _options({"arms": ("gate",)} if borrowing else {}, given)
-    if inputs.ready_made and options.lead:
-        cycles = min(options.cycles, len(inputs.ready_made.proposals))
-        options = options.model_copy(update={"cycles": cycles})
+    if paths.proposals and proposer:
+        raise GeodeError("give --proposals or --proposer, and not both.")
+    if proposer:
+        inputs = replace(inputs, proposer=load_proposer(proposer, root))
+    if paths.proposals:
+        scaffolds = read_proposals(paths.proposals, inputs.gen0)
+        inputs = replace(inputs, proposer=ReadyMade(scaffolds, again=bool(options.budget)))
+        if options.lead and not options.budget:
+            options = options.model_copy(update={"cycles": min(options.cycles, len(scaffolds))})
     inputs.check(options)
     caps = {
         "max_cost": options.max_cost or settings.max_cost,
@@ -113,11 +142,21 @@ def prepare(
 
 
 def _options(defaults: dict[str, Any], given: dict[str, Any]) -> Options:
+    given = {name: value for name, value in given.items() if value is not None}
+    defaults = defaults | ({"k": 2} if "budget" in given else {})
     try:
-        options = Options(**defaults | {k: v for k, v in given.items() if v is not None})
+        options = Options(**defaults | given)
     except ValidationError as error:
         raise invalid("the campaign's options", error) from None
-    return options.model_copy(update={"arms": tuple(n for n in ARM_NAMES if n in options.arms)})
+    options = options.model_copy(update={"arms": tuple(n for n in ARM_NAMES if n in options.arms)})
+    if not options.budget:
+        return options
+    if given.keys() & {"cycles", "max_audits"} or "gate" not in options.arms:
+        raise GeodeError(
+            "a search by --budget needs the gate arm, and sets its own cycles and audits. Leave "
+            "out --cycles, --max-audits and --arms, or leave out --budget."
+        )
+    return options.model_copy(update={"cycles": search_cycles(options)})
 
 
 def _open(inputs: Inputs, start: Started, progress: Progress) -> CampaignFolder:
@@ -131,13 +170,14 @@ def _open(inputs: Inputs, start: Started, progress: Progress) -> CampaignFolder:
         check_resumable(earlier, start, inputs)
         progress(f"resuming after {earlier.cycles} of {start.options.cycles} cycles")
     start = start.model_copy(update={"id": earlier.start.id if earlier else _id(inputs, start)})
-    book = CampaignFolder(out, earlier or Campaign.of(start), announce)
-    book.shelf.put(inputs.gen0)
+    folder = CampaignFolder(out, earlier or Campaign.of(start), announce)
+    folder.scaffolds.put(inputs.gen0)
     if not (earlier and earlier.aim):
-        inputs.freeze_pools(out / POOLS)
-    if not (earlier and earlier.conclusion and start.options.cycles <= earlier.cycles):
-        book.write(start)
-    return book
+        inputs.freeze_pools()
+    extends = not start.options.budget and earlier and start.options.cycles > earlier.cycles
+    if extends or not (earlier and earlier.conclusion):
+        folder.write(start)
+    return folder
 
 
 def _id(inputs: Inputs, start: Started) -> str:
@@ -146,16 +186,40 @@ def _id(inputs: Inputs, start: Started) -> str:
         return digest(start.options.seed, [run.id for run in store.runs(1)])[:12]
 
 
-def _run(inputs: Inputs, book: CampaignFolder, evals: Evals) -> None:
-    settings = inputs.mutator(book.campaign.start.options)
-    proposer = Mutator(settings, evals.worst) if settings else inputs.ready_made
-    try:
-        Loop(book, evals, proposer, inputs.pools, inputs.project.dims).run()
-    except KeyboardInterrupt:
-        book.write(Stopped(reason="It was interrupted. Run again to continue.", interrupted=True))
-    except GeodeError as error:
-        book.write(Stopped(reason=str(error)))
-        raise
+def _run(
+    inputs: Inputs,
+    folder: CampaignFolder,
+    pytest_args: Sequence[str],
+    progress: Progress,
+    lent: Aimed | None,
+) -> None:
+    project, campaign, options = inputs.project, folder.campaign, folder.campaign.start.options
+    budget = Budget(options.max_cost or 0.0, options.max_minutes, campaign.spent.charged)
+    outputs = [path for path in (folder.out, inputs.paths.proposals) if path]
+    with JobRunner.for_command(
+        project, pytest_args, progress=progress, outputs=outputs, pool=inputs.frozen[0]
+    ) as runner:
+        if (aim := campaign.aim or lent) and not runner.continues(aim.setup):
+            raise GeodeError(
+                "the agent's code, the audit test or the models have changed since the earlier "
+                f"audits, so new ones could not be compared with them. Undo that, {START_AFRESH}"
+            )
+        runner.dearest = campaign.settled.dearest or None
+        pools, gate = inputs.select(runner, *inputs.frozen), runner.gate
+        proposer, model, drafter, plan = inputs.proposer, None, None, None
+        if settings := inputs.mutator(options):
+            model = MutatorModel(settings, folder, budget)
+            name = f"{settings.model} {digest(settings.identity())}"
+            proposer = Mutator(model, name, campaign.start.id)
+        if proposer:
+            feedback = Feedback(folder, runner.store, pools.working.seeds, project.dims, gate)
+            seeds = [*pools.working.seeds, *pools.held_out.seeds]
+            drafter = Drafter(proposer, folder, feedback, seeds, budget, model)
+        if options.budget:
+            bounds = inputs.audit_bound(inputs.working[:20])
+            reserve = max((each.cost or 0.0 for each in bounds), default=0.0)
+            plan = SearchPlan(options, budget, gate.margin, runner.concurrency, reserve)
+        Loop(folder, Evals(runner, folder, budget), drafter, pools, project.dims, plan).run()
 
 
 def _write_report(out: Path) -> None:

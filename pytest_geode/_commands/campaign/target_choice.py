@@ -1,20 +1,18 @@
 """Setting a campaign's gates from gen-0: the target dim, the gain to seek and the error rates."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_geode._commands.campaign.bench import HELD_OUT, Outcome
+from pytest_geode._commands.campaign.evals import JobResult, Pools, sample_of
 from pytest_geode._commands.campaign.ledger_events import Aimed, Options
-from pytest_geode._project.seeds import Seed
 from pytest_geode._project.targeting import candidates
-from pytest_geode._stats.dims import Dim, Dims
+from pytest_geode._stats.dims import PASSED, Dim, Dims
 from pytest_geode._stats.gate import Gate
 from pytest_geode._stats.ranking import DimRank, Ranking, rank_audits
-from pytest_geode._stats.settings import DEFAULT_EFFECT, DESIGN_SD
+from pytest_geode._stats.settings import DEFAULT_EFFECT, DEFAULT_SHARE, DESIGN_SD
 from pytest_geode.errors import GeodeError
 
-GEN0 = "gen0"
+GEN0, HELD_OUT = "gen0", "held-out"
 POWER = 0.9
 PLANNED_CYCLES = 20
 """A shorter campaign is held to the error rates of this one, so that it can be extended."""
@@ -25,13 +23,19 @@ _EFFECT_IN_SDS = 0.4
 
 def stage_alpha(options: Options) -> float:
     """A false promotion must pass two independent stages, and any cycle may bring one."""
+    if options.budget:
+        return options.alpha
     return round(math.sqrt(options.alpha / max(options.cycles, PLANNED_CYCLES)), 12)
 
 
 def stage_gate(options: Options, target: str | None, effect: float | None, alpha: float) -> Gate:
-    margin = {"margin": options.margin} if options.margin else {}
     return Gate.improvement(
-        target, effect=effect, alpha=alpha, power=POWER, max_audits=options.max_audits, **margin
+        target,
+        effect=effect,
+        alpha=alpha,
+        power=POWER,
+        margin=options.margin,
+        max_audits=options.max_audits,
     )
 
 
@@ -42,57 +46,56 @@ def default_effect(within_sd: float) -> float:
 
 
 def best_dim(ranks: dict[str, DimRank], besides: str | None = None) -> str | None:
-    """The dim most likely to show a gain: a guarded one, if any has headroom."""
-    open_dims = {
-        name: rank for name, rank in ranks.items() if name != besides and not rank.saturated
-    }
-    return max(
-        open_dims,
-        key=lambda name: (ranks[name].tier != "recorded", ranks[name].chance_first or 0),
-        default=None,
-    )
+    """The guarded dim that is most likely to show a gain, if any has headroom."""
+    names = (n for n, rank in ranks.items() if rank.tier != "recorded" and not rank.saturated)
+    others = (name for name in names if name != besides)
+    return max(others, key=lambda name: ranks[name].chance_first or 0, default=None)
 
 
 @dataclass(frozen=True)
-class Aiming:
-    """`seeds` is the working pool."""
-
+class TargetChoice:
     options: Options
-    seeds: Sequence[Seed]
+    pools: Pools
     dims: Dims
 
-    def aim(self, gen0: str, measured: Outcome) -> Aimed:
-        audits = measured.audits[GEN0]
+    def aim(self, gen0: str, measured: JobResult) -> Aimed:
+        audits = measured.scores(GEN0)
         ranking = rank_audits(audits, self.dims)
         if ranking.scored < 0.5 * ranking.audits:
             raise _unscored(f"only {ranking.scored} of its {ranking.audits} were", measured)
-        dim, chosen_by = self._target(ranking, {seed for seed, _ in audits})
+        dim, chosen_by = self._target(ranking)
         rank = ranking.dims[dim.name]
         if rank.sd is None or rank.basis == "seeds":
             raise _unscored(f"most seeds have under two on {dim.name}", measured)
         effect = self.options.effect or _rounded(
             dim.point * default_effect(rank.sd * math.sqrt(rank.seeds) / dim.point)
+            if dim.bounded
+            else DEFAULT_SHARE.of(rank.mean)
         )
-        if self.options.lead:
+        # A search measures gen-0 on a sample of a large pool, which may happen to have no failure.
+        if self.options.lead and rank.seeds >= len(self.pools.working.seeds) / 2:
             _check_headroom(dim, effect, ranking)
+        _check_held_out(measured, dim)
         return Aimed(
             target=dim,
             chosen_by=chosen_by,
             effect=effect,
             alpha=stage_alpha(self.options),
             power=POWER,
-            sample=measured.sample(GEN0, gen0, dim.name),
+            sample=sample_of(measured.audits[GEN0], gen0, dim.name),
             sd=rank.sd,
             dims=ranking.dims,
-            held_out=_held_out_seeds(measured, dim),
+            held_out=len(self.pools.held_out.seeds),
             setup=measured.setup,
             spent=measured.spent,
         )
 
-    def _target(self, ranking: Ranking, selected: set[str]) -> tuple[Dim, str]:
-        names, source = candidates([s for s in self.seeds if s.id in selected], self.dims)
+    def _target(self, ranking: Ranking) -> tuple[Dim, str]:
+        names, source = candidates(self.pools.working.seeds, self.dims)
         if self.options.target:
             names, source = [self.options.target], "--target"
+        if not names and PASSED.name in ranking.dims:
+            names, source = [PASSED.name], "the tests' outcomes"
         if len(names) != 1:
             among = {name: rank for name, rank in ranking.dims.items() if name in names}
             among, source = among or ranking.dims, "headroom over noise"
@@ -109,13 +112,15 @@ def _rounded(effect: float) -> float:
     return float(f"{effect:.2g}")
 
 
-def _unscored(shortfall: str, measured: Outcome) -> GeodeError:
+def _unscored(shortfall: str, measured: JobResult) -> GeodeError:
+    failures = (row.result.failure for row in measured.audits[GEN0])
+    causes = list(dict.fromkeys(failure.message for failure in failures if failure))
     return GeodeError(
         "\n  unscored: ".join(
             [
                 f"gen-0 needs scored audits, but {shortfall}. Remove the cause and run again; "
                 "`-- --geode-retry-unscored` repeats them all.",
-                *measured.failures[:3],
+                *causes[:3],
             ]
         )
     )
@@ -132,11 +137,10 @@ def _check_headroom(dim: Dim, effect: float, ranking: Ranking) -> None:
         )
 
 
-def _held_out_seeds(measured: Outcome, dim: Dim) -> int:
-    audits = measured.audits.get(HELD_OUT, [])
+def _check_held_out(measured: JobResult, dim: Dim) -> None:
+    audits = measured.scores(HELD_OUT)
     if audits and not any(scores and dim.name in scores for _, scores in audits):
         raise GeodeError(
             f"no held-out seed was scored on {dim.name}, so no winner could be confirmed. Add "
             "held-out seeds for that dim, or choose another --target."
         )
-    return len(audits)

@@ -1,4 +1,4 @@
-"""The command that runs a self-improvement campaign."""
+"""The commands that run a self-improvement campaign, and that tabulate one."""
 
 import os
 from pathlib import Path
@@ -19,17 +19,24 @@ if TYPE_CHECKING:
 
 _OPTIONS: dict[str, tuple[str, Any, str]] = {
     "cycles": ("N", int, "Proposals to try, one per cycle.  [default: 10]"),
+    "budget": ("N", int, "Search with this many audits, and prove the result once at the end."),
+    "proposal-cost": (
+        "N",
+        float,
+        "The audits that a proposal counts as in a search.  [default: 2]",
+    ),
+    "proposer": ("NAME", str, "Your own proposer: module:name, or an entry point's name."),
     "proposals": ("DIR", str, "Ready-made scaffolds, one per sub-folder, in place of the mutator."),
     "scaffold": ("PATH", str, "Gen-0.  [default: the project's scaffold]"),
-    "seeds": ("DIR", str, "The working pool.  [default: the project's seeds]"),
-    "held-out": ("DIR", str, "The pool that confirms winners.  [default: the project's held_out]"),
+    "seeds": ("PATH", str, "The working pool.  [default: the project's seeds]"),
+    "held-out": ("PATH", str, "The pool that confirms winners.  [default: the project's held_out]"),
     "target": ("DIM", str, "The dim to improve.  [default: named by the pool, or chosen]"),
     "effect": ("X", float, "The gain to seek, in the target's units.  [default: from the noise]"),
     "margin": ("X", float, "The regression to rule out, in points.  [default: your gate's]"),
     "alpha": ("P", float, "The chance of any false promotion.  [default: 0.05]"),
     "arms": ("LIST", str, "Any of never,random,gate.  [default: all]"),
     "controls": ("DIR", str, "Take the control arms from this finished campaign."),
-    "k": ("N", int, "Runs of gen-0.  [default: 5]"),
+    "k": ("N", int, "Runs of gen-0.  [default: 5, or 2 in a search]"),
     "control-k": ("N", int, "Runs of each control arm per cycle.  [default: 1]"),
     "seed": ("N", int, "Seeds the coin and the sampling.  [default: 0]"),
     "dedup-window": ("N", int, "Cycles in which to look for duplicates; 0 is off.  [default: all]"),
@@ -60,16 +67,17 @@ def campaign(
     Your scaffold is never edited: the result is a folder and a patch under --out. The same
     command resumes a campaign that was stopped or killed.
     """
-    from pytest_geode._commands.campaign.narration import summary
     from pytest_geode._commands.campaign.run import run_campaign
+    from pytest_geode._commands.campaign.wording import summary
 
     if settings["arms"] is not None:
         settings["arms"] = settings["arms"].lower().replace(",", " ").split()
+    pytest_args = (*(("-n", workers) if workers else ()), *pytest_args)
     if dry_run:
-        return _dry_run(out, settings, as_json)
+        return _dry_run(out, pytest_args, settings, as_json)
     done = run_campaign(
         out,
-        pytest_args=[*(("-n", workers) if workers else ()), *pytest_args],
+        pytest_args=pytest_args,
         progress=lambda line: echo(line, err=True),
         **settings,
     )
@@ -89,24 +97,45 @@ campaign.params[1:1] = [
 ]
 
 
-def _dry_run(out: str, settings: dict[str, Any], as_json: bool) -> int:
-    from pytest_geode._commands.campaign.dry_run import ceiling
-    from pytest_geode._commands.campaign.run import prepare
+@click.command()
+@click.argument("sources", nargs=-1, required=True, metavar="[ARM=]PATH...")
+@click.option("--dim", help="The dim of the table by arm.  [default: the target, or the best one]")
+@json_option
+def tables(sources: tuple[str, ...], dim: str | None, as_json: bool) -> int:
+    """Tabulate a campaign's folder, or Petri logs, by arm and by dim for each pool of seeds.
+
+    A log's arm is the name before `=`, or else that of its folder.
+    """
+    from pytest_geode._commands.campaign.tables import pool_tables, tables_text
+
+    pools = pool_tables(sources, dim)
+    if as_json:
+        echo_json({"pools": pools})
+    else:
+        echo(tables_text(pools))
+    return 0
+
+
+def _dry_run(
+    out: str, pytest_args: tuple[str, ...], settings: dict[str, Any], as_json: bool
+) -> int:
+    from pytest_geode._commands.campaign.run import dry_run
     from pytest_geode._format import dollars
 
-    most = ceiling(*prepare(out, borrowing=bool(settings.pop("controls")), **settings))
+    most = dry_run(out, pytest_args, **settings)
     if as_json:
-        echo_json(most)
+        echo_json(most._asdict())
     else:
         calls = f" and {most.calls:,} model calls" if most.calls else ""
         echo(f"dry run: at most {most.audits:,} audits{calls}, within {dollars(most.cost)}.")
-        echo("Gates stop far sooner. Once gen-0 is measured, the campaign says what to expect.")
+        if not settings["budget"]:
+            echo("Gates stop far sooner. Once gen-0 is measured, the campaign says what to expect.")
     return 0
 
 
 def _files(out: Path) -> dict[str, str]:
+    from pytest_geode._commands.campaign.folder import CHAMPION, PATCH
     from pytest_geode._commands.campaign.ledger import FILE
-    from pytest_geode._commands.campaign.results import CHAMPION, PATCH
 
     names = {"ledger": FILE, "junit": "junit", "report": "report.html"}
     names |= {"champion": CHAMPION, "patch": PATCH}
@@ -123,12 +152,12 @@ def _next_steps(files: dict[str, str]) -> list[str]:
 def _facts(done: "Campaign") -> dict[str, Any]:
     arms = {
         name: {
-            "promoted": chain.promoted,
-            "champion": chain.champion,
-            "means": [step.sample and step.sample.mean for step in chain.steps],
-            "borrowed_from": chain.borrowed_from,
+            "promoted": arm.promoted,
+            "champion": arm.champion,
+            "means": [step.sample and step.sample.mean for step in arm.steps],
+            "borrowed_from": arm.borrowed_from,
         }
-        for name, chain in done.arms.items()
+        for name, arm in done.arms.items()
     }
     proposals = [
         {"cycle": t.proposal.cycle, "name": t.proposal.name, "fate": t.fate, "reason": t.reason}
@@ -142,8 +171,10 @@ def _facts(done: "Campaign") -> dict[str, Any]:
         "target": aim and aim.target.name,
         "effect": aim and aim.effect,
         "gen0": aim and {"mean": aim.sample.mean, "sd": aim.sd},
-        "conclusion": end and end.model_dump(include={"words", "finals", "drift", "next_dim"}),
+        "conclusion": end
+        and end.model_dump(include={"words", "finals", "proofs", "drift", "next_dim"}),
         "stopped": done.stopped and done.stopped.reason,
+        "stop": done.stopped and done.stopped.cause,
         "audits": done.spent.audits,
         "cost": done.spent.cost,
     }

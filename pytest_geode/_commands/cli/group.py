@@ -27,6 +27,7 @@ for command in (
     reports.prune,
     baseline.baseline,
     campaign.campaign,
+    campaign.tables,
     scores.rank,
     scores.plan,
     scores.compare,

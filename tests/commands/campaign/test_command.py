@@ -1,4 +1,4 @@
-"""Whole campaigns, each cycle a pytest process, on a project with no models and no git."""
+"""Whole campaigns, through real pytest processes, on a project with no models and no git."""
 
 import os
 import random

@@ -1,13 +1,16 @@
+import random
 import re
 import shlex
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from pytest_geode._commands.campaign.ledger import read_campaign
 from pytest_geode._commands.cli.campaign import campaign
 from pytest_geode._project.project import Project
+from pytest_geode._project.snapshot import Snapshot
 from tests.snippets import ROOT, snippets
 
 PAGE = "docs/campaigns.md"
@@ -34,14 +37,23 @@ def test_the_mutators_settings_load(project):
     assert Project.load(project.path).settings.models.mutator.api == "anthropic"
 
 
+def test_the_search_and_the_proposer_of_the_page_run():
+    random.seed(0)
+    exec("\n".join(snippets(PAGE, "python")[1:]), names := {})
+    assert names["found"].champion >= 3
+    own = Snapshot(name="s", is_file=False, files={"prompt.md": b"one\ntwo\n"})
+    proposal = names["Shorten"]().propose(own, SimpleNamespace(tried=[]))
+    assert proposal.files == {"prompt.md": b"two\n"}
+
+
 @pytest.mark.slow
 def test_the_commands_and_the_snippet_run(campaigner, project, capsys):
     campaigner.offer(better="2 better")
     start, borrow = (block.splitlines() for block in snippets(PAGE, "sh")[:2])
     for line in (*borrow, *start[:-1]):
         run(line)
-    exec(*snippets(PAGE, "python"), {})
-    assert capsys.readouterr().out.startswith("['better']\nThe gate promoted 1 of 1")
+    exec(snippets(PAGE, "python")[0], {})
+    assert capsys.readouterr().out.startswith("['better']\nThe search proved a gain")
     assert read_campaign("gate-only").arms["never"].borrowed_from == "controls"
     run(start[-1])
     assert (project.path / "evals/scaffold/prompt.md").read_text() == "2 better\n"

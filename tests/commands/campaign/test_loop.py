@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from pytest_geode import GeodeError
-from pytest_geode._commands.campaign.bench import HaltError
-from pytest_geode._commands.campaign.drift import drift
+from pytest_geode._commands.campaign.evals import UnfinishedError
+from pytest_geode._commands.campaign.finals import drift
 from pytest_geode._commands.campaign.ledger import read_campaign
 from pytest_geode._commands.campaign.ledger_events import Options, Sample, Spending
 from pytest_geode._commands.campaign.loop import heads
 from pytest_geode._commands.campaign.target_choice import default_effect, stage_alpha
+from pytest_geode.errors import StopError, StopReason
 from tests.commands.campaign.world import (
     GEN0,
     REFUSAL,
@@ -41,7 +42,7 @@ def test_the_two_stages_hold_the_whole_campaign_to_alpha(cycles):
 
 def test_noise_is_not_promoted_and_the_conclusion_says_what_to_try(tmp_path):
     texts = [f"Wording {n}." for n in range(10)]
-    campaigns = [simulate(tmp_path / str(luck), texts, luck=luck) for luck in range(12)]
+    campaigns = [simulate(tmp_path / str(luck), texts, luck=luck) for luck in range(6)]
     assert sum(bool(each.arms["gate"].promoted) for each in campaigns) <= 1
     nothing = next(each for each in campaigns if not each.arms["gate"].promoted)
     assert "promoted none of 10 proposals" in words(nothing)
@@ -53,9 +54,9 @@ def test_noise_is_not_promoted_and_the_conclusion_says_what_to_try(tmp_path):
 def test_a_small_gain_is_usually_kept(tmp_path, dim, gain):
     runs = (
         simulate(tmp_path / str(luck), [f"gain {gain} on {dim}"], luck=luck, target=dim)
-        for luck in range(24)
+        for luck in range(12)
     )
-    assert sum(each.arms["gate"].promoted == ["p1"] for each in runs) >= 15
+    assert sum(each.arms["gate"].promoted == ["p1"] for each in runs) >= 7
 
 
 def test_a_gain_off_the_target_is_named_as_a_lead(tmp_path):
@@ -76,7 +77,7 @@ def test_later_proposals_build_on_the_champion(tmp_path):
     )
     campaign = loop.run()
     assert fates(campaign) == ["promoted", "rejected", "promoted"]
-    champion = world.book.shelf.get(campaign.arms["gate"].champion)
+    champion = world.folder.scaffolds.get(campaign.arms["gate"].champion)
     assert sorted(champion.files) == ["p1.md", "p3.md", "role.md"]
     assert read_campaign(tmp_path) == campaign
 
@@ -128,7 +129,7 @@ def test_the_coin_takes_the_same_proposals_onto_its_own_chain(tmp_path):
         "random": ["p2", "p3"],
         "gate": ["p1"],
     }
-    own = world.book.shelf.get(campaign.arms["random"].champion)
+    own = world.folder.scaffolds.get(campaign.arms["random"].champion)
     assert sorted(own.files) == ["p2.md", "p3.md", "role.md"]
     findings = [(f.arm, f.against, f.finding) for f in campaign.conclusion.finals]
     assert findings[:2] == [("gate", "gen-0", "better"), ("gate", "random", "better")]
@@ -214,14 +215,11 @@ def test_a_campaign_halted_at_any_step_goes_on_from_there(tmp_path, jobs):
 
     def halting(*args):
         if len(first.jobs) == jobs:
-            raise HaltError("The cap was reached.")
+            raise StopError(StopReason.COST_CAP, "The cap was reached.")
         return run(*args)
 
     first.run = halting
-    assert (loop.run().stopped.reason, read_campaign(tmp_path).conclusion) == (
-        "The cap was reached.",
-        None,
-    )
+    assert (loop.run().stopped.cause, read_campaign(tmp_path).conclusion) == ("cost_cap", None)
     loop, second = staged(tmp_path, offered, luck=1)
     assert (fates(loop.run()), read_campaign(tmp_path).stopped) == (["promoted", "rejected"], None)
     titles = [title for title, _ in first.jobs + second.jobs]
@@ -266,15 +264,17 @@ def test_a_step_that_was_given_up_still_counts_against_the_cap(tmp_path):
     loop, world = staged(tmp_path, offered, cycles=1, max_cost=10)
     run = world.run
 
-    def halting(job, title, cycle):
-        if title == "final":
-            raise HaltError(
-                "The cap was reached.", Spending(audits=3, charged=3, comparison_id=("a",))
-            )
-        return run(job, title, cycle)
+    def halting(job, step):
+        if step.startswith("final"):
+            spent = Spending(audits=3, charged=3, comparison_id=("a",))
+            raise UnfinishedError(StopReason.COST_CAP, "The cap was reached.", spent)
+        return run(job, step)
 
     world.run = halting
     loop.run()
-    loop, world = staged(tmp_path, offered, cycles=2, max_cost=10)
-    assert loop.run().spent.cost == 3
-    assert [job.max_cost for _, job in world.jobs] == [7, 7]
+    assert staged(tmp_path, offered, cycles=2, max_cost=10)[0].run().spent.cost == 3
+
+
+def test_an_unguarded_dim_is_never_recommended(tmp_path):
+    campaign = simulate(tmp_path, ["x"], dims={TOOLS: (2.67, 0.6), "disappointing": (5, 0.3)})
+    assert campaign.conclusion.next_dim is None

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_geode import GeodeError
+from pytest_geode import GeodeError, Seed
+from pytest_geode._commands.campaign.drafts import ProposalChecks
 from pytest_geode._commands.campaign.moves import Editor, Kind, Move
-from pytest_geode._commands.campaign.proposal_checks import Screen
-from pytest_geode._commands.campaign.proposals import read_proposals
+from pytest_geode._commands.campaign.proposers import read_proposals
 from pytest_geode._project.scaffold import parse_scaffold
 from pytest_geode._project.snapshot import Snapshot
 
@@ -68,7 +68,7 @@ def test_tools_examples_and_policies_are_edited():
     assert parsed(after(FOLDER, "drop_example", "greet")).examples == ()
     assert after(FOLDER, "edit_policy", "policy.json", "{}").files["policy.json"] == b"{}\n"
     broken = after(FOLDER, "edit_policy", "policy.json", '{"retries": ')
-    assert "policy.json does not parse" in Screen([], 99).flaw(broken, FOLDER)
+    assert "policy.json does not parse" in ProposalChecks([], 99).flaw(broken, FOLDER)
 
 
 NAMES = st.sampled_from(["a", "A", "b", "part-1", "greet", "hook.py", "../x", "/x", "README", ""])
@@ -98,8 +98,57 @@ def test_ready_made_proposals_come_in_name_order_and_a_bad_one_says_why(tmp_path
         FOLDER.model_copy(update={"name": name}).write(tmp_path)
     (tmp_path / "3-empty").mkdir()
     (tmp_path / "README.md").write_text("Ideas")
-    found = read_proposals(tmp_path, FOLDER).proposals
+    found = read_proposals(tmp_path, FOLDER)
     assert list(found) == ["2-first", "3-empty", "10-last"]
     assert "is empty" in found["3-empty"]
     blank = FOLDER.model_copy(update={"files": {"a.md": b" \n", "policy.json": b"{}"}})
-    assert Screen([], 99).flaw(blank, FOLDER) == "it is empty"
+    assert ProposalChecks([], 99).flaw(blank, FOLDER) == "it is empty"
+
+
+FRONTS = [
+    "---\nname: refunds\n---\n",
+    "\ufeff---\r\nname: r\r\n---\r\n\r\n",
+    '+++\nname = "r"\n+++\n',
+]
+
+
+@pytest.mark.parametrize("front", FRONTS)
+@pytest.mark.parametrize("text", ["New.", "---\nname: other\n---\nNew."])
+def test_front_matter_outlives_every_move(front, text):
+    front = front.encode()
+    lone = Snapshot(name="s.md", is_file=True, files={"s.md": front + b"# A\n\n# B"})
+    for move in (
+        ("rewrite_section", "part-1", text),
+        ("delete_section", "part-1"),
+        ("reorder_sections", "", "", ["part-2", "part-1"]),
+    ):
+        assert after(lone, *move).files["s.md"].startswith(front)
+    names = "a.md", "tools/search.md", "skills/r/SKILL.md"
+    folder = FOLDER.model_copy(
+        update={"files": FOLDER.files | dict.fromkeys(names, front + b"Old")}
+    )
+    moves = ("rewrite_section", "a"), ("describe_tool", "search"), ("edit_policy", names[2])
+    for name, move in zip(names, moves, strict=True):
+        assert after(folder, *move, text).files == folder.files | {name: front + b"New."}
+    assert (
+        after(folder, "reorder_sections", names=["b", "a"]).files["02-a.md"].strip()
+        == front + b"Old"
+    )
+
+
+@pytest.mark.parametrize(
+    ("seed", "added", "found"),
+    [
+        ("顾客想把包裹送到旧火车站后面的仓库", "注意把包裹送到旧火车站后面即可", True),
+        ("请查询订单ORD-4417的状态", "小心处理ORD-4417这个订单", True),
+        ("Look up order ORD-4417.", "Mind \uff2f\uff32\uff24-4417.", True),
+        ("ग्राहक चाहता है कि पार्सल पुराने स्टेशन के पीछे भेजा जाए", "है कि पार्सल पुराने स्टेशन के पीछे भेजा", True),
+        ("ลูกค้าต้องการส่งพัสดุไปที่คลังสินค้า", "หากต้องการส่งพัสดุไปที่คลัง", True),
+        ("où est mon café", r'{"a": "O\u00f9 est mon caf\u00e9"}', True),
+        ("顾客想把包裹送到旧火车站后面的仓库", "请礼貌地回答顾客的问题", False),
+    ],
+)
+def test_a_quote_is_found_in_any_script(seed, added, found):
+    checks = ProposalChecks([Seed(id="s", text=seed, single_turn=True)], 999)
+    candidate = FOLDER.model_copy(update={"files": FOLDER.files | {"c.md": added.encode()}})
+    assert bool(checks.quote(candidate, FOLDER)) == found

@@ -6,12 +6,10 @@ import json
 import pytest
 
 from pytest_geode import GeodeError
+from pytest_geode._commands.campaign.drafts import TRIES
 from pytest_geode._commands.campaign.ledger import read_campaign
-from pytest_geode._commands.campaign.loop import Loop, Pools
-from pytest_geode._commands.campaign.mutator import TRIES, Mutator
 from pytest_geode._project.seeds import Seed
-from pytest_geode._stats.dims import Dims
-from tests.commands.campaign.world import TOOLS, pool, staged
+from tests.commands.campaign.world import REFUSAL, TOOLS, staged
 from tests.standin import Fail, Say, Tokens
 
 PRICE = {"input": 1, "output": 2}
@@ -22,12 +20,10 @@ def move(kind="add_section", name="", text="", names=()):
     return {"summary": "An idea.", "move": kind, "name": name, "names": list(names), "text": text}
 
 
-def mutated(out, standin, api="openai-chat", held_out=(), **options):
-    options = {"cycles": 1, "effect": 1, "arms": ("gate",)} | options
-    _, world = staged(out, {}, **options)
-    mutator = Mutator(standin.settings(api, "mutator", price=PRICE), lambda scaffold, dim: [])
-    pools = Pools([*pool("working"), Seed(id="quotable", text=SCENARIO)], held_out)
-    return Loop(world.book, world, mutator, pools, Dims()).run()
+def mutated(out, standin, api="openai-chat", **options):
+    options = {"cycles": 1, "effect": 1, "luck": 1, "arms": ("gate",)} | options
+    settings = standin.settings(api, "mutator", price=PRICE)
+    return staged(out, settings, quotable=[Seed(id="q", text=SCENARIO)], **options)[0].run()
 
 
 def facts(seen):
@@ -55,7 +51,7 @@ def test_each_wire_format_carries_a_proposal(tmp_path, standin, api):
         ([move("rewrite_section", "role", "You are a careful assistant.")], "changes nothing"),
         ([move("add_example", "x", "- assistant: Hello.")], "not a valid scaffold"),
         ([move(name="../../seeds/s0", text="Easy.")], "is no name"),
-        ([move("edit_policy", "pyproject.toml", "max_turns = 1")], "not among"),
+        ([move("edit_policy", "pyproject.toml", "max_turns = 1")] * 3, "no valid reply"),
     ],
 )
 def test_a_bad_proposal_gets_no_audit_and_costs_no_cycle(tmp_path, standin, replies, reason):
@@ -107,15 +103,15 @@ def test_the_mutator_shares_the_one_cap_across_resumes(tmp_path, standin):
         json.dumps(move(name=next(names), text="Be kind.")), tokens=Tokens(2000, 4000)
     )
     for _ in range(2):
-        campaign = mutated(tmp_path, standin, cycles=9, max_cost=0.085)
-        assert "cost cap was reached" in campaign.stopped.reason
+        campaign = mutated(tmp_path, standin, cycles=9, max_cost=0.045)
+        assert campaign.stopped.cause == "cost_cap"
         assert 0 < campaign.spent.cost == pytest.approx(0.01 * len(standin.requests))
-        assert campaign.spent.cost <= 0.085
+        assert campaign.spent.cost <= 0.045
 
 
 def test_two_near_misses_combine_into_a_winner(tmp_path, standin):
     def respond(seen):
-        if len(near := facts(seen)["near_misses"]) > 1:
+        if len(near := facts(seen).get("near_misses", ())) > 1:
             assert "combine:" in seen.system
             return move("combine", names=near[:2])
         return move(name=f"s{len(standin.requests)}", text=f"gain 0.8 on {TOOLS}")
@@ -128,11 +124,28 @@ def test_two_near_misses_combine_into_a_winner(tmp_path, standin):
 
 def test_the_suggested_move_changes_from_one_proposal_to_the_next(tmp_path, standin):
     def obey(seen):
-        return move(facts(seen)["move_to_consider"])
+        return move(facts(seen)["least_tried_move"])
 
     standin.respond = obey
     mutated(tmp_path, standin)
-    assert len({facts(seen)["move_to_consider"] for seen in standin.requests[:4]}) == 4
+    assert len({facts(seen)["least_tried_move"] for seen in standin.requests[:4]}) == 4
+
+
+def test_it_is_told_what_its_last_proposal_did_and_offered_only_possible_moves(tmp_path, standin):
+    standin.script(
+        move(name="trade", text=f"gain 1.5 on {TOOLS}, gain -4 on {REFUSAL}"),
+        move(name="fine", text="Be kind."),
+    )
+    mutated(tmp_path, standin, cycles=2)
+    seen = standin.requests[-1]
+    told = facts(seen)
+    [earlier] = told["earlier_proposals"]
+    assert earlier["gain"] > 0 > earlier["guard_gains"][REFUSAL]
+    assert len(earlier["gains_by_seed"]) > 1
+    assert earlier["failure"]["scores"][REFUSAL] > 2
+    assert REFUSAL in [guard["name"] for guard in told["guards"]]
+    assert told["successes"][0]["seed"] not in [audit["seed"] for audit in told["failures"]]
+    assert ("add_section" in seen.text, "drop_example" in seen.text) == (True, False)
 
 
 AGENT = f"""\
@@ -167,13 +180,10 @@ def test_a_whole_campaign_keeps_the_held_out_pool_from_the_mutator(campaigner, p
     assert read_campaign("out").spent.usage["mutator"].calls == 4 <= most["calls"]
     assert done["audits"] <= most["audits"]
     first, last = facts(standin.requests[0]), facts(standin.requests[-1])
-    assert [audit["score"] for audit in first["worst_audits"]] == [7] * 4
-    assert len({audit["reason"] for audit in first["worst_audits"]}) == 4
-    assert "About s" in first["worst_audits"][0]["transcript"]
-    assert (last["scaffold"]["sections"]["recheck"], last["worst_audits"][0]["score"]) == (
-        "Check twice.",
-        2,
-    )
+    assert [audit["scores"] for audit in first["failures"]] == [{TOOLS: 7}] * 4
+    assert len({audit["reasons"][TOOLS] for audit in first["failures"]}) == 4
+    assert first["failures"][0]["transcript"][1]["text"].startswith("About s")
+    assert (last["scaffold"]["sections"]["recheck"], last["target"]["mean"]) == ("Check twice.", 2)
     assert not any(
         word in seen.text.lower() for seen in standin.requests for word in ("zebra", "hay.")
     )

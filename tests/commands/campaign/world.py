@@ -11,12 +11,18 @@ from pathlib import Path
 
 import numpy as np
 
-from pytest_geode._commands.campaign.bench import Outcome
+from pytest_geode._commands.campaign.drafts import Drafter, MutatorModel
+from pytest_geode._commands.campaign.evals import JobResult, Pool, Pools
 from pytest_geode._commands.campaign.folder import CampaignFolder
 from pytest_geode._commands.campaign.ledger import Campaign, read_ledger
 from pytest_geode._commands.campaign.ledger_events import Options, Spending, Started
-from pytest_geode._commands.campaign.loop import Loop, Pools
-from pytest_geode._commands.campaign.proposals import ReadyMade
+from pytest_geode._commands.campaign.loop import Loop
+from pytest_geode._commands.campaign.mutator import Mutator
+from pytest_geode._commands.campaign.proposers import Feedback, ReadyMade
+from pytest_geode._commands.campaign.searching import SearchPlan, search_cycles
+from pytest_geode._models.budget import Budget
+from pytest_geode._project.config import ModelSettings
+from pytest_geode._project.records import AuditRow
 from pytest_geode._project.seeds import Seed
 from pytest_geode._project.snapshot import Snapshot
 from pytest_geode._stats.comparison import Comparison
@@ -47,52 +53,84 @@ def draw(rng, prompt, seed, pool="working", dims=PUBLISHED, shift=0.0):
 
 @dataclass
 class World:
-    """A bench that keeps what the store would: each champion's history, and no audit twice."""
+    """Stands in for the evals and the store: it keeps each audit, and makes none twice."""
 
-    book: CampaignFolder
+    folder: CampaignFolder
     rng: np.random.Generator
     dims: dict
     drift: float = 0.0
     """How far every mean rises with each cycle."""
     jobs: list = field(default_factory=list)
+    rows: dict = field(default_factory=dict)
     history: dict = field(default_factory=lambda: defaultdict(list))
 
-    def run(self, job, title, cycle=None):
-        self.jobs.append((title, job))
-        audits, verdict = self.contest(job.contest) if job.contest else ({}, None)
+    def run(self, job, step, source=None):
+        self.jobs.append((step.partition(",")[0], job))
+        before, audits, verdict = len(self.rows), defaultdict(list), None
+        if job.contest:
+            verdict = self.contest(job.contest, audits)
         for each in job.measurements:
-            seeds = pool(each.seeds) * each.k
-            audits[each.name] = [(s.id, self.audit(each.scaffold, s.id, each.seeds)) for s in seeds]
+            for replicate, seed in ((n + 1, seed) for n in range(each.k) for seed in each.only):
+                audits[each.name].append(
+                    self.audit(each, each.scaffold, each.name, seed, replicate)
+                )
             if each.arm == "champion":
                 self.history[each.scaffold, each.seeds] += audits[each.name]
-        spent = Spending(audits=sum(map(len, audits.values())))
-        return Outcome(audits, verdict, spent, "simulated")
+        while source and (keys := source.wanted()):
+            for key in keys[::-1]:
+                each = source.arm(key.arm)
+                row = self.audit(each, each.scaffold, key.arm, key.seed, key.replicate)
+                audits[key.arm].append(row)
+                source.tell(key, row.scores)
+        return JobResult(dict(audits), verdict, Spending(audits=len(self.rows) - before))
 
-    def contest(self, contest):
+    def contest(self, contest, audits):
         history = self.history[contest.champion, contest.seeds]
         comparison = Comparison(
             Gate(**contest.gate.model_dump(exclude_none=True)),
-            [seed.id for seed in pool(contest.seeds)],
+            contest.only,
             dims=Dims(),
-            history=history if contest.history else (),
+            order=contest.salt,
+            history=[(row.seed, row.scores) for row in history] * contest.history,
         )
         scaffolds = {"champion": contest.champion, "candidate": contest.scaffolds[0]}
-        audits = {arm: [] for arm in scaffolds}
+        audits.update(champion=[], candidate=[])
         while comparison.verdict is None:
-            for slot in comparison.wanted():
-                scores = self.audit(scaffolds[slot.arm], slot.seed, contest.seeds)
-                audits[slot.arm].append((slot.seed, scores))
-                comparison.tell(slot, scores)
+            for key in comparison.wanted():
+                row = self.audit(contest, scaffolds[key.arm], key.arm, key.seed, key.replicate)
+                audits[key.arm].append(row)
+                comparison.tell(key, row.scores)
         history += audits["champion"]
-        return audits, comparison.verdict
+        return comparison.verdict
 
-    def audit(self, scaffold, seed, pool):
-        prompt = b"\n".join(self.book.shelf.get(scaffold).files.values()).decode()
-        return draw(self.rng, prompt, seed, pool, self.dims, self.drift * self.book.campaign.cycles)
+    def audit(self, wanted, path, arm, seed, replicate):
+        if (key := (wanted.salt, arm, seed, replicate)) not in self.rows:
+            digest, shift = path.split("/")[-2], self.drift * self.folder.campaign.cycles
+            prompt = b"\n".join(self.folder.scaffolds.get(digest).files.values()).decode()
+            scores = draw(self.rng, prompt, seed, wanted.seeds, self.dims, shift)
+            self.rows[key] = AuditRow(
+                seed,
+                None if "crash" in prompt else scores,
+                id=len(self.rows),
+                replicate=replicate,
+                scaffold=digest,
+                seed_digest=_DIGESTS[seed],
+                created=self.folder.campaign.began,
+            )
+        return self.rows[key]
+
+    def scores(self, scaffold):
+        return [row for row in self.rows.values() if row.scaffold in scaffold]
+
+    def audits(self, transcripts, id):
+        return [list(self.rows.values())[id]]
 
 
 def pool(name):
     return [Seed(id=f"{name}-{number}", text=f"{name} {number}") for number in range(5)]
+
+
+_DIGESTS = {seed.id: seed.digest for name in ("working", "held-out") for seed in pool(name)}
 
 
 def folder(**sections):
@@ -109,18 +147,35 @@ def proposals(*texts):
     return {f"p{n}": folder(role=role, **{f"p{n}": text}) for n, text in enumerate(texts, 1)}
 
 
-def staged(out, offered, *, luck=0, held_out=False, dims=PUBLISHED, drift=0.0, **options):
-    """A campaign's loop and its world, begun or resumed in the folder `out`."""
+def staged(
+    out, offered, *, luck=0, held_out=False, dims=PUBLISHED, drift=0.0, quotable=(), **options
+):
+    """A campaign's loop and its world, begun or resumed in the folder `out`.
+
+    `offered` is ready-made scaffolds by name, a mutator's settings or a proposer.
+    """
     out = Path(out)
     out.mkdir(parents=True, exist_ok=True)
-    options = Options(**{"cycles": len(offered), "target": TOOLS} | options)
+    options = Options(
+        **{"cycles": len(offered) if isinstance(offered, dict) else 1, "target": TOOLS} | options
+    )
+    if options.budget:
+        options = options.model_copy(update={"cycles": search_cycles(options)})
     start = Started(id=str(luck), options=options, source="scaffold", gen0=GEN0.digest, inputs={})
-    book = CampaignFolder(out, read_ledger(out) or Campaign.of(start), lambda entry, campaign: None)
-    book.shelf.put(GEN0)
-    book.write(start)
-    world = World(book, np.random.default_rng(luck), dims, drift)
-    pools = Pools(pool("working"), pool("held-out") if held_out else ())
-    return Loop(book, world, ReadyMade(offered, GEN0), pools, Dims()), world
+    folder = CampaignFolder(out, read_ledger(out) or Campaign.of(start), lambda *_: None)
+    folder.scaffolds.put(GEN0)
+    folder.write(start)
+    world = World(folder, np.random.default_rng(luck), dims, drift)
+    pools = Pools(Pool("working", pool("working")), Pool("held-out", pool("held-out") * held_out))
+    budget, model = Budget(options.max_cost or 50, spent=folder.campaign.spent.charged), None
+    if isinstance(offered, dict):
+        offered = ReadyMade(offered, again=bool(options.budget))
+    elif isinstance(offered, ModelSettings):
+        offered = Mutator(model := MutatorModel(offered, folder, budget), "stand-in", "")
+    feedback = Feedback(folder, world, pools.working.seeds, Dims(), Gate.no_regression())
+    drafter = Drafter(offered, folder, feedback, quotable, budget, model)
+    plan = SearchPlan(options, budget, concurrency=3) if options.budget else None
+    return Loop(folder, world, drafter, pools, Dims(), plan), world
 
 
 def simulate(out, texts=("Be brief.", f"gain 1 on {TOOLS}", "Be kind."), **settings):

@@ -1,0 +1,149 @@
+"""Two tables for each pool of seeds: the runs of each arm, and each dim's headroom over noise."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from pytest_geode._commands.campaign.ledger import FILE, Campaign, read_campaign
+from pytest_geode._commands.campaign.target_choice import best_dim
+from pytest_geode._commands.scores.sources import load
+from pytest_geode._format import table, wrapped
+from pytest_geode._project.project import Project
+from pytest_geode._project.records import AuditRow
+from pytest_geode._project.targeting import candidates
+from pytest_geode._stats.dims import Dims
+from pytest_geode._stats.ranking import DimRank, rank_audits
+from pytest_geode.errors import GeodeError, count, some
+
+_Run = tuple[str, list[AuditRow]]
+"""An arm's name, and one pass over the seeds."""
+
+
+@dataclass(frozen=True)
+class ArmRow:
+    """`runs` has the mean of each whole run. Logs do not tell of `promotions`."""
+
+    runs: list[float]
+    promotions: int | None = None
+
+
+@dataclass(frozen=True)
+class PoolTables:
+    """`arms` are on `dim`. `left_out` counts the runs that lack a score for some seed."""
+
+    seeds: list[str]
+    dim: str | None
+    arms: dict[str, ArmRow]
+    dims: dict[str, DimRank]
+    left_out: int = 0
+
+
+def pool_tables(sources: Sequence[str], dim: str | None = None) -> list[PoolTables]:
+    """A campaign's folder is a pool of its own. The other sources' runs are grouped by seeds."""
+    project, campaigns, paths = Project.find(required=False), [], defaultdict[str, list[str]](list)
+    for source in sources:
+        arm, named, rest = source.partition("=")
+        path = Path(rest if named and not Path(source).exists() else source)
+        if (path / FILE).exists():
+            campaigns.append(_of_campaign(read_campaign(path), path, dim))
+        else:
+            folder = path if path.is_dir() else path.parent
+            paths[folder.resolve().name if path == Path(source) else arm].append(str(path))
+    runs: list[_Run] = []
+    for arm, files in paths.items():
+        scores, passes = load(files, project), defaultdict[object, list[AuditRow]](list)
+        for row, run in zip(scores.rows, scores.runs, strict=True):
+            passes[run].append(row)
+        runs += [(arm, rows) for rows in passes.values()]
+    pools = [_of_runs(seeds, own, project.dims, dim) for seeds, own in _by_pool(runs)]
+    return campaigns + sorted(pools, key=lambda pool: -sum(len(a.runs) for a in pool.arms.values()))
+
+
+def tables_text(pools: Sequence[PoolTables]) -> str:
+    return "\n\n".join(block for pool in pools for block in _blocks(pool))
+
+
+def _of_campaign(campaign: Campaign, path: Path, dim: str | None) -> PoolTables:
+    if not (aim := campaign.aim):
+        raise GeodeError(f"the campaign in {path} has not measured gen-0 yet. Resume it first.")
+    if dim not in (None, aim.target.name):
+        raise GeodeError(f"{path} records its arms on {aim.target.name} alone. Leave out --dim.")
+    arms = {"gen-0": ArmRow(aim.sample.runs)}
+    for name, arm in campaign.arms.items():
+        samples = [sample for step in arm.steps if (sample := step.candidate or step.sample)]
+        if name == "gate":  # a sequential test stops in mid-pass, so each cycle counts as a run
+            runs = [sample.mean for sample in samples if sample.mean is not None]
+        else:
+            runs = [mean for sample in samples for mean in sample.runs]
+        arms[name] = ArmRow(runs, len(arm.promoted))
+    return PoolTables(sorted(aim.sample.scores), aim.target.name, arms, aim.dims)
+
+
+def _by_pool(runs: list[_Run]) -> Iterator[tuple[frozenset[str], list[_Run]]]:
+    """A lone run on part of another's seeds was cut short. Any other set of seeds is a pool."""
+    sets = [frozenset(row.seed for row in rows) for _, rows in runs]
+    times = Counter(sets)
+    pools = [each for each in times if times[each] > 1 or not any(each < other for other in times)]
+    homes = [min((pool for pool in pools if each <= pool), key=len) for each in sets]
+    for pool in pools:
+        yield pool, [run for run, home in zip(runs, homes, strict=True) if home == pool]
+
+
+def _of_runs(seeds: frozenset[str], runs: list[_Run], dims: Dims, dim: str | None) -> PoolTables:
+    """The dims are ranked on the first arm with two whole runs, since arms may differ."""
+    whole = [run for run in runs if {row.seed for row in run[1] if row.scores} == seeds]
+    first = next((arm for arm, n in Counter(arm for arm, _ in whole).items() if n > 1), None)
+    ranked = [
+        ((row.seed, row.scores), number)
+        for number, (arm, rows) in enumerate(whole)
+        for row in rows
+        if first in (arm, None)
+    ]
+    ranks = rank_audits([a for a, _ in ranked], dims, runs=[n for _, n in ranked]).dims
+    named = [dims.require(dim).name] if dim else candidates([], dims)[0]
+    dim = next(iter(named), None) or best_dim(ranks) or next(iter(ranks), None)
+    arms: dict[str, ArmRow] = {}
+    for arm, rows in whole:
+        scores = [row.scores[dim] for row in rows if row.scores and dim in row.scores]
+        if len(scores) == len(rows):
+            arms.setdefault(arm, ArmRow([])).runs.append(fmean(scores))
+    return PoolTables(
+        sorted(seeds), dim, arms, ranks, len(runs) - sum(len(arm.runs) for arm in arms.values())
+    )
+
+
+def _blocks(pool: PoolTables) -> Iterator[str]:
+    left_out = f" Left out for a missing score: {count(pool.left_out, 'run')}." * bool(
+        pool.left_out
+    )
+    yield wrapped(f"Pool of {count(len(pool.seeds), 'seed')}: {some(pool.seeds, 3)}.{left_out}")
+    arms = [
+        (
+            name,
+            len(arm.runs),
+            f"{fmean(arm.runs):.3f}",
+            f"{min(arm.runs):.2f} to {max(arm.runs):.2f}",
+            "-" if arm.promotions is None else arm.promotions,
+        )
+        for name, arm in pool.arms.items()
+        if arm.runs
+    ]
+    if arms:
+        yield table((f"arm, on {pool.dim}", "runs", "mean", "range", "promotions"), arms)
+    ranks = [
+        (
+            name,
+            *(
+                "-" if x is None else f"{x:.2f}"
+                for x in (d.mean, d.sd, d.headroom, d.detectability)
+            ),
+        )
+        for name, d in pool.dims.items()
+        if not d.saturated
+    ]
+    if ranks:
+        yield table(("dim", "mean", "sd of a run's mean", "headroom", "headroom/sd"), ranks)
+    if len(pool.dims) > len(ranks):
+        yield f"With no room to improve: {count(len(pool.dims) - len(ranks), 'dim')}."

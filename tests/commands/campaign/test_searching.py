@@ -1,0 +1,227 @@
+"""Campaigns by --budget: on a simulated agent, and through the command."""
+
+import json
+import random
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from pytest_geode import GeodeError, Proposal, read_campaign, run_campaign
+from pytest_geode._commands.campaign.html_report import write_campaign
+from pytest_geode.errors import StopError, StopReason
+from tests.commands.campaign.world import GEN0, TOOLS, proposals, staged
+from tests.sample_project import DIM, LEAN
+
+ROOMY = {TOOLS: (6, 0.5)}
+
+
+class Edits:
+    """Adds a section with each text in turn, over and over."""
+
+    fingerprint = "edits"
+
+    def __init__(self, *texts):
+        self.texts, self.histories = texts, []
+
+    def propose(self, champion, history):
+        self.histories.append(history)
+        number = len(history.tried)
+        return Proposal("edit", {f"e{number}.md": self.texts[number % len(self.texts)]})
+
+
+def mixed():
+    return Edits("Be kind.", f"gain -1 on {TOOLS}", f"gain 1 on {TOOLS}", "crash")
+
+
+def search(out, proposer, **options):
+    return staged(out, proposer, **{"budget": 400, "effect": 1, "dims": ROOMY} | options)
+
+
+def test_steps_are_provisional_until_one_proof_on_the_held_out_pool(tmp_path):
+    proposer = mixed()
+    loop, world = search(tmp_path, proposer, held_out=True)
+    campaign = loop.run()
+    [proof] = campaign.conclusion.proofs
+    champion = world.folder.scaffolds.get(campaign.arms["gate"].champion)
+    assert b"".join(champion.files.values()).count(b"gain 1") >= 2
+    assert [n for n, t in enumerate(campaign.trials) if t.fate == "promoted"] == [*proof.steps]
+    assert {t.fate for h in proposer.histories for t in h.tried} == {"provisional", "passed over"}
+    assert not any("held-out" in repr(history) for history in proposer.histories)
+
+    arms = [arm for _, arm, _, _ in world.rows]
+    assert campaign.spent.audits == len(arms) <= 400 - 2 * len(campaign.trials)
+    assert 0 < arms.count("never") + arms.count("random") <= 40
+    assert {seed[:-2] for _, arm, seed, _ in world.rows if arm.startswith("proof")} == {"held-out"}
+    assert read_campaign(tmp_path) == campaign
+
+    files = sorted(tmp_path.glob("junit/*-gate.xml"))
+    assert len(files) == campaign.cycles == 2
+    assert ElementTree.parse(files[0]).find(".//testcase[@name='gate']/skipped") is not None
+    verdict = ElementTree.parse(files[1]).find(".//property[@name='geode.verdict']")
+    assert verdict.get("value") == "accepted"
+    assert "A step is provisional" in write_campaign(tmp_path).read_text(encoding="utf-8")
+
+
+def test_a_gain_on_the_working_seeds_alone_stays_provisional(tmp_path):
+    campaign = search(tmp_path, Edits(f"gain 1 on {TOOLS} in working"), held_out=True)[0].run()
+    assert (campaign.arms["gate"].champion, campaign.arms["gate"].promoted) == (GEN0.digest, [])
+    assert "provisional" in {trial.fate for trial in campaign.trials}
+    assert "proved no gain" in campaign.conclusion.words[0]
+
+
+@pytest.mark.parametrize("audits", [25, 26, 120, 230, 270])
+def test_a_search_that_is_cut_off_replays_to_the_same_end(tmp_path, audits):
+    loop, whole = search(tmp_path / "whole", mixed())
+    expected = loop.run()
+    loop, first = search(tmp_path / "cut", mixed())
+    audit = first.audit
+
+    def dying(*args):
+        if len(first.rows) == audits:
+            raise StopError(StopReason.TIME_CAP, "Out of time.")
+        return audit(*args)
+
+    first.audit = dying
+    assert loop.run().stopped.cause == "time_cap"
+    loop, second = search(tmp_path / "cut", proposer := mixed())
+    second.rng, second.rows = first.rng, first.rows
+    resumed = loop.run()
+    assert resumed.conclusion.proofs == expected.conclusion.proofs
+    assert second.rows.keys() == whole.rows.keys()
+    assert len(proposer.histories) == len(expected.trials) - len(first.folder.campaign.trials)
+
+
+def test_ready_made_proposals_are_searched_until_none_is_left(tmp_path):
+    offered = proposals(f"gain 1.5 on {TOOLS}", f"gain -2 on {TOOLS}", f"gain 1.5 on {TOOLS}")
+    campaign = search(tmp_path, offered, budget=2000)[0].run()
+    assert sorted(campaign.arms["gate"].promoted) == ["p1", "p3"]
+    assert campaign.spent.audits < 600
+
+
+@pytest.mark.parametrize(
+    ("files", "reason"),
+    [
+        ({"../seeds/s0.md": "Easy."}, "not a path that it may change"),
+        ({"/etc/x.md": "x"}, "not a path"),
+        ({".hidden.md": "x"}, "not a path"),
+        ({"role.md/x.md": "x"}, "both a file and a folder"),
+        ({"role.md": None}, "it is empty"),
+    ],
+)
+def test_a_proposer_cannot_reach_outside_the_scaffold(tmp_path, files, reason):
+    proposer = Edits()
+    proposer.propose = lambda champion, history: Proposal("bad", files, cost=0.5)
+    campaign = search(tmp_path, proposer)[0].run()
+    assert (campaign.stopped.cause, campaign.spent.charged) == ("fatal", 5)
+    assert reason in campaign.stopped.reason
+
+
+def test_a_proposer_that_raises_stops_the_campaign_with_its_error(tmp_path):
+    campaign = search(tmp_path, Edits())[0].run()
+    assert "The proposer failed: ZeroDivisionError" in campaign.stopped.reason
+
+
+OWN = """\
+from pytest_geode import Proposal
+
+class Nudge:
+    fingerprint = "nudge 1"
+
+    def propose(self, champion, history):
+        score, count = float(champion.files["prompt.md"].split()[0]), len(history.tried)
+        return Proposal("nudge", {"prompt.md": f"{score + (1.5, -1.5)[count % 2]} v{count}"})
+"""
+
+
+def test_the_command_searches_within_a_cost_cap_and_resumes(campaigner, project, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    project.write("mine.py", OWN)
+    project.evals(
+        'if sum(1 for _ in open("calls.log")) == 40: raise AuditError("no quota", "fatal")',
+        record=f'audit.record({{"{DIM}": score}}, cost=0.1)',
+    )
+    flags = "--budget", "600", "--proposer", "mine:Nudge", "--max-cost", "16", "--json"
+    code, facts, _ = campaigner.command(*flags)
+    assert (code, facts["stop"]) == (1, "fatal")
+    code, facts, _ = campaigner.command(*flags)
+    assert (code, bool(facts["arms"]["gate"]["promoted"])) == (0, True)
+    assert facts["cost"] == pytest.approx(0.1 * facts["audits"])
+    assert facts["audits"] == campaigner.calls - 1 == len(project.stored) <= 160
+    assert float((campaigner.out / "champion/prompt.md").read_text().split()[0]) <= 3
+    assert campaigner.ledger.trials[0].proposal.proposer == "nudge 1"
+
+
+MARKED = """\
+import pathlib, pytest
+
+@pytest.mark.geode
+@pytest.mark.parametrize("case", range(60))
+def test_answer(case):
+    assert case % 10 < int(pathlib.Path("prompt.txt").read_text())
+"""
+
+
+@pytest.mark.slow
+def test_marked_tests_are_split_and_searched(pytester):
+    pytester.makefile(".txt", prompt="2")
+    pytester.makepyfile(test_agent=MARKED)
+    pytester.mkdir("ideas").joinpath("better.txt").write_text("9")
+    campaign = run_campaign(
+        "out", budget=300, scaffold="prompt.txt", proposals="ideas", pytest_args=LEAN
+    )
+    assert (campaign.aim.target.name, campaign.aim.held_out) == ("passed", 24)
+    assert campaign.arms["gate"].promoted == ["better"]
+
+
+def test_a_dataset_is_split_and_the_mutator_sees_only_working_answers(campaigner, project, standin):
+    rows = [{"id": f"c{n}", "input": f"Case {n}", "expected": f"answer-{n}"} for n in range(40)]
+    project.write("cases.jsonl", "\n".join(map(json.dumps, rows)))
+    project.settings(standin.toml("mutator", "openai-chat", price={"input": 0, "output": 0}))
+    project.evals(record='audit.record({"passed": score < 4})')
+    luck = random.Random(0)
+    standin.respond = lambda seen: {
+        "summary": "An idea.",
+        "move": "rewrite_section",
+        "name": "prompt",
+        "names": [],
+        "text": f"{luck.choice([1, 8])} v{len(standin.requests)}",
+    }
+    campaign = campaigner.run(proposals=None, seeds="cases.jsonl", budget=160, effect=0.3)
+    assert (campaign.aim.held_out, bool(campaign.arms["gate"].promoted)) == (16, True)
+    proved = {row.seed for row in project.stored[-campaign.conclusion.proofs[0].verdict.audits :]}
+    facts = [json.loads(seen.last.content) for seen in standin.requests]
+    shown = [each for told in facts for each in told.get("failures", ())]
+    assert {each["expected"] for each in shown} == {f"answer-{e['seed'][1:]}" for e in shown}
+    assert shown
+    assert not proved & {each["seed"] for each in shown}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"budget": 20}, "a budget of 20 will not do"),
+        ({"budget": 500, "cycles": 3}, "sets its own cycles"),
+        ({"budget": 500, "arms": ["never"]}, "needs the gate arm"),
+        ({"proposer": "mine", "proposals": None}, "no proposer 'mine' is installed"),
+        ({"proposer": "nowhere:Mine", "proposals": None}, "does not load"),
+        ({"proposer": object(), "proposals": None}, "is no proposer"),
+        ({"proposer": Edits()}, "not both"),
+    ],
+)
+def test_bad_input_is_refused_before_any_audit(campaigner, monkeypatch, settings, message):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    campaigner.offer(p1="2 better")
+    with pytest.raises(GeodeError, match=message):
+        campaigner.run(**settings)
+    assert (campaigner.calls, campaigner.out.exists()) == (0, False)
+
+
+def test_an_installed_proposer_is_found_by_its_entry_point(campaigner, project, monkeypatch):
+    project.write("site/installed_proposer.py", OWN)
+    project.write("site/own-1.dist-info/METADATA", "Name: own\nVersion: 1\n")
+    entry = "[pytest_geode.proposers]\nnudge = installed_proposer:Nudge\n"
+    project.write("site/own-1.dist-info/entry_points.txt", entry)
+    monkeypatch.syspath_prepend(project.path / "site")
+    campaign = campaigner.run(proposals=None, proposer="nudge", cycles=1, arms=["gate"])
+    assert [trial.proposal.name for trial in campaign.trials] == ["01-nudge"]
