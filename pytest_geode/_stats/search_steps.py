@@ -32,6 +32,7 @@ UNSCORED = Dim("unscored audits", 0, 1, margin=0.25)
 """A guard of the search's own, against an edit that stops the agent from answering."""
 
 _UNKNOWN = Normal(0.0, math.inf)
+_UNSCORED_VARIANCE = 1e4
 _GAINS = np.maximum(SIZES, 0)
 
 
@@ -116,7 +117,7 @@ class Explorer:
             self._bar_harmful()
             around, promise = self._weigh()
             children = self.nodes[self.champion].children
-            ready = [n for n in children if self.nodes[n].chance > STEP and not self.nodes[n].harms]
+            ready = [number for number in children if self._is_ready(number)]
             to = max(ready, key=lambda number: self.nodes[number].gain, default=None)
             if self.champion and self.nodes[self.champion].chance < STEP_BACK:
                 to = self.lineage[-2]
@@ -178,6 +179,12 @@ class Explorer:
                 f"in Gate.improvement({next(iter(scores))!r})."
             )
         self.gate = replace(self.gate, target=names[0])
+
+    def _is_ready(self, number: int) -> bool:
+        """Whether a proposal's own scores make it worth a step, however often edits help."""
+        node, is_scored = self.nodes[number], self._own(number).variance < _UNSCORED_VARIANCE
+        is_ahead = node.chance > max(STEP, float(self._odds.shares @ HELPS)) and node.gain > 0
+        return is_scored and is_ahead and not node.harms
 
     def _decide(self, busy: Collection[int]) -> None:
         champion = self.nodes[self.champion]
@@ -249,7 +256,10 @@ class Explorer:
         fit, unit = self._fits[target], self._units[target]
         count = fit.counts[number] if number < len(fit.counts) else 0
         if not count:
-            return Normal(fit.values[self.champion] / unit, 1e4 if number != self.champion else 1)
+            return Normal(
+                fit.values[self.champion] / unit,
+                _UNSCORED_VARIANCE if number != self.champion else 1,
+            )
         return Normal(fit.values[number] / unit, fit.noise / unit**2 / count)
 
     def _known(self, number: int) -> Normal:

@@ -112,7 +112,7 @@ def prepare(
     **given: Any,
 ) -> tuple[Inputs, Options]:
     """Read and check everything. Paths are relative to the working directory, as in a shell."""
-    project = project or Project.find()
+    project = project or Project.find(required=False)
     root, settings = project.root, project.settings
     configured = root / settings.seeds
     paths = Paths(
@@ -122,6 +122,9 @@ def prepare(
         held_out=_place(held_out) or (root / settings.held_out if settings.held_out else None),
         proposals=_place(proposals),
     )
+    if not (root / settings.scaffold).exists():  # then gen-0 lies where the agent reads it
+        moved = settings.model_copy(update={"scaffold": _shown(paths.scaffold, project)})
+        project = replace(project, settings=moved)
     inputs = Inputs.read(project, paths)
     options = _options({"arms": ("gate",)} if borrowing else {}, given)
     if paths.proposals and proposer:

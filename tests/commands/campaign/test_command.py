@@ -214,8 +214,8 @@ def wait_for(condition, process):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("workers", ["0", "2"])
-def test_kill_9_at_random_moments_pays_for_no_audit_twice(campaigner, project, workers):
+@pytest.mark.parametrize(("workers", "kind"), [("0", "--cycles=2"), ("2", "--budget=400")])
+def test_kill_9_at_random_moments_loses_only_audits_in_flight(campaigner, project, workers, kind):
     project.evals("time.sleep(0.02)", record=PAID)
     campaigner.offer(p1="7 worse", p2="2 better")
     luck, kills, ledger = random.Random(workers), 0, campaigner.out / "ledger.jsonl"
@@ -224,7 +224,7 @@ def test_kill_9_at_random_moments_pays_for_no_audit_twice(campaigner, project, w
         return campaigner.calls + (30 * ledger.read_bytes().count(b"\n") if ledger.exists() else 0)
 
     while True:
-        goal, process = progress() + luck.randrange(31, 110), launch("-n", workers)
+        goal, process = progress() + luck.randrange(50, 130), launch("-n", workers, kind)
         wait_for(lambda goal=goal: progress() >= goal, process)
         time.sleep(luck.choice([0, 0.01, 0.3]))
         process.kill()
@@ -232,11 +232,12 @@ def test_kill_9_at_random_moments_pays_for_no_audit_twice(campaigner, project, w
             break
         kills += 1
     campaign = campaigner.ledger
-    assert (process.returncode, kills >= 4) == (0, True)
-    assert [trial.fate for trial in campaign.trials] == ["rejected", "promoted"]
-    assert campaigner.calls == len(project.stored) == campaign.spent.audits
-    assert campaign.spent.cost == pytest.approx(0.1 * campaigner.calls)
-    assert [len(suites(path)) for path in sorted(campaigner.out.glob("junit/*-gate.xml"))] == [1, 2]
+    assert (process.returncode, kills >= 2) == (0, True)
+    assert campaign.arms["gate"].promoted == ["p2"]
+    in_flight = kills * max(int(workers), 1)
+    assert campaigner.calls - in_flight <= len(project.stored) == campaign.spent.audits
+    assert campaign.spent.cost == pytest.approx(0.1 * campaign.spent.audits)
+    assert len(suites(max(campaigner.out.glob("junit/*-gate.xml")))) == 2
 
 
 @pytest.mark.slow

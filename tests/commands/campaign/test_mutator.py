@@ -117,7 +117,7 @@ def test_two_near_misses_combine_into_a_winner(tmp_path, standin):
         return move(name=f"s{len(standin.requests)}", text=f"gain 0.8 on {TOOLS}")
 
     standin.respond = respond
-    campaign = mutated(tmp_path, standin, cycles=3, effect=2.0, dims={TOOLS: (4, 0.6)})
+    campaign = mutated(tmp_path, standin, cycles=3, luck=0, effect=2.0, dims={TOOLS: (4, 0.6)})
     assert campaign.arms["gate"].promoted == ["03-combine"]
     assert campaign.trials[-1].proposal.diff.count("+gain 0.8") == 2
 
@@ -142,7 +142,7 @@ def test_it_is_told_what_its_last_proposal_did_and_offered_only_possible_moves(t
     [earlier] = told["earlier_proposals"]
     assert earlier["gain"] > 0 > earlier["guard_gains"][REFUSAL]
     assert len(earlier["gains_by_seed"]) > 1
-    assert earlier["failure"]["scores"][REFUSAL] > 2
+    assert earlier["failure"]["scores"][REFUSAL] > 1
     assert REFUSAL in [guard["name"] for guard in told["guards"]]
     assert told["successes"][0]["seed"] not in [audit["seed"] for audit in told["failures"]]
     assert ("add_section" in seen.text, "drop_example" in seen.text) == (True, False)

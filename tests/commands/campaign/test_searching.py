@@ -56,9 +56,9 @@ def test_steps_are_provisional_until_one_proof_on_the_held_out_pool(tmp_path):
     assert read_campaign(tmp_path) == campaign
 
     files = sorted(tmp_path.glob("junit/*-gate.xml"))
-    assert len(files) == campaign.cycles == 2
+    assert len(files) == campaign.cycles
     assert ElementTree.parse(files[0]).find(".//testcase[@name='gate']/skipped") is not None
-    verdict = ElementTree.parse(files[1]).find(".//property[@name='geode.verdict']")
+    verdict = ElementTree.parse(files[-1]).find(".//property[@name='geode.verdict']")
     assert verdict.get("value") == "accepted"
     assert "A step is provisional" in write_campaign(tmp_path).read_text(encoding="utf-8")
 
@@ -70,7 +70,7 @@ def test_a_gain_on_the_working_seeds_alone_stays_provisional(tmp_path):
     assert "proved no gain" in campaign.conclusion.words[0]
 
 
-@pytest.mark.parametrize("audits", [25, 26, 120, 230, 270])
+@pytest.mark.parametrize("audits", [25, 26, 100, 170, 210])
 def test_a_search_that_is_cut_off_replays_to_the_same_end(tmp_path, audits):
     loop, whole = search(tmp_path / "whole", mixed())
     expected = loop.run()
@@ -85,7 +85,7 @@ def test_a_search_that_is_cut_off_replays_to_the_same_end(tmp_path, audits):
     first.audit = dying
     assert loop.run().stopped.cause == "time_cap"
     loop, second = search(tmp_path / "cut", proposer := mixed())
-    second.rng, second.rows = first.rng, first.rows
+    second.rows = first.rows
     resumed = loop.run()
     assert resumed.conclusion.proofs == expected.conclusion.proofs
     assert second.rows.keys() == whole.rows.keys()

@@ -78,7 +78,7 @@ class World:
                 self.history[each.scaffold, each.seeds] += audits[each.name]
         while source and (keys := source.wanted()):
             for key in keys[::-1]:
-                each = source.arm(key.arm)
+                each, self.rng = source.arm(key.arm), np.random.default_rng([*repr(key).encode()])
                 row = self.audit(each, each.scaffold, key.arm, key.seed, key.replicate)
                 audits[key.arm].append(row)
                 source.tell(key, row.scores)
