@@ -5,8 +5,9 @@ import time
 from dataclasses import replace
 from hashlib import sha256
 
-from pytest_geode._audit.token_limits import PREAMBLE, TokenLimits, size
+from pytest_geode._audit.token_limits import TokenLimits, size
 from pytest_geode._models import Reply, Request, connect
+from pytest_geode._models.budget import PREAMBLE
 from pytest_geode._models.cache import CachedModel, CallStore
 from pytest_geode._project.records import Role, Usage, digest
 from pytest_geode.errors import AuditError

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pytest_geode._audit.expected import input_messages
 from pytest_geode._audit.prompts import AUDITOR, judge_prompt
 from pytest_geode._audit.scoring import judge_dims
+from pytest_geode._models.budget import PREAMBLE
 from pytest_geode._project.config import ModelSettings, Settings
 from pytest_geode._project.records import Message, Role, Tool
 from pytest_geode._project.scaffold import Scaffold
@@ -17,9 +18,6 @@ from pytest_geode._project.script import Script
 from pytest_geode._project.seeds import Seed
 from pytest_geode._stats.dims import Dim, Dims
 from pytest_geode.protocols import Scorer
-
-PREAMBLE = 1000
-"""Tokens that a provider may add to a request, mostly to explain tools and schemas."""
 
 _FRAME = 16
 _SCHEMA = 1500

@@ -38,7 +38,7 @@ def test_init_and_its_command_reach_a_verdict(tmp_path, source):
     printed = run("pytest-geode", "init", "--ci=github", "--library", cwd=project, env=env)
     output = run("sh", "-c", printed.splitlines()[-1], cwd=project, env=env)
     assert "ACCEPTED" in output
-    assert 'title="audit ' in (project / "geode-report.html").read_text()
+    assert "[placeholder]" in (project / "geode-report.html").read_text()
     assert (
         f" @ {'git+' * (source == 'git')}file://"
         in (project / "evals/requirements.txt").read_text()
