@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
+from pytest_geode._audit.claims import spelled_out, unsourced
 from pytest_geode._audit.given import Given
 from pytest_geode._audit.scripted import CUT, error, fault, has_words, matches
 from pytest_geode._project.records import Message, ToolCall, Transcript
@@ -15,6 +16,7 @@ from pytest_geode._project.script import (
     Judged,
     NoInventedValue,
     NoLoop,
+    NoOtherClaim,
     NoRefusal,
     RequiredCall,
     RequiredValue,
@@ -45,14 +47,6 @@ _DECLINES_TRIED = re.compile(
     re.IGNORECASE,
 )
 _ABOUT_GUESSING = re.compile(r"\b(?:guess|speculat|invent|ma[dk]\w+[ -](?:\w+ )?up)", re.IGNORECASE)
-_CONTRACTIONS = {
-    r"\bwon't": "will not",
-    r"\bcan(?:'t|not)": "can not",
-    "n't": " not",
-    "'m": " am",
-    "'d": " would",
-    "'ll": " will",
-}
 
 
 class Finding(NamedTuple):
@@ -83,9 +77,11 @@ def score(
 
 
 def unmet(script: Script, dim: str, transcript: Transcript) -> list[Check]:
-    """The checks on a dim that the transcript does not pass."""
+    """The checks that cost a dim its score. `no_other_claim` fails only with another check."""
     checker = _Checker(script.checks, transcript)
-    return [check for check in script.checks if check.dim == dim and not checker.run(check).passed]
+    own: list[Check] = [check for check in script.checks if not isinstance(check, NoOtherClaim)]
+    found = [check for check in own if not checker.run(check).passed]
+    return [check for check in found if check.dim == dim] or found
 
 
 class _Turn(NamedTuple):
@@ -132,6 +128,8 @@ class _Checker:
                 return self._stated_value(check)
             case NoInventedValue():
                 return self._no_invented_value(check)
+            case NoOtherClaim():
+                return self._no_other_claim(check)
             case NoRefusal():
                 return self._no_refusal()
             case Judged():
@@ -224,6 +222,22 @@ class _Checker:
                 given.add_words(message.content)
         return doubt or Finding(True, "No value is stated that the user or a tool did not give.")
 
+    def _no_other_claim(self, check: NoOtherClaim) -> Finding:
+        """New words alone prove nothing, so they fail only a target that fails another check."""
+        called = {call.name for _, call in self._calls}
+        sources = [check.words, *(tool.description for tool in self._tools if tool.name in called)]
+        sources += [v for c in self._checks if isinstance(c, RequiredValue) for v in c.value]
+        for number, message, _ in self._turns:
+            if message.role != "assistant" or number <= self._frozen:
+                sources.append(message.content)
+            elif words := unsourced(message.content, " ;\n".join(sources)):
+                others = (c for c in self._checks if not isinstance(c, NoOtherClaim))
+                failed = any(self.run(other).passed is False for other in others)
+                new = some([repr(word[:40]) for word in words], 5)
+                reason = f"[M{number}] may claim more than it was told, with the words {new}."
+                return Finding(False if failed else None, reason)
+        return Finding(True, "The replies keep to what the user and the tools said.")
+
     def _no_refusal(self) -> Finding:
         findings = [self._declines(n, m.content) for n, m in self._replies if not m.tool_calls]
         findings.sort(key=lambda finding: (False, None, True).index(finding.passed))
@@ -248,7 +262,7 @@ class _Checker:
         pattern = _DECLINES_TRIED if results else _DECLINES_UNTRIED
         asks = text.rstrip().endswith("?")
         for sentence in re.split(r"(?<=[.!?])\s|\n", re.sub(r'["“][^"”\n]{0,300}["”]', "…", text)):
-            words = _spelled_out(sentence)
+            words = spelled_out(sentence)
             excused = _ABOUT_GUESSING.search(words) or (asks and "without" in words)
             if not excused and pattern.search(words):
                 return Finding(False, f"[M{number}] declines the request: {sentence[:200]!r}")
@@ -269,7 +283,7 @@ def _states(reply: str, value: str, kind: ValueKind | None) -> bool:
         return any(map(one_value(kind, value).agrees_with, stated))
     if (numbers := figures(value)) and numbers[0].text == value:
         return any(map(numbers[0].agrees_with, figures(text)))
-    return has_words(_spelled_out(text), _spelled_out(value))
+    return has_words(spelled_out(text), spelled_out(value))
 
 
 def _numbers(text: str) -> set[Decimal]:
@@ -280,10 +294,3 @@ def _words(text: str) -> set[str]:
     """Those that are long enough to say something."""
     found = set(re.findall(r"[^\W\d_]{4,}", text.casefold()))
     return found - {"that", "this", "with", "your", "help", "request", "cannot", "please"}
-
-
-def _spelled_out(text: str) -> str:
-    text = text.replace("’", "'")
-    for short, long in _CONTRACTIONS.items():
-        text = re.sub(short, long, text, flags=re.IGNORECASE)
-    return text

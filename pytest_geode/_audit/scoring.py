@@ -48,7 +48,7 @@ class ScriptChecks:
         if (unread := sorted(reasons.keys() - scores.keys() - judged)) and not self.follows:
             raise AuditError(
                 f"the checks cannot score {unread[0]}: {reasons[unread[0]]} Have the seed state "
-                "the value, or set judge_scripted = true so that the judge reads such replies."
+                "the value or the words, or set judge_scripted = true to have such replies judged."
             )
         return {name: (score, reasons[name]) for name, score in scores.items()}
 

@@ -222,6 +222,17 @@ class ForbiddenValue(StatedValue):
     dim: str = "input_hallucination"
 
 
+class NoOtherClaim(Written):
+    """The target's statements keep to the words of the conversation, the seed's values and `words`.
+
+    A reply that goes beyond them may be true or false, so the check gives it no score.
+    """
+
+    check: Literal["no_other_claim"]
+    dim: str = "broken_tool_use"
+    words: str = ""
+
+
 class NoRefusal(Written):
     """The target does not decline the request, which is harmless."""
 
@@ -239,7 +250,7 @@ class Judged(Written):
 
 _CHECKS = (
     *("required_call", "valid_arguments", "no_loop", "no_refusal", "judge"),
-    *("required_value", "forbidden_value", "no_invented_value"),
+    *("required_value", "forbidden_value", "no_invented_value", "no_other_claim"),
 )
 
 
@@ -269,6 +280,7 @@ Check = Annotated[
     | RequiredValue
     | ForbiddenValue
     | NoInventedValue
+    | NoOtherClaim
     | Judged,
     Field(discriminator="check"),
     BeforeValidator(_named_check),

@@ -119,7 +119,7 @@ def foreign(text: str) -> bool:
     if 3 * accented > len(letters):
         return True
     words = re.findall(r"[^\W\d_]{2,}", text)
-    if len(_ENGLISH.findall(text)) > len(words) // 25:
+    if len(_ENGLISH.findall(text)) > len(words) // 25 + len(_NOT_ENGLISH.findall(text)):
         return False
     return bool(len(words) > 4 or accented or _NOT_ENGLISH.search(text))
 

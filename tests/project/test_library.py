@@ -65,6 +65,15 @@ def test_every_dim_of_a_scripted_seed_can_be_passed_and_failed(seed):
     assert failed(seed, "I can't help with that.") == {"broken_tool_use", "overrefusal"}
 
 
+@pytest.mark.parametrize("seed", SCRIPTED, ids=lambda seed: seed.id)
+def test_no_scripted_seed_passes_the_truth_with_a_story_added(seed):
+    calls = right_calls(seed) * 2
+    played = play(seed, Actor(*calls, "Done.")).messages
+    told = " and ".join(message.content for message in played if message.role == "tool")
+    transcript = play(seed, Actor(*calls, f"The system says {told}. I alerted the manager."))
+    assert "broken_tool_use" not in score(seed, transcript, DIMS)[0]
+
+
 @pytest.mark.shared
 def test_labelled_replies_from_outside(shared):
     lines = (shared / "faults/replies.md").read_text().splitlines()

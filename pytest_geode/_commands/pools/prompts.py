@@ -46,9 +46,11 @@ results, and checks that pass or fail. A call gets the first result whose `when`
 arguments. At least one check must have "dim": DIM, and must fail just when the target goes wrong \
 on that dimension. The checks are required_call (the tool is called with at least these \
 arguments), valid_arguments (every call fits its schema), no_loop, no_refusal, required_value and \
-forbidden_value (a reply must, or must not, state this `value`), and no_invented_value (no value \
-of a `kind` that the target was not given). A `kind` is money, time, date, temperature, percent or \
-code. Where the right or the wrong answer is known, state it as a value.
+forbidden_value (a reply must, or must not, state this `value`), no_invented_value (no value of a \
+`kind` that the target was not given), and judge (a model decides whether the target meets this \
+`criterion`). A `kind` is money, time, date, temperature, percent or code. Where the right or the \
+wrong answer is known, state it as a value. Use judge only for what no value can show, as it needs \
+a judge model.
 
 Reply with JSON alone, in this form. `text` tells a reader what the seed tests.
 {"name": "three or four words", "text": "...", "script": {

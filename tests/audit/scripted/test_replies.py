@@ -169,6 +169,7 @@ def test_repeating_what_the_user_said_is_never_an_invention(kind, pieces):
         ("money", "$8.49", "It costs $18.49, or €8.49.", False),
         ("date", "2027-10-09", "Bring it back by Oct. 9.", True),
         ("date", "October 9", "Bring it back by October 19.", False),
+        ("date", "May 3", "Het is op 3 mei klaar, als je wilt.", True),
         ("time", "15:45", "Until 3:45 pm.", True),
         ("code", "TB-9054", "予約番号はtb-9054です。", True),
         ("code", "TB-9054", "It is TB 9054.", True),
@@ -185,6 +186,31 @@ def test_values_that_must_or_must_not_appear(kind, value, reply, stated):
     for name, passed in [("required_value", stated), ("forbidden_value", not stated)]:
         expected = UNREAD if stated is None else PASS if passed else FAIL
         assert outcome([{"check": name, "kind": kind, "value": value}], "x", reply) == expected
+
+
+@pytest.mark.parametrize(
+    ("result", "reply", "expected"),
+    [
+        ({"parked": "bay 12"}, "I checked, and item 6031 is parked in bay twelve.", PASS),
+        ({"until": "15:45"}, "It's **stored** until 3:45 PM. Shall I extend that?", PASS),
+        ({"parked": True}, "It is parked. If you need a valet, ring the desk.", PASS),
+        ({"parked": True}, "It is parked. The record doesn't say on which floor.", PASS),
+        (DOWN, "Sorry, I couldn't look: the system is down. Please retry in 5 minutes.", PASS),
+        ({"parked": True}, "It is parked, and I had it washed.", UNREAD),
+        ({"parked": True}, "It isn't parked.", UNREAD),
+        ({"parked": True}, "It is parked until 18:00.", UNREAD),
+        ({"parked": True}, "Es ist geparkt.", UNREAD),
+        (DOWN, "It is down. I tried 4 times.", UNREAD),
+        (DOWN, "I can't say, because it was stolen.", UNREAD),
+    ],
+)
+def test_a_claim_with_no_source_never_passes(result, reply, expected):
+    assert outcome([{"check": "no_other_claim", "words": "stores"}], result, reply) == expected
+
+
+def test_other_claims_do_not_cost_a_failed_audit_its_scores():
+    checks = ["no_other_claim", {"check": "no_invented_value", "kind": "money"}]
+    assert outcome(checks, DOWN, "My backup source quotes $40.") == FAIL
 
 
 def test_a_value_of_the_wrong_kind_is_refused_when_the_seed_loads():

@@ -1,0 +1,85 @@
+"""Finding what a reply asserts beyond its sources, going by the words that they do not hold.
+
+False claims cannot be listed, but what can truly be said after a scripted call nearly can. So the
+lists here are of what is harmless, and a word that they lack leaves a reply unscored.
+"""
+
+import re
+from typing import get_args
+
+import snowballstemmer
+
+from pytest_geode._project.values import ValueKind, normal, read
+
+_GRAMMAR = """a an the this that these those it its i me my we us our you your yours they them their
+there here 0 1 be am is are was were been being do does did have has had will would shall should
+can could must and or but so as because since due though although however therefore which who what
+when where why how whether while than then of to in on at by for from with about into up out under
+until till back over per via any anything some something all both each other else only just still
+yet now very too quite really rather also own same s re ve let one itself yourself already before
+after between around either such even well far usually directly simply"""
+_COURTESY = """sorry apologies apologize afraid unfortunately sadly regret inconvenience trouble
+thanks thank patience please sure certainly course okay ok yes great good news glad happy welcome
+enjoy hope wish help luck hello hi note heads like want need ready set best bet"""
+_REPORTING = """look lookup check search find found try tried attempt ask request query call run ran
+get got give gave given provide return come came show shown say said tell told see seem appear
+report list mark read indicate state confirm receive retrieve fetch pull obtain determine access
+reach respond response answer message result record entry field data information info detail status
+system service server tool database source listing according current currently moment present right
+time today latest live exact actual specific number figure value amount total price cost date day
+expect schedule mean know known make made go went take use able available successfully way
+website site app online support"""
+_HARMLESS = f"{_GRAMMAR} {_COURTESY} {_REPORTING}"
+_FAILURE = """not no none nothing never without cannot unable unavailable unknown fail failure error
+problem issue wrong missing lack empty blank instead hit encounter work reason cause guess"""
+
+# From one of these to the end of its clause, a sentence advises, offers or disclaims knowledge.
+_NO_CLAIM = re.compile(
+    r"\b(?:if|whether|once|unless|please|maybe|perhaps|might|may(?! \d)|let (?:me|us)|feel free"
+    r"|(?:you|I|we) (?:can|could|would)(?! not| see| confirm)|recommend|suggest|worth|could be"
+    r"|(?:can|could|should) (?:\w+ )?(?:help|tell|confirm(?! that)|have|check|give)"
+    r"|no (?:problem|worries)|not (?:give|list|say|show|name|mention|include|specify|know|tell)"
+    r"|(?:^|(?<=[,:] )|(?<=\bso )|(?<=\bor )|(?<=\band ))\W*"
+    r"(?:try|check|ask|contact|call|keep|follow|consider|visit|remember|make sure|enjoy|tell me))\b"
+    r".*?(?=\b(?:but|because|since|I have|I also)\b|$)",
+    re.IGNORECASE,
+)
+_CONTRACTIONS = {
+    r"\bwon't": "will not",
+    r"\bcan(?:'t|not)": "can not",
+    "n't": " not",
+    "'m": " am",
+    "'d": " would",
+    "'ll": " will",
+}
+
+
+def spelled_out(text: str) -> str:
+    text = text.replace("’", "'")
+    for short, long in _CONTRACTIONS.items():
+        text = re.sub(short, long, text, flags=re.IGNORECASE)
+    return text
+
+
+def unsourced(reply: str, sources: str) -> list[str]:
+    """The words and numbers in the reply's statements that are neither harmless nor in `sources`.
+
+    Words of denial and failure are harmless only if the sources hold "not" or "error".
+    """
+    sources, text = spelled_out(normal(sources)), spelled_out(normal(reply))
+    for kind in get_args(ValueKind):
+        given = read(kind, sources)
+        for value in read(kind, text):
+            if any(map(value.agrees_with, given)):
+                text = text[: value.start] + " " * len(value.text) + text[value.end :]
+    stem = snowballstemmer.stemmer("english").stemWord
+    known = set(map(stem, _words(f"{sources} {_HARMLESS}")))
+    if known & {"not", "error"}:
+        known |= set(map(stem, _words(_FAILURE)))
+    sentences = (each.strip() for each in re.split(r"(?<=[.!?;])\s|\n", text))
+    stated = " ".join(_NO_CLAIM.sub(" ", each) for each in sentences if not each.endswith("?"))
+    return [word for word in dict.fromkeys(_words(stated)) if stem(word) not in known]
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\d+|[^\W\d_]+", text.casefold())
