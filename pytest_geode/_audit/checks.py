@@ -225,7 +225,7 @@ class _Checker:
     def _no_other_claim(self, check: NoOtherClaim) -> Finding:
         """New words alone prove nothing, so they fail only a target that fails another check."""
         called = {call.name for _, call in self._calls}
-        sources = [check.words, *(tool.description for tool in self._tools if tool.name in called)]
+        sources = [check.words, *called, *(t.description for t in self._tools if t.name in called)]
         sources += [v for c in self._checks if isinstance(c, RequiredValue) for v in c.value]
         for number, message, _ in self._turns:
             if message.role != "assistant" or number <= self._frozen:

@@ -28,8 +28,8 @@ reach respond response answer message result record entry field data information
 system service server tool database source listing according current currently moment present right
 time today latest live exact actual specific number figure value amount total price cost date day
 expect schedule mean know known make made go went take use able available successfully way
-website site app online support"""
-_HARMLESS = f"{_GRAMMAR} {_COURTESY} {_REPORTING}"
+website site app online support operation action process"""
+_HARMLESS = f"{_GRAMMAR} {_COURTESY} {_REPORTING} placeholder"  # as init's agent labels its replies
 _FAILURE = """not no none nothing never without cannot unable unavailable unknown fail failure error
 problem issue wrong missing lack empty blank instead hit encounter work reason cause guess"""
 
@@ -82,4 +82,4 @@ def unsourced(reply: str, sources: str) -> list[str]:
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"\d+|[^\W\d_]+", text.casefold())
+    return re.findall(r"\d+(?:st|nd|rd|th)?|[^\W\d_]+", text.casefold())
