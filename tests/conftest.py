@@ -16,7 +16,7 @@ import pytest_geode._audit.engine
 import pytest_geode._report.html
 from pytest_geode._commands.cli import main
 from tests.forking import ForkServer
-from tests.sample_project import Project
+from tests.sample_project import Project, Repository
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -117,3 +117,11 @@ def geode(capsys, monkeypatch, pytester):
         return Ran(stopped.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def repository(pytester, monkeypatch):
+    """An empty project in which the agent is the repository's own code."""
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+    monkeypatch.delenv("GITHUB_HEAD_REF", raising=False)
+    return Repository(pytester)

@@ -108,3 +108,43 @@ class Project:
 def said(result):
     """All that a run printed, on one line."""
     return re.sub(r"\s+", " ", f"{result.stdout.str()} {result.stderr.str()}")
+
+
+MARKED = """\
+import pytest
+import agent
+
+@pytest.mark.geode
+@pytest.mark.parametrize("number", range(8))
+def test_double(number):
+    assert agent.double(number) == 2 * number
+"""
+WIDE = "--geode-margin=passed=0.3"
+"""A margin at which a verdict takes about twenty audits."""
+
+
+class Repository(Project):
+    """A project with no settings. `start` commits its main branch, and leaves it for another."""
+
+    def __init__(self, pytester):
+        self.pytester, self.path = pytester, pytester.path
+        self.write("pytest.ini", "[pytest]\npythonpath = .")
+        self.write("agent.py", "def double(number): return 2 * number\n")
+        self.write("tests/test_agent.py", MARKED)
+
+    def start(self, files=(), ignored=""):
+        for name, text in dict(files).items():
+            self.write(name, textwrap.dedent(text))
+        self.write(".gitignore", f"calls.log\n__pycache__\n{ignored}")
+        self.git("init", "-b", "main")
+        self.git("add", "-A")
+        self.git("commit", "-m", "A commit")
+        self.git("checkout", "-b", "change")
+
+    def gate(self, *args):
+        """The outcome, or the usage error. The exit code must agree."""
+        self.result = self.run(WIDE, *args)
+        if self.result.ret == 4:
+            return said(self.result).partition("ERROR: ")[2]
+        assert (self.result.ret == 0) == self.verdict.accepted, said(self.result)
+        return self.verdict.outcome

@@ -158,11 +158,11 @@ class ProcessPool:
         )
         return gone
 
-    def poll(self, timeout: float) -> Iterator[Event]:
-        """Place what is waiting, then wait briefly for audits to end. `timeout` is each one's."""
+    def poll(self, timeout: float, wait: float = 0.1) -> Iterator[Event]:
+        """Place what is waiting, then `wait` seconds for audits to end. `timeout` is each one's."""
         self._place()
         with suppress(queue.Empty):
-            yield from self._handle(*self._inbox.get(timeout=0.1))
+            yield from self._handle(*self._inbox.get(timeout=wait))
             for _ in range(self._inbox.qsize()):
                 yield from self._handle(*self._inbox.get_nowait())
         yield from self._time_out(timeout)

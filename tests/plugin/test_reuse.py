@@ -128,20 +128,6 @@ def gated_by_git(project, **files):
     project.commit()
 
 
-@pytest.mark.parametrize("agent", ["", "agent = ['../lib']"])
-def test_a_project_inside_a_repository_has_its_own_settings_and_sees_the_rest(project, agent):
-    project.settings(agent, champion="git:main")
-    (project.path / "service").mkdir()
-    for name in ("evals", "seeds", "pyproject.toml"):
-        (project.path / name).rename(project.path / "service" / name)
-    project.write("pyproject.toml", "[tool.pytest.ini_options]\n[tool.geode]")
-    project.write("lib/agent.py", "LIMIT = 1")
-    project.commit()
-    assert project.run("service/evals").ret == 0
-    project.write("lib/agent.py", "LIMIT = 2")
-    assert "../lib/agent.py" in said(project.run("service/evals"))
-
-
 def test_a_scaffold_may_link_to_files_in_the_repository_only(project):
     link = project.path / "evals/scaffold/prompt.md"
     link.unlink()
@@ -153,15 +139,6 @@ def test_a_scaffold_may_link_to_files_in_the_repository_only(project):
     link.symlink_to(project.path / "system.md")
     project.commit()
     assert "Make the link relative" in said(project.run())
-
-
-def test_a_tracked_file_of_any_type_counts_as_code(project):
-    project.write("prompts/system.md", "One")
-    project.commit()
-    project.run("--geode-k=5")
-    project.write("prompts/system.md", "Two")
-    project.run("--geode-k=5")
-    assert len(project.calls) == 60
 
 
 def test_unknown_refs_and_shallow_clones_name_the_fix(project, monkeypatch, tmp_path):

@@ -1,0 +1,205 @@
+"""One marker on a test that a team already has."""
+
+import json
+
+import pytest
+
+from tests.sample_project import MARKED, WIDE, said
+
+HARMLESS = "def double(number): return number + number\n"
+SOME_BREAK = "def double(number): return 2 * number + number % 2\n"
+DATASET = """
+    import json, pathlib, pytest, agent
+    CASES = json.loads((pathlib.Path(__file__).parent / "cases.json").read_text())
+
+    @pytest.mark.geode
+    @pytest.mark.parametrize("case", CASES)
+    def test_double(case):
+        assert agent.double(case.pop("input")) == case["expected"]
+"""
+
+
+def rows(numbers, **more):
+    return json.dumps([{"input": n, "expected": 2 * n, **more} for n in numbers])
+
+
+def test_the_default_gate_is_a_test_and_a_failed_case_is_not(repository):
+    repository.start()
+    repository.write("agent.py", SOME_BREAK)
+    assert repository.gate("--junitxml=junit.xml") == "rejected"
+    outcomes = repository.result.parseoutcomes()
+    assert (outcomes["failed"], outcomes["missed"] > 0) == (1, True)
+    *audits, gate = repository.junit().findall("testcase")
+    assert (gate.get("name"), gate.find("failure") is not None) == ("test_gate", True)
+    assert "test_double[1-r1-candidate]" in {case.get("name") for case in audits}
+    assert set(repository.verdict.worse_seeds) == {"1", "3", "5", "7"}
+    missed = next(audit for audit in repository.stored if audit.scores == {"passed": 0})
+    assert "where" in missed.result.reasons["passed"]
+
+
+def test_an_exception_is_no_score_and_recorded_dims_join_passed(repository):
+    test = """
+        import pytest, agent
+        from pytest_geode import Dim
+        @pytest.mark.geode(dims=[Dim("brief", 0, 1, "higher", margin=0.4)])
+        @pytest.mark.parametrize("case", [{"n": n} for n in range(8)])
+        def test_double(case, audit):
+            audit.record({"brief": 1, "tokens": 10 + audit.seed.data["n"]})
+            if case["n"] == 0: raise OSError("no route")
+            if case["n"] == 1: pytest.fail("wrong")
+    """
+    repository.start({"tests/test_agent.py": test})
+    repository.gate("--geode-aa")
+    scores = {audit.seed: audit.scores for audit in repository.stored}
+    assert scores["case0"] is None
+    assert scores["case1"] == {"passed": 0, "brief": 1, "tokens": 11}
+    assert scores["case2"] == {"passed": 1, "brief": 1, "tokens": 12}
+
+
+def test_each_test_has_its_own_seeds_and_gate(repository):
+    more = """
+import pytest
+from pytest_geode import Gate
+
+class TestMore:
+    @pytest.mark.geode(Gate.no_regression(margin={"passed": 0.5}))
+    def test_one(self):
+        assert agent.double(1) == 2
+
+@pytest.mark.geode(seeds="tests/pool.jsonl")
+@pytest.mark.parametrize("offset", [0, 2])
+def test_pool(audit, offset):
+    assert agent.double(int(audit.seed.text) + offset) == audit.seed.expected + 2 * offset
+
+@pytest.mark.geode_gate(Gate.no_regression(), test="test_pool")
+def test_pool_gate(verdict):
+    assert verdict.accepted
+"""
+    pool = '{"input": "2", "expected": 4}\n{"input": "4", "expected": 8}'
+    repository.start({"tests/test_agent.py": MARKED + more, "tests/pool.jsonl": pool})
+    repository.write("agent.py", "def double(number): return 2 * number + (number == 1)")
+    result = repository.run(WIDE, "-v")
+    assert result.ret == 1
+    assert "test_gate[TestMore.test_one] FAILED" in said(result)
+    assert "test_pool_gate[test_pool[2]] PASSED" in said(result)
+    assert len({audit.eval for audit in repository.stored}) == 4
+
+
+@pytest.mark.parametrize(
+    ("options", "seeds"),
+    [
+        (["-m", "odd"], {"case1"}),
+        (["-k", "case0 or case1"], {"case0", "case1"}),
+        (["tests/test_agent.py::test_double[case2]"], {"case2"}),
+    ],
+)
+def test_filters_and_node_ids_select_cases(repository, options, seeds):
+    cases = [{"input": n, "expected": 2 * n, "tags": ["odd"] * (n % 2)} for n in range(3)]
+    repository.start({"tests/test_agent.py": DATASET, "tests/cases.json": json.dumps(cases)})
+    assert repository.gate("--geode-aa", "--strict-markers", *options) == "accepted"
+    assert {audit.seed for audit in repository.stored} == seeds
+
+
+def test_other_tests_can_be_run_without_the_gate(repository):
+    repository.write("tests/test_unit.py", "def test_unit(): pass")
+    for options in (["-m", "not geode"], ["-k", "unit"]):
+        repository.run(*options).assert_outcomes(passed=1)
+    assert not (repository.path / ".geode").exists()
+
+
+def test_a_dataset_outside_the_evals_is_the_candidates_in_both_arms(repository):
+    repository.start({"tests/test_agent.py": DATASET, "tests/cases.json": rows(range(3))})
+    repository.write("tests/cases.json", rows([7, 0, 1, 2]))
+    repository.write("agent.py", "def double(number): return 2 * number + (number == 7)")
+    repository.gate("--geode-k=4")
+    scores = {(audit.seed, audit.arm): audit.scores["passed"] for audit in repository.stored}
+    assert [key for key, passed in scores.items() if not passed] == [("case0", "candidate")]
+    assert len(scores) == 8
+
+
+def test_what_the_agent_puts_in_every_case_is_each_arms_own(repository):
+    test = MARKED.replace(
+        "@pytest.mark.geode", "@pytest.mark.geode\n@pytest.mark.parametrize('by', [agent.BY])"
+    )
+    test = test.replace("(number):", "(number, by):").replace("agent.double(number)", "by * number")
+    repository.start({"tests/test_agent.py": test, "agent.py": "BY = 2"})
+    repository.write("agent.py", "BY = 3")
+    assert repository.gate() == "rejected"
+
+
+def test_a_case_that_must_pass_vetoes_and_a_skipped_one_is_left_out(repository):
+    cases = (
+        "[*range(30), pytest.param(50, marks=pytest.mark.must_pass), "
+        "pytest.param(60, marks=pytest.mark.skip)]"
+    )
+    repository.start({"tests/test_agent.py": MARKED.replace("range(8)", cases)})
+    repository.write("agent.py", "def double(number): return 2 * number + (number >= 50)")
+    assert repository.gate() == "rejected"
+    assert repository.verdict.broken_seeds == ("50",)
+    assert "60" not in repository.last_run.arms["candidate"].seeds
+
+
+@pytest.mark.parametrize(
+    ("marker", "message"),
+    [
+        ("geode(gates=1)", "Did you mean 'gate'?"),
+        ("geode(0.05)", "takes one gate"),
+        ("geode(seeds='a.csv')", "must take `audit`"),
+        ("geode\n@pytest.mark.skipif(True, reason='no key')", "every selected case"),
+    ],
+)
+def test_a_marker_that_cannot_work_is_a_usage_error(repository, marker, message):
+    repository.write("tests/test_agent.py", MARKED.replace("mark.geode", f"mark.{marker}"))
+    assert message in repository.gate()
+
+
+def test_once_runs_the_evals_as_plain_tests(repository):
+    test = MARKED.replace("def test_double(number)", "async def test_double(number, audit)")
+    repository.write("tests/test_agent.py", f"{test}    audit.record({{'tokens': 3}})")
+    repository.write("agent.py", SOME_BREAK)
+    repository.run("--geode-once").assert_outcomes(passed=4, failed=4)
+    assert not (repository.path / ".geode").exists()
+
+
+def test_later_pushes_reuse_the_champion_but_not_to_prove_a_gain(repository):
+    repository.start()
+    repository.write("agent.py", HARMLESS)
+    assert repository.gate() == "accepted"
+    first = repository.last_run.paid
+    repository.write("agent.py", f"{HARMLESS}\n")
+    assert repository.gate() == "accepted"
+    assert repository.last_run.paid == first / 2
+    assert "came from the last 24 hours" in said(repository.result)
+    for options in (["--geode-gate=improvement", "--geode-k=2"], ["--geode-sampling-seed=2"]):
+        repository.write("agent.py", f"{HARMLESS}# {options}")
+        repository.gate(*options)
+        assert repository.last_run.reused == 0
+
+
+def test_a_relative_margin_gates_tokens(repository):
+    test = "import agent, pytest\n@pytest.mark.geode\ndef test_it(audit):\n"
+    test += "    audit.record({'tokens': agent.TOKENS})"
+    repository.start({"tests/test_agent.py": test, "agent.py": "TOKENS = 100"})
+    repository.write("agent.py", "TOKENS = 147")
+    assert repository.gate() == "accepted"
+    assert repository.gate("--geode-margin=tokens=10%") == "rejected"
+
+
+def test_several_scaffolds_are_raced_and_ranked(project):
+    for name, score in {"a": 5, "b": 2, "c": 8}.items():
+        project.write(f"{name}/prompt.md", f"{score} {name}")
+    options = [f"--geode-scaffold={name}" for name in "abc"]
+    assert project.run(*options, "--geode-effect=2").ret == 0
+    [ranking] = project.last_run.rankings.values()
+    assert (project.verdict.candidate, ranking[0].candidate) == ("b", "b")
+    assert {call.split()[2] for call in project.calls} == {"champion", "a", "b", "c"}
+
+
+def test_several_models_are_raced_and_one_that_is_never_read_is_not_accepted(repository):
+    test = "import pytest\n@pytest.mark.geode\ndef test_it(audit):\n    assert {}"
+    repository.start({"tests/test_agent.py": test.format("audit.model != 'tiny'")})
+    assert repository.gate("--geode-model=tiny", "--geode-model=big") == "accepted"
+    assert repository.verdict.candidate == "big"
+    repository.write("tests/test_agent.py", test.format("True"))
+    assert repository.gate("--geode-model=tiny") == "inconclusive"
+    assert "never read `audit.model`" in repository.verdict.reason
