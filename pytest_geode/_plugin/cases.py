@@ -24,6 +24,7 @@ _ACTIVE_MARKERS = {
     *("skip", "skipif", "xfail", "parametrize", "usefixtures", "filterwarnings", "geode_gate"),
     *("asyncio", "anyio", "timeout", "flaky", "repeat", "xdist_group", "no_cover", "geode"),
 }
+_NO_DATA = (SEED, "anyio_backend")
 
 
 class Pools:
@@ -99,7 +100,7 @@ class Pools:
 
 def own_seed(item: pytest.Function) -> tuple[Seed, bool]:
     """The seed that a test's parameters make, and whether they are plain data."""
-    params = {name: value for name, value in params_of(item).items() if name != SEED}
+    params = {name: value for name, value in params_of(item).items() if name not in _NO_DATA}
     described: list[object] = []
 
     def describe(value: object) -> str:
@@ -110,12 +111,12 @@ def own_seed(item: pytest.Function) -> tuple[Seed, bool]:
         data = to_jsonable_python(_row(params), fallback=describe, bytes_mode="base64")
     except ValueError:
         data = {name: describe(value) for name, value in params.items()}
-    marks = {mark.name for mark in item.callspec.marks} if params else set()
+    marks = {mark.name for mark in item.callspec.marks} if params_of(item) else set()
     marks = {name for name in marks if name not in _ACTIVE_MARKERS and name != "must_pass"}
     mark = marker(item)
     must_pass = item.get_closest_marker("must_pass") or (mark and mark.kwargs.get("must_pass"))
     seed = Seed(
-        id=item.callspec.id if params else item.name,
+        id=_case_id(item),
         text=data["input"] if isinstance(data.get("input"), str) else "",
         tags=(*_tags(data), *sorted(marks)),
         must_pass=bool(must_pass or data.get("must_pass") is True),
@@ -135,9 +136,17 @@ def unpickled(text: str) -> dict[str, Any]:
     return dict(pickle.loads(base64.b64decode(text)))
 
 
+def _case_id(item: pytest.Function) -> str:
+    """anyio puts its backend before every id. The usual one says nothing of the case."""
+    id = item.callspec.id if params_of(item) else ""
+    if params_of(item).get("anyio_backend") == "asyncio":
+        id = id.removeprefix("asyncio").removeprefix("-")
+    return id or item.originalname
+
+
 def _row(params: dict[str, Any]) -> dict[str, Any]:
     """A lone mapping is the row itself, as in `parametrize("case", rows)`."""
-    values = [value for name, value in params.items() if name not in (SEED, "anyio_backend")]
+    values = [value for name, value in params.items() if name not in _NO_DATA]
     return values[0] if len(values) == 1 and isinstance(values[0], dict) else params
 
 

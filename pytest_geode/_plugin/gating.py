@@ -114,6 +114,12 @@ class Gating:
             price = f"; cost at most {cost}" * (dry_run or bool(whole.cost))
             audits = f"likely {likely:,} audits, and at most {most:,} audits"
             yield f"{'dry run: ' * dry_run}{audits}{calls}{price}"
+        seeds = sum(len(run.eval.cases) for run in runs)
+        if likely > 8 * seeds and not self._config.option.geode_k:
+            yield (
+                "a small pool is audited many times over, to rule out a change as small as the "
+                "margin. A clear change takes far fewer, and so does a wider --geode-margin."
+            )
         if whole.cost is None and self._config.option.geode_max_cost:
             raise GeodeError(
                 "--geode-max-cost cannot be held, because a model's price is unknown. Set its "

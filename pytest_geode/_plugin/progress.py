@@ -13,6 +13,7 @@ from pytest_geode._stats.verdict import Verdict
 from pytest_geode.errors import count
 
 PREFIX = "geode: "
+_LEAST_TIMED = 8
 
 
 class Progress:
@@ -26,8 +27,8 @@ class Progress:
         self.in_place = bool(self._terminal and self._terminal.isatty() and quiet)
         self._shows_output = config.getoption("capture") == "no"
         self._every = 0.1 if self.in_place else 15.0
-        self._began = time.monotonic()
-        self._due = self._began + (0 if self.in_place else 5.0)
+        self._began = 0.0
+        self._due = time.monotonic() + (0 if self.in_place else 5.0)
         self._showing = False
 
     def say(self, text: str) -> None:
@@ -43,6 +44,7 @@ class Progress:
             self._terminal.write(plain(text), flush=True)
 
     def update(self, runs: Sequence[EvalRun]) -> None:
+        self._began = self._began or time.monotonic()  # start-up says nothing of the audits' pace
         if not self._terminal or time.monotonic() < self._due:
             return
         line = self._status(runs)
@@ -77,8 +79,8 @@ class Progress:
         parts += [text for each in current.verdicts().values() if (text := _estimate(each))][:1]
         if cost := sum((u for run in runs for u in run.results.usage.values()), Usage()).cost:
             parts.append(dollars(cost))
-        paid = sum(len(run.results.paid) for run in runs)
-        if paid and (left := self.likely_audits(runs)):
+        paid = sum(len(run.results.paid) for run in runs) - 1
+        if paid >= _LEAST_TIMED and (left := self.likely_audits(runs)):
             parts.append(f"about {duration(left * (time.monotonic() - self._began) / paid)} left")
         return ", ".join(parts)
 

@@ -44,7 +44,12 @@ class AuditReports:
     ) -> None:
         item, case = self._items[run.eval.id], run.eval.cases[key.seed]
         variant = run.eval.id.removeprefix(case.test).strip("[]")
-        parts = "" if key.seed == item.name else key.seed, variant, f"r{key.replicate}", key.arm
+        parts = (
+            "" if key.seed == item.originalname else key.seed,
+            variant,
+            f"r{key.replicate}",
+            key.arm,
+        )
         name = f"{item.originalname}[{plain('-'.join(filter(None, parts)))}]"
         nodeid = f"{case.test.rpartition('::')[0]}::{name}"
         result = message.result if message else row.result

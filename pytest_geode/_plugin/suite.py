@@ -158,8 +158,8 @@ class SuiteBuilder:
             gate, covered = _one_gate(test, given), self._covered(test, mark.kwargs.get("test"))
             for id in (each.id for each in evals if function_id(self.items[each.id]) in covered):
                 several = len(covered) > 1 or id not in covered
-                item = _copy(test, f"{test.name}[{_short(id)}]") if several else test
-                gates[id][item.nodeid], self.gate_items[item.nodeid] = gate, item
+                item = _copy(test, f"{test.name}[{_short(id, test.nodeid)}]") if several else test
+                gates[id][self._add_gate_item(item)] = gate
         # Any one gate fails the run, so the default ones share their chance of a false alarm.
         default = Gate.no_regression()
         default = replace(default, power=1 - (1 - default.power) / len(evals))
@@ -170,9 +170,15 @@ class SuiteBuilder:
                 parent = test.getparent(pytest.Module) or test.session
                 name = "test_gate" if len(evals) == 1 and not gates[each.id] else None
                 made = DefaultGate.from_parent(parent, name=name or f"test_gate[{_short(each.id)}]")
-                gates[each.id][made.nodeid] = _one_gate(test, given) if given else default
-                self.gate_items[made.nodeid] = made
+                gate = _one_gate(test, given) if given else default
+                gates[each.id][self._add_gate_item(made)] = gate
             yield each.model_copy(update={"gates": gates[each.id]})
+
+    def _add_gate_item(self, item: pytest.Item) -> str:
+        """Under one id, a verdict would hide another."""
+        if self.gate_items.setdefault(item.nodeid, item) is not item:
+            raise GeodeError(f"two gates would have the id {item.nodeid}. Rename one of the tests.")
+        return item.nodeid
 
     def _covered(self, gate: pytest.Function, name: str | None) -> list[str]:
         """The functions that a gate test judges: the one named, those of its file, or else all."""
@@ -240,11 +246,14 @@ def _one_gate(test: pytest.Item, given: Sequence[object]) -> Gate:
 
 
 def _copy(test: pytest.Function, name: str) -> pytest.Function:
-    return pytest.Function.from_parent(test.parent, name=name, originalname=test.originalname)
+    return pytest.Function.from_parent(test.parent, name=name, callobj=test.obj)
 
 
-def _short(eval_id: str) -> str:
-    return eval_id.partition("::")[2].replace("::", ".")
+def _short(eval_id: str, beside: str = "") -> str:
+    """An eval's name, with its file unless that is the file of the test `beside`."""
+    file, _, name = eval_id.partition("::")
+    elsewhere = beside and not beside.startswith(f"{file}::")
+    return f"{file}:" * bool(elsewhere) + name.replace("::", ".")
 
 
 def _is_skipped(item: pytest.Item) -> bool:

@@ -6,7 +6,7 @@ import threading
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -224,16 +224,18 @@ class Store:
         return next((run.setup for run in runs if run.paid or run.reused), None)
 
     def add_seeds(self, seeds: Iterable[Seed]) -> None:
-        rows = [(seed.digest, redact_json(seed)) for seed in seeds]
+        rows = [(seed.digest, redact_json(seed)) for seed in {id(s): s for s in seeds}.values()]
         with self._transaction() as db:
             db.executemany("INSERT OR IGNORE INTO seeds VALUES (?, ?)", rows)
 
     def seeds(self, digests: Iterable[str]) -> dict[str, Seed]:
         """Those seeds as they were audited, by digest. Release 0.1.0 kept none."""
         query = "SELECT digest, seed FROM seeds WHERE digest IN (SELECT value FROM json_each(?))"
-        rows = self._query(query, [json.dumps(list(digests))])
-        with self._translated():
-            return {digest: Seed.model_validate_json(text) for digest, text in rows}
+        found = {}
+        for digest, text in self._query(query, [json.dumps(list(digests))]):
+            with suppress(ValueError):  # taking a key out may have spoilt a name in it
+                found[digest] = Seed.model_validate_json(text)
+        return found
 
     def inputs(self, code: str) -> dict[int, list[tuple[str, str]]]:
         """Each numbered set of inputs that this code was seen to read, as (name, digest)."""

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pytest_geode._format import dollars
 from pytest_geode._models.budget import Budget
@@ -40,6 +40,14 @@ INTERRUPTED = "The run was interrupted. Run again to continue."
 LOCAL = "popen"
 
 OnAudit = Callable[[EvalRun, AuditKey, AuditRow, Finished], None]
+
+
+class _Order(NamedTuple):
+    """Whose audit a task is, and the money that is held for it."""
+
+    run: EvalRun
+    key: AuditKey
+    held: float
 
 
 class JobRunner:
@@ -282,7 +290,7 @@ class JobRunner:
         except StopError as error:
             self.stop = self.stop or error
         for task in self.pool.withdraw(
-            lambda t: bool(self.stop) or not t.owner[0].is_needed(t.owner[1])
+            lambda t: bool(self.stop) or not t.owner.run.is_needed(t.owner.key)
         ):
             run, key, most = task.owner
             run.queue.cancel(key)
@@ -299,8 +307,7 @@ class JobRunner:
 
     def _submit(self, run: EvalRun, key: AuditKey, budget: Budget) -> bool:
         bound = sum(usage.cost or 0.0 for usage in run.bounds(key).values())
-        # What a test records as its cost is unknown until one has, so the first pair goes alone.
-        if self.dearest is None and run.eval.takes_audit and not bound and self._is_crowded:
+        if not bound and self._awaits_first_costs(run):
             return False
         try:
             budget.hold(most := max(bound, self.dearest or 0.0))
@@ -310,12 +317,14 @@ class JobRunner:
         arm = run.arms[key.arm]
         request = run.request(key).model_copy(update={"servers": self._serve(run, key)})
         run.queue.start(key)
-        self.pool.submit(Task(arm.version.code, arm.setup, request, (run, key, most)))
+        self.pool.submit(Task(arm.version.code, arm.setup, request, _Order(run, key, most)))
         return True
 
-    @property
-    def _is_crowded(self) -> bool:
-        return self.pool.size >= max(self.pool.workers, 2)
+    def _awaits_first_costs(self, run: EvalRun) -> bool:
+        """What a test records as its cost is unknown until some have, so few go out before."""
+        if self.dearest is None:
+            return run.eval.takes_audit and self.pool.size >= max(self.pool.workers, 2)
+        return self.dearest > 0 and any(not task.owner.held for task in self.pool.tasks())
 
     def _receive(
         self, task: Task, message: Finished | Checkpoint, budget: Budget, on_audit: OnAudit

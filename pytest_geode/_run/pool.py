@@ -125,6 +125,9 @@ class ProcessPool:
         running = sum(len(worker.tasks) for worker in self._workers)
         return running + len(self._waiting) + len(self._crashes)
 
+    def tasks(self) -> list[Task]:
+        return [*self._waiting, *(t for worker in self._workers for t in worker.tasks.values())]
+
     def describe(self, code: Code, start: Start, *, keep: bool) -> Suite:
         """Have a process collect the evals. With `keep` it then stays, to run audits."""
         worker = self._spawn(self.machines[0], code, start)

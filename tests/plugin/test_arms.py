@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.sample_project import LEAN, MARKED, WIDE, Repository, said
@@ -17,7 +17,7 @@ READS = """
     from pathlib import Path
     def double(number): return int((Path(__file__).parent / {!r}).read_text()) * number + 0
 """
-SEED = "---\nscript: {turns: [Double 4.], checks: [{check: required_value, value: 8}]}\n---\n"
+SEED = "---\nscript: {turns: [Double 4.], checks: [{check: required_value, value: 8, dim: passed}]}\n---\n"
 RUNS = "def test_audit(audit):\n    audit.run()\n"
 REPLY = "\ndef reply(messages): return f'It is {double(4)}.'\n"
 COMMAND = "import agent, json\ninput(); print(json.dumps({'content': agent.reply([])}))"
@@ -70,7 +70,9 @@ def any_broken_file_is_rejected(pytester, monkeypatch, target, name, committed):
 def test_breaking_any_file_that_the_agent_reads_is_rejected(
     pytester, monkeypatch, target, examples
 ):
-    @settings(max_examples=examples, suppress_health_check=list(HealthCheck))
+    @settings(
+        max_examples=examples, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
+    )
     @given(st.lists(PARTS, max_size=2), NAMES, st.booleans())
     def check(folders, name, committed):
         path = "/".join([*folders, name])
@@ -253,15 +255,14 @@ def test_a_command_may_have_read_any_file_but_its_own_output_is_no_input(reposit
     files = {"a.sh": script, "pyproject.toml": target, "seeds/a.md": SEED, ".env": "8"}
     repository.start(files | {"tests/test_agent.py": RUNS}, ignored=".env\n*.log")
     repository.write("a.sh", f"{script}\n")
-    wide = "--geode-margin=input_hallucination=4"
-    assert repository.gate(wide) == "accepted"
-    assert (repository.gate(wide), repository.last_run.paid) == ("accepted", 0)
+    assert repository.gate() == "accepted"
+    assert (repository.gate(), repository.last_run.paid) == ("accepted", 0)
     repository.write(".env", "9")
-    assert repository.gate(wide) == "inconclusive"
+    assert repository.gate() == "inconclusive"
 
 
 def test_code_edited_in_mid_run_stops_it_and_is_not_scored(repository):
-    edit = "import pathlib\ndef double(n):\n    __import__('os').system('echo >> agent.py')\n    return 2 * n"
+    edit = "import os\ndef double(n):\n    os.system('echo >> agent.py')\n    return 2 * n"
     repository.start()
     repository.write("agent.py", edit)
     assert repository.gate() == "inconclusive"
@@ -352,5 +353,5 @@ def test_redaction_changes_no_score(repository, monkeypatch):
     agent = "def double(n): return 2 * n" + REPLY
     repository.start(TARGETS["callable"] | {"agent.py": agent, "seeds/a.md": SEED})
     repository.write("agent.py", f"{agent}\n")
-    assert repository.gate("--geode-margin=input_hallucination=4") == "accepted"
+    assert repository.gate() == "accepted"
     assert repository.stored[0].result.transcript.replies[0].content == "[DB_PASSWORD]"

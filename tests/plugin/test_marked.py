@@ -81,7 +81,7 @@ def test_pool_gate(verdict):
     result = repository.run(WIDE, "-v")
     assert result.ret == 1
     assert "test_gate[TestMore.test_one] FAILED" in said(result)
-    assert "test_pool_gate[test_pool[2]] PASSED" in said(result)
+    assert "::test_pool_gate[test_pool[2]] PASSED" in said(result)
     assert len({audit.eval for audit in repository.stored}) == 4
 
 
@@ -203,3 +203,26 @@ def test_several_models_are_raced_and_one_that_is_never_read_is_not_accepted(rep
     repository.write("tests/test_agent.py", test.format("True"))
     assert repository.gate("--geode-model=tiny") == "inconclusive"
     assert "never read `audit.model`" in repository.verdict.reason
+
+
+@pytest.mark.spawns
+def test_plugins_neither_repeat_a_failed_case_nor_give_replicates_one_draw(repository):
+    test = """
+        import random, unittest, pytest
+        @pytest.mark.geode
+        @pytest.mark.flaky(reruns=5)
+        def test_coin(audit):
+            audit.record({"tokens": random.random()})
+            assert audit.replicate % 2
+
+        class TestOld(unittest.TestCase):
+            @pytest.mark.geode
+            def test_it(self):
+                self.assertEqual(1, 2)
+    """
+    repository.start({"tests/test_agent.py": test})
+    repository.run("-prandomly", "-prerunfailures", WIDE, "--geode-aa", "--geode-k=12")
+    coins = [audit for audit in repository.stored if "coin" in audit.eval]
+    assert len({audit.scores["tokens"] for audit in coins}) == len(coins) == 24
+    assert all(audit.scores["passed"] == audit.replicate % 2 for audit in coins)
+    assert {a.scores["passed"] for a in repository.stored if "TestOld" in a.eval} == {0}

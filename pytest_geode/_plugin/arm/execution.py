@@ -1,6 +1,7 @@
 """One audit in an arm's process, from its request to its result."""
 
 import io
+import re
 import sys
 import threading
 import time
@@ -27,6 +28,7 @@ from pytest_geode._stats.dims import PASSED, USAGE
 from pytest_geode.errors import AuditError, GeodeError
 
 _LONGEST_MESSAGE, _LONGEST_DETAIL = 2000, 20_000
+_BOUND_METHOD = re.compile(r"\n.*<(built-in|bound) method .*")  # a step in pytest's explanation
 _PYTESTS_OWN = ("_pytest", "pluggy", "pytest_geode._plugin", "asyncio", "concurrent")
 
 current: ContextVar["Execution | None"] = ContextVar("audit", default=None)
@@ -130,7 +132,9 @@ class Execution(Keeper):
         scores, reasons = {PASSED.name: 1.0} | (result.scores or {}), dict(result.reasons)
         if error is not None:
             scores[PASSED.name] = 0.0
-            reasons[PASSED.name] = self._head(str(error) or _summary(error), _LONGEST_MESSAGE)
+            reasons[PASSED.name] = self._head(
+                _BOUND_METHOD.sub("", str(error)) or _summary(error), _LONGEST_MESSAGE
+            )
         return result.model_copy(update={"scores": scores, "reasons": reasons})
 
     def _failure(self, error: BaseException) -> Failure:

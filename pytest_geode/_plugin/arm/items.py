@@ -3,6 +3,7 @@
 import copy
 from dataclasses import replace
 from functools import cache
+from typing import Any
 from unittest import TestCase
 
 import pytest
@@ -27,16 +28,19 @@ class Items:
         original, params = (
             self._from_pool(case, items) if case.from_pool else self._own(case, items)
         )
-        # The name differs for each audit, since plugins seed `random` by it.
-        name = f"{original.originalname}[{case.seed.id}-r{request.replicate}-{request.arm}]"
-        more = {"callspec": replace(original.callspec, params=params)} if params else {}
-        item = type(original).from_parent(
-            original.parent,
-            name=original.name if isinstance(original.instance, TestCase) else name,
-            originalname=original.originalname,
-            fixtureinfo=original._fixtureinfo,
-            **more,
-        )
+        more: dict[str, Any] = {"fixtureinfo": original._fixtureinfo}
+        if params:
+            more["callspec"] = replace(original.callspec, params=params)
+        parent, function = original.parent, original.originalname
+        if isinstance(original.instance, TestCase):
+            item = type(original).from_parent(parent, name=original.name, **more)
+        else:
+            # The id differs for each audit, since plugins seed `random` by it.
+            name = f"{function}[{case.seed.id}-r{request.replicate}-{request.arm}]"
+            owner = parent.newinstance() if isinstance(parent, pytest.Class) else original.module
+            body = getattr(owner, function)
+            item = type(original).from_parent(parent, name=name, callobj=body, **more)
+            item.originalname = function
         marks = self._collection.pools.marks(case.seed) if case.from_pool else ()
         item.own_markers[:] = [*original.own_markers, *(each.mark for each in marks)]
         return item, original
