@@ -17,7 +17,8 @@ READS = """
     from pathlib import Path
     def double(number): return int((Path(__file__).parent / {!r}).read_text()) * number + 0
 """
-SEED = "---\nscript: {turns: [Double 4.], checks: [{check: required_value, value: 8, dim: passed}]}\n---\n"
+CHECK = "{check: required_value, value: 8, dim: passed}"
+SEED = f"---\nscript: {{turns: [Double 4.], checks: [{CHECK}]}}\n---\n"
 RUNS = "def test_audit(audit):\n    audit.run()\n"
 REPLY = "\ndef reply(messages): return f'It is {double(4)}.'\n"
 COMMAND = "import agent, json\ninput(); print(json.dumps({'content': agent.reply([])}))"

@@ -37,8 +37,7 @@ class Items:
         else:
             # The id differs for each audit, since plugins seed `random` by it.
             name = f"{function}[{case.seed.id}-r{request.replicate}-{request.arm}]"
-            owner = parent.newinstance() if isinstance(parent, pytest.Class) else original.module
-            body = getattr(owner, function)
+            body = getattr(original.cls() if original.cls else original.module, function)
             item = type(original).from_parent(parent, name=name, callobj=body, **more)
             item.originalname = function
         marks = self._collection.pools.marks(case.seed) if case.from_pool else ()
