@@ -34,7 +34,7 @@ _TONES = {
     **dict.fromkeys(("accepted", "improved", "held", "promoted", "better", "passing"), "good"),
     **dict.fromkeys(("rejected", "regressed", "no gain", "reverted", "worse"), "bad"),
     **dict.fromkeys(("inconclusive", "interrupted", "unfinished", "open", "unscored"), "open"),
-    "promoted, gain unclear": "open",
+    **dict.fromkeys(("provisional", "promoted, gain unclear"), "open"),
 }
 _MEANINGS = {
     "passed": "Whether the test, or the check against the expected answer, passed.",

@@ -172,3 +172,14 @@ def test_a_reverted_proposal_shows_the_figure_that_reverted_it(tmp_path):
     assert trial.fate == "reverted"
     assert f"then, confirming, {trial.confirmation.dims[0].difference:+z.2f}" in text
     assert text.count("More.") == 100
+
+
+def test_a_searchs_steps_are_promoted_only_once_they_are_proved(tmp_path):
+    simulate(tmp_path, texts=(f"gain 2.5 on {DIM}", HOSTILE), budget=500, effect=1, arms=("gate",))
+    whole = Page.read(write_campaign(tmp_path))
+    assert_inert(whole, scripts=0)
+    assert re.search("Improved.*accepted Proof of .* p1 promoted", whole.text)
+    ledger = tmp_path / "ledger.jsonl"
+    ledger.write_bytes(b"".join(ledger.read_bytes().splitlines(keepends=True)[:-1]))
+    cut = Page.read(write_campaign(tmp_path))
+    assert re.search("Unfinished.*nothing is promoted yet.*p1 provisional", cut.text)

@@ -42,6 +42,8 @@ def _standing(campaign: Campaign) -> tuple[str, Sequence[str]]:
     if not (conclusion := campaign.conclusion):
         stopped = campaign.stopped
         done = f"{campaign.cycles} of {campaign.start.options.cycles} cycles are done."
+        if campaign.start.options.budget:
+            done = "The search has not reached its proof, so nothing is promoted yet."
         reason = stopped.reason if stopped else "It is still running, or it was killed."
         return "interrupted" if stopped and stopped.interrupted else "unfinished", [reason, done]
     words = conclusion.words or ["The campaign has finished."]
@@ -69,7 +71,7 @@ def _chart(campaign: Campaign, aim: Aimed) -> dict[str, object]:
         | (won if name == "gate" else {})
         for name, chain in campaign.arms.items()
     }
-    columns = arms | ({"proposal": tried} if steps else {})
+    columns = arms | ({"proposal": tried} if tried else {})
     rows = [
         (cycle or "gen-0", *(f"{m[cycle]:.2f}" if cycle in m else "–" for m in columns.values()))
         for cycle in range(campaign.cycles + 1)
