@@ -134,7 +134,8 @@ class History:
     """What a proposer may know. Nothing in it comes from the held-out pool.
 
     `guards` are the dims that may not get worse. `means` are the champion's, and `failures` and
-    `successes` are a few of its audits on the target. A proposal may add `max_growth` bytes.
+    `successes` are a few of its audits on the target. `answers` lists the expected answers, if
+    the cases share a few. A proposal may add `max_growth` bytes.
     """
 
     target: Dim
@@ -142,6 +143,7 @@ class History:
     means: Mapping[str, float]
     failures: Sequence[Example]
     successes: Sequence[Example]
+    answers: Sequence[str]
     tried: Sequence[Tried]
     max_growth: int
 

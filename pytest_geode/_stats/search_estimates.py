@@ -4,6 +4,7 @@ Scaffolds and seeds go by number. Values are gains, so higher is better, and are
 gate's effect on the target, and the margin on a guard.
 """
 
+import math
 from array import array
 from typing import NamedTuple
 
@@ -47,7 +48,8 @@ class DimFit:
         self._first = [-1] * seed_count
         self._shared = np.zeros(seed_count)
         self._guess = guess**2
-        self.varies = False
+        self.grain = 0.0
+        """The least gap between scores, or 0 while all are the same."""
         self.values: Floats = np.zeros(0)
         self.counts: Floats = np.zeros(0)
         self.noise = self._guess
@@ -57,7 +59,8 @@ class DimFit:
         self._scaffolds.append(scaffold)
         self._seeds.append(seed)
         self._scores.append(score)
-        self.varies |= score != self._scores[0]
+        if score != self._scores[0]:
+            self.grain = min(self.grain or math.inf, abs(score - self._scores[0]))
         if self._first[seed] < 0:
             self._first[seed] = scaffold
         elif self._first[seed] != scaffold:

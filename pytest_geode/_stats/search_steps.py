@@ -24,9 +24,11 @@ PATIENCE = 0.15  # how far a proposal may trail a new one, in units of what a ne
 LAST_HOPE = 0.1  # the share of a new one's promise that is enough, once there are no new ones
 BATCH_EVIDENCE = 0.08  # nats that the audits between two decisions should bring
 CHAMPION_SHARE = 1 / 16  # of its proposals' audits, the fewest that a champion gets
+NEW_SEEDS_SHARE = 1 / 4  # the same, while there are seeds that it has not met
 HARM, HARM_ERRORS = 0.6, 3.0  # a guard's loss, in margins and standard errors, that bars an edit
 PROOF_SLACK = 3.0  # standard errors of bad luck that the audits kept for the proof allow for
 DISCOUNT = 0.7  # of the estimated gain, what the proof is planned for
+MOST_LEAD = 3.0  # the most effects that it is planned for, since lucky seeds can flatter far more
 RACED = 4  # proposals that share the audits in flight
 UNSCORED = Dim("unscored audits", 0, 1, margin=0.25)
 """A guard of the search's own, against an edit that stops the agent from answering."""
@@ -107,8 +109,10 @@ class Explorer:
         if not (target := self._target):
             return []
         for dim, fit in self._fits.items():
-            if fit.varies or dim == target:
+            if fit.grain or dim == target:
                 fit.refit(len(self.nodes))
+            if dim == target:  # scores that move in jumps cannot show a small gain without noise
+                fit.noise = max(fit.noise, fit.grain * self._units[dim] / 2)
             if not dim.bounded and len(scores := fit.scores_of(0)):
                 self._units[dim] = self.gate.width(dim).of(max(abs(scores.mean()), 1e-9))
         visited = set()
@@ -141,10 +145,10 @@ class Explorer:
         for dim, fit in self._fits.items():
             share, noise = self.gate.share_of_scale(dim), fit.noise / self._units[dim] ** 2
             if dim == self._target:
-                lead = max(DISCOUNT * self.gain(number), 1.0)
+                lead = min(max(DISCOUNT * self.gain(number), 1.0), MOST_LEAD)
             elif dim == UNSCORED:
                 continue
-            elif fit.varies and len(fit.values) > number:
+            elif fit.grain and len(fit.values) > number:
                 error = math.sqrt(noise * (1 / np.maximum(fit.counts[[0, number]], 1)).sum())
                 harm = (fit.values[0] - fit.values[number]) / self._units[dim] - error
                 lead = 1 - min(max(harm, 0), HARM)
@@ -161,7 +165,7 @@ class Explorer:
 
     def before_harm(self, names: Iterable[str]) -> int | None:
         """The place in the lineage just before the step that cost one of these guards the most."""
-        fits = [(dim, fit) for dim, fit in self._fits.items() if dim.name in names and fit.varies]
+        fits = [(dim, fit) for dim, fit in self._fits.items() if dim.name in names and fit.grain]
         losses = [-np.diff(fit.values[self.lineage]) / self._units[dim] for dim, fit in fits]
         return int(np.max(losses, axis=0).argmax()) if losses else None
 
@@ -203,15 +207,18 @@ class Explorer:
         free = [(p, n) for p, n in zip(promise, champion.children, strict=True) if n not in busy]
         best, rival = max(free, default=(0.0, 0))
         tried = sum(self.nodes[number].drawn.total() for number in champion.children)
-        if self.champion not in busy and champion.drawn.total() < CHAMPION_SHARE * tried:
+        own = champion.drawn.total()
+        share = CHAMPION_SHARE if own >= len(self._seeds) else NEW_SEEDS_SHARE
+        if self.champion not in busy and own < share * tried:
             self._draw(self.champion, batch)
         elif best > bar:
             count = self.nodes[rival].drawn.total()
-            known = self._value.variance * 2 * evidence < 1 / count
-            if known or self.champion in busy or champion.drawn.total() > 4 * count:
-                self._draw(rival, max(batch, count // 5), self.champion)
-            else:
+            unpaired = own <= count and own < len(self._seeds)
+            doubtful = self._value.variance * 2 * evidence > 1 / count and own <= 4 * count
+            if unpaired or (doubtful and self.champion not in busy):
                 self._draw(self.champion, batch, rival)
+            else:
+                self._draw(rival, max(batch, count // 5), self.champion)
         elif not exhausted:
             room, count = self._headroom(target)
             if room >= count / 2 or not target.bounded:
@@ -284,7 +291,7 @@ class Explorer:
 
         A harm is inherited, so each step is judged together with all the scaffolds made from it.
         """
-        guards = [(d, fit) for d, fit in self._fits.items() if fit.varies and d != self._target]
+        guards = [(d, fit) for d, fit in self._fits.items() if fit.grain and d != self._target]
         places = {number: place for place, number in enumerate(self.lineage)}
         for dim, fit in guards:
             values, noise = fit.values / self._units[dim], fit.noise / self._units[dim] ** 2

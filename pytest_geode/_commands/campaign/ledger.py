@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
@@ -25,6 +26,7 @@ from pytest_geode._commands.campaign.ledger_events import (
     Spending,
     Started,
     Step,
+    Stepped,
     Stopped,
     Unanswered,
     Unscored,
@@ -152,11 +154,8 @@ class Campaign:
                 self._cycle(entry)
             case Retested():
                 self._retest(entry)
-            case Entered():
-                self.entered.append(entry)
-                self._stand(entry.provisional)
-            case Unscored():
-                self.unscored.update(entry.keys)
+            case Entered() | Stepped() | Unscored():
+                self._search(entry)
             case Concluded():
                 self._conclude(entry)
 
@@ -202,7 +201,6 @@ class Campaign:
             self.arms[name].take(step)
         if self.start.options.budget:
             self.replayed += entry.replayed
-            self._stand(entry.provisional)
         elif trial := self.pending:
             trial = replace(trial, fate="ungated", spent=trial.spent + entry.spent)
             if (verdict := entry.verdict) is not None:
@@ -222,19 +220,25 @@ class Campaign:
             self.arms["gate"].champion = trial.proposal.scaffold
             self.arms["gate"].promoted.append(trial.proposal.name)
 
-    def _stand(self, provisional: tuple[int, ...]) -> None:
-        """Give each proposal that has entered the search its present fate."""
-        newest = [each.trial for each in self.entered[-1:] if each.trial is not None]
-        for place in (*newest, *self.provisional, *provisional):
-            fate: Fate = "provisional" if place in provisional else "passed over"
+    def _search(self, entry: Entered | Stepped | Unscored) -> None:
+        if isinstance(entry, Entered):
+            self.entered.append(entry)
+            self._set_fate([] if entry.trial is None else [entry.trial], "passed over")
+        elif isinstance(entry, Stepped):
+            self._set_fate(self.provisional, "passed over")
+            self._set_fate(entry.steps, "provisional")
+            self.provisional = entry.steps
+        else:
+            self.unscored.update(entry.keys)
+
+    def _set_fate(self, places: Iterable[int], fate: Fate) -> None:
+        for place in places:
             self.trials[place] = replace(self.trials[place], fate=fate)
-        self.provisional = provisional
 
     def _conclude(self, entry: Concluded) -> None:
         self.conclusion = entry
         for proof in [each for each in entry.proofs if each.verdict.accepted][-1:]:
-            for place in proof.steps:
-                self.trials[place] = replace(self.trials[place], fate="promoted")
+            self._set_fate(proof.steps, "promoted")
             self.arms["gate"].champion = proof.scaffold
             self.arms["gate"].promoted = [self.trials[n].proposal.name for n in proof.steps]
 

@@ -225,8 +225,7 @@ class Proposed(_Entry):
 class Cycled(_Entry):
     """A cycle's audits are done. `verdict` is the gate's, if it had a proposal.
 
-    In a search, `provisional` lists the steps taken, by their place among the proposals.
-    `replayed` is the US dollars that a resume will meet again as it replays the search.
+    `replayed` is the US dollars that a resume will meet again as it replays a search.
     """
 
     entry: Literal["cycled"] = "cycled"
@@ -234,7 +233,6 @@ class Cycled(_Entry):
     steps: dict[ArmName, Step]
     verdict: Verdict | None = None
     spent: Spending = Spending()
-    provisional: tuple[int, ...] = ()
     replayed: float = 0.0
 
 
@@ -252,14 +250,20 @@ class Entered(_Entry):
     """The search asked for a proposal and got the one at that place, or none.
 
     `cost` and `capped` are in audits. The latter is all that the cost cap leaves the search, if
-    that is less than its budget. `provisional` is as in `Cycled`.
+    that is less than its budget.
     """
 
     entry: Literal["entered"] = "entered"
     trial: int | None
     cost: float
     capped: float | None
-    provisional: tuple[int, ...]
+
+
+class Stepped(_Entry):
+    """The search's provisional champion now holds the proposals at these places."""
+
+    entry: Literal["stepped"] = "stepped"
+    steps: tuple[int, ...]
 
 
 class Unscored(_Entry):
@@ -341,6 +345,7 @@ Entry = Annotated[
     | Cycled
     | Retested
     | Entered
+    | Stepped
     | Unscored
     | Concluded
     | Stopped,

@@ -23,7 +23,7 @@ from pytest_geode.protocols import Example, History, Proposal, Proposer, Tried
 
 ENTRY_POINTS = "pytest_geode.proposers"
 KEPT = "promoted", "provisional"
-_FAILURES, _SUCCESSES, _FAILED_ATTEMPTS = 4, 2, 2
+_FAILURES, _SUCCESSES, _FAILED_ATTEMPTS, _ANSWERS = 4, 2, 2, 30
 _RECENT = 30  # proposals whose scores are looked up
 
 
@@ -109,6 +109,8 @@ class Feedback:
         self._folder, self._store, self._dims = folder, store, dims
         self._guards = [dim for dim in dims.values() if gate.role(dim) != "recorded"]
         self._seeds = {(seed.id, seed.digest): seed for seed in seeds}
+        answers = sorted({str(seed.expected) for seed in seeds if seed.expected is not None})
+        self._answers = answers if len(answers) <= min(_ANSWERS, len(seeds) / 3) else []
 
     def history(self, champion: str, target: Dim) -> History:
         campaign = self._folder.campaign
@@ -132,6 +134,7 @@ class Feedback:
             means=means,
             failures=[self._example(row) for row in worst],
             successes=[self._example(row) for row in ranked[len(worst) :][-_SUCCESSES:]],
+            answers=self._answers,
             tried=[self._tried(trial, target, defaultdict(list), shown=False) for trial in older]
             + [self._tried(t, target, rows, shown=t.proposal.name in shown) for t in recent],
             max_growth=campaign.start.options.max_growth,

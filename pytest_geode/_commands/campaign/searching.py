@@ -21,6 +21,7 @@ from pytest_geode._commands.campaign.ledger_events import (
     Options,
     Proof,
     Step,
+    Stepped,
     Unscored,
 )
 from pytest_geode._models.budget import Budget
@@ -156,6 +157,7 @@ class Searcher:
         if self._stop:
             raise UnfinishedError(self._stop.reason, str(self._stop), result.spent)
         self._give_up(self._lost)
+        self._record_steps()
         return result
 
     def replay(self, evals: Evals) -> None:
@@ -177,7 +179,6 @@ class Searcher:
         )
         update = {
             "steps": entry.steps | {"gate": Step(cycle=entry.cycle, sample=sample)},
-            "provisional": self._provisional(),
             "replayed": sum(result.paid.get(name, 0.0) for name in result.audits),
         }
         return entry.model_copy(update=update)
@@ -208,13 +209,16 @@ class Searcher:
     def _proposal_cost(self) -> float:
         return 0 if self._drafter.is_free else self._plan.options.proposal_cost
 
-    def _provisional(self) -> tuple[int, ...]:
-        return tuple(self._trials[number - 1] for number in self.search.explorer.lineage[1:])
+    def _record_steps(self) -> None:
+        steps = tuple(self._trials[number - 1] for number in self.search.explorer.lineage[1:])
+        if steps != self._campaign.provisional:
+            self._folder.write(Stepped(steps=steps))
 
     def _propose(self, champion: str) -> str | None:
         campaign = self._campaign
         if self._calls == len(campaign.entered):
             self._give_up(self._lost)
+            self._record_steps()
             self._folder.write(self._enter(champion))
         entry = campaign.entered[self._calls]
         self._calls += 1
@@ -260,7 +264,6 @@ class Searcher:
             trial=len(campaign.trials) - 1 if campaign.pending else None,
             cost=cost,
             capped=max(most, 1) if most < self._budget else None,
-            provisional=self._provisional(),
         )
 
     def _affordable(self) -> float:

@@ -15,6 +15,7 @@ from pytest_geode._commands.campaign.ledger_events import (
     Proposed,
     Retested,
     Step,
+    Stepped,
 )
 from pytest_geode._format import clip, dollars, duration, table, wrapped
 from pytest_geode._report.terminal import estimate, spending
@@ -186,6 +187,12 @@ def news(entry: Entry, campaign: Campaign) -> Iterator[str]:
         case Cycled():
             arms = (f"{name} {_step(name, entry, campaign)}" for name in entry.steps)
             yield f"{cycle}: {'; '.join(arms)}{_so_far(campaign)}"
+        case Stepped():
+            names = [campaign.trials[place].proposal.name for place in entry.steps]
+            yield (
+                f"provisional: {count(len(names), 'step')}"
+                + f", to {''.join(names[-1:])}" * bool(names)
+            )
         case Retested():
             name = campaign.trials[-1].proposal.name
             yield f"{cycle}: {entry.outcome} {name}: {entry.verdict.reason}"
@@ -230,7 +237,7 @@ def _aim(aim: Aimed, gated: bool) -> Iterator[str]:
 def _step(arm: ArmName, entry: Cycled, campaign: Campaign) -> str:
     step, verdict = entry.steps[arm], entry.verdict
     if arm == "gate" and campaign.start.options.budget:
-        return f"{_mean(step)} after {count(len(entry.provisional), 'provisional step')}"
+        return f"{_mean(step)} after {count(len(campaign.provisional), 'provisional step')}"
     if arm == "gate" and verdict is None:
         return "had no proposal"
     if arm == "gate" and verdict is not None:

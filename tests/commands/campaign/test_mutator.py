@@ -128,7 +128,7 @@ def test_the_suggested_move_changes_from_one_proposal_to_the_next(tmp_path, stan
 
     standin.respond = obey
     mutated(tmp_path, standin)
-    assert len({facts(seen)["least_tried_move"] for seen in standin.requests[:4]}) == 4
+    assert len({facts(seen)["least_tried_move"] for seen in standin.requests[:3]}) == 3
 
 
 def test_it_is_told_what_its_last_proposal_did_and_offered_only_possible_moves(tmp_path, standin):

@@ -26,6 +26,7 @@ class Edits:
 
     def propose(self, champion, history):
         self.histories.append(history)
+        assert sum(each.fate == "provisional" for each in history.tried) == len(champion.files) - 1
         number = len(history.tried)
         return Proposal("edit", {f"e{number}.md": self.texts[number % len(self.texts)]})
 
@@ -175,7 +176,7 @@ def test_marked_tests_are_split_and_searched(pytester):
 
 
 def test_a_dataset_is_split_and_the_mutator_sees_only_working_answers(campaigner, project, standin):
-    rows = [{"id": f"c{n}", "input": f"Case {n}", "expected": f"answer-{n}"} for n in range(40)]
+    rows = [{"id": f"c{n}", "input": f"Case {n}", "expected": f"answer-{n % 3}"} for n in range(40)]
     project.write("cases.jsonl", "\n".join(map(json.dumps, rows)))
     project.settings(standin.toml("mutator", "openai-chat", price={"input": 0, "output": 0}))
     project.evals(record='audit.record({"passed": score < 4})')
@@ -192,7 +193,10 @@ def test_a_dataset_is_split_and_the_mutator_sees_only_working_answers(campaigner
     proved = {row.seed for row in project.stored[-campaign.conclusion.proofs[0].verdict.audits :]}
     facts = [json.loads(seen.last.content) for seen in standin.requests]
     shown = [each for told in facts for each in told.get("failures", ())]
-    assert {each["expected"] for each in shown} == {f"answer-{e['seed'][1:]}" for e in shown}
+    assert {each["expected"] for each in shown} == {
+        f"answer-{int(e['seed'][1:]) % 3}" for e in shown
+    }
+    assert facts[0]["possible_answers"] == ["answer-0", "answer-1", "answer-2"]
     assert shown
     assert not proved & {each["seed"] for each in shown}
 
