@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: evals campaign test lint benchmarks
+.PHONY: example evals campaign test lint benchmarks
+
+example: $(VENV)/.local
+	PATH="$(abspath $(BIN)):$$PATH" sh examples/marked/try.sh $(ARGS)
 
 evals: $(VENV)/.local
 	$(BIN)/pytest evals/ -n 8 $(ARGS)
@@ -20,10 +23,12 @@ lint: $(VENV)/.lint $(VENV)/.test $(VENV)/.local
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmarks: $(VENV)/.test
+benchmarks: $(VENV)/.test $(VENV)/.frameworks
 	PATH="$(abspath $(BIN)):$$PATH" python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.store_scale
 	$(BIN)/python -m benchmarks.workers
+	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.dataset
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -5,54 +5,28 @@ exit 0, and as many with the arms swapped end rejected with exit 1. Needs the [l
 """
 
 import argparse
-import os
 import shutil
-import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
 
+from benchmarks.suites import geode, outcome, scratch
 from pytest_geode._format import table
-from pytest_geode._project.store import Store
 
 ROOT = Path(__file__).parents[1]
 SWAP = ["--geode-champion", "evals/scaffold", "--geode-scaffold", "evals/champion"]
 CASES = {"as shipped": ([], ("accepted", 0)), "swapped": (SWAP, ("rejected", 1))}
 
 
-class Outcome(NamedTuple):
-    ending: tuple[str, int]
-    audits: int
-    cpu: float
-    wall: float
-
-
-def cpu_seconds():
-    """Of finished child processes, which include the workers and the model's servers."""
-    times = os.times()
-    return times.children_user + times.children_system
-
-
 def run_demo(options):
-    with tempfile.TemporaryDirectory() as folder:
-        project = Path(folder)
-        shutil.copy(ROOT / "pyproject.toml", project)
+    """The outcome with the exit code, the audits, and the seconds of CPU and of wall time."""
+    with scratch() as root:
         for name in ("evals", "seeds"):
-            shutil.copytree(ROOT / name, project / name)
-        cpu, start = cpu_seconds(), time.monotonic()
-        command = [sys.executable, "-m", "pytest", "evals/", "-n", "8", *options]
-        done = subprocess.run(command, cwd=project, capture_output=True, text=True, check=False)
-        cpu, wall = cpu_seconds() - cpu, time.monotonic() - start
-        with Store.open(project / ".geode") as store:
-            audits = len(list(store.audits()))
-            verdicts = list(store.run().verdicts.values()) if audits else []
-    if not verdicts:
-        sys.exit(f"the demo gave no verdict:\n{done.stdout}{done.stderr}")
-    print(f"{' '.join(options)}: {verdicts[0]!r} {audits} audits, {cpu:.0f} CPU s", flush=True)
-    return Outcome((verdicts[0].outcome, done.returncode), audits, cpu, wall)
+            shutil.copytree(ROOT / name, root / name)
+        shutil.copy(ROOT / "pyproject.toml", root)
+        timing, run = geode(root, "evals/", "--geode-concurrency=2", *options)
+    print(f"{' '.join(options)}: {outcome(run)} after {run.paid} audits", flush=True)
+    return (outcome(run), timing.code), run.paid, timing.cpu, timing.wall
 
 
 def spread(values):

@@ -5,14 +5,12 @@ import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 
 from benchmarks.store_scale import PER_COMPARISON, SEEDS, add_comparison
-from benchmarks.suites import PYTEST, geode, timed, write_project
+from benchmarks.suites import PYTEST, audit_spans, geode, scratch, timed, write, write_project
 from pytest_geode._format import table
 from pytest_geode._project.seeds import load_seeds
 from pytest_geode._project.store import Store
@@ -27,23 +25,16 @@ def large_run(root, seeds):
     ours, empty = [], []
     for k in (1, 25):
         project = write_project(root / f"ours-{k}", seeds)
-        timing, _, spans = geode(project, "-n8", f"--geode-k={k}")
-        ours.append(timing)
-        (root / f"empty-{k}").mkdir()
-        (root / f"empty-{k}/test_empty.py").write_text(EMPTY.format(2 * seeds * k))
-        empty.append(timed(root / f"empty-{k}", *PYTEST, "-n8"))
-    name = f"{seeds} seeds × 25 × 2 on 8 workers"
-    yield f"{name}: first audit", f"{min(spans)[0] - timing.began:.1f} s"
-    yield f"{name}: controller's peak memory", f"{timing.megabytes:.0f} MB"
+        ours.append(geode(project, "--geode-concurrency=8", f"--geode-k={k}")[0])
+        write(root / f"empty-{k}", {"test_empty.py": EMPTY.format(2 * seeds * k)})
+        empty.append(timed(root / f"empty-{k}", *PYTEST))
+    yield f"{seeds} seeds × 25 × 2, 8 in flight: peak memory", f"{ours[-1].megabytes:.0f} MB"
     for what in ("wall", "cpu"):
         a, b = (
             (getattr(big, what) - getattr(small, what)) / (48 * seeds)
             for small, big in (ours, empty)
         )
-        yield (
-            f"{what} per audit, per empty xdist test",
-            f"{a * 1e3:.2f}, {b * 1e3:.2f} ms: {a / b:.2f}×",
-        )
+        yield f"{what} per audit, per empty test", f"{a * 1e3:.2f}, {b * 1e3:.2f} ms: {a / b:.2f}×"
 
 
 def large_store(root, size):
@@ -55,7 +46,7 @@ def large_store(root, size):
             for number in range(done, done := stored // PER_COMPARISON):
                 add_comparison(store, seeds, number, rng)
         runs = [geode(root, "--geode-k=1", f"--geode-sampling-seed={stored}.{n}") for n in range(5)]
-        starts[stored] = min(min(spans)[0] - timing.began for timing, _, spans in runs)
+        starts[stored] = min(min(audit_spans(root, run))[0] - each.began for each, run in runs)
         reports[stored] = min(timed(root, *COMMAND, "report").cpu for _ in range(2))
     yield f"first audit with 0, {size:,} stored", f"{starts[0]:.2f}, {starts[size]:.2f} s"
     small, large = reports[size // 10], reports[size]
@@ -63,7 +54,7 @@ def large_store(root, size):
 
 
 def start_up(root, repeats):
-    (root / "test_one.py").write_text("def test_one(): pass\n")
+    write(root, {"test_one.py": "def test_one(): pass\n"})
     commands = PYTEST, (*PYTEST, "-p", "geode"), (shutil.which("pytest-geode"), "--help")
     for command in commands:
         timed(root, *command)  # caches the bytecode
@@ -85,8 +76,8 @@ def main():
     sizes = (30, 10_000, 5) if parser.parse_args().quick else (200, 100_000, 30)
     rows = []
     for part, size in zip((large_run, large_store, start_up), sizes, strict=True):
-        with tempfile.TemporaryDirectory() as folder:
-            rows += part(Path(folder), size)
+        with scratch() as root:
+            rows += part(root, size)
     print(table(("", "measured"), rows))
 
 
