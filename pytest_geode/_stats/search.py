@@ -247,13 +247,17 @@ class Search(Generic[T]):
         self.arms[f"{name}-{CHAMPION}"] = SearchArm(old, proving)
         self.arms[f"{name}-{comparison.candidate}"] = SearchArm(new, proving)
 
+        # No replicate's number is used twice, so an agent that it seeds cannot replay its luck.
+        first = math.ceil(self.spent)
+
         def choose() -> AuditKey | None:
             keys = chain(comparison.wanted(), comparison.ahead())
-            named = (key._replace(arm=f"{name}-{key.arm}") for key in keys)
+            named = (AuditKey("", k.seed, f"{name}-{k.arm}", first + k.replicate) for k in keys)
             return next((key for key in named if key not in self._pending), None)
 
         def take(key: AuditKey, scores: Scores | None) -> None:
-            comparison.tell_checked(key._replace(arm=key.arm.removeprefix(f"{name}-")), scores)
+            arm = key.arm.removeprefix(f"{name}-")
+            comparison.tell_checked(AuditKey("", key.seed, arm, key.replicate - first), scores)
 
         yield from self._feed(choose, take)
         verdict = comparison.verdict

@@ -132,18 +132,15 @@ def _blocks(pool: PoolTables) -> Iterator[str]:
     ]
     if arms:
         yield table((f"arm, on {pool.dim}", "runs", "mean", "range", "promotions"), arms)
-    ranks = [
-        (
-            name,
-            *(
-                "-" if x is None else f"{x:.2f}"
-                for x in (d.mean, d.sd, d.headroom, d.detectability)
-            ),
-        )
-        for name, d in pool.dims.items()
-        if not d.saturated
-    ]
+    ranks = [_dim_row(name, rank) for name, rank in pool.dims.items() if not rank.saturated]
     if ranks:
         yield table(("dim", "mean", "sd of a run's mean", "headroom", "headroom/sd"), ranks)
     if len(pool.dims) > len(ranks):
         yield f"With no room to improve: {count(len(pool.dims) - len(ranks), 'dim')}."
+
+
+def _dim_row(name: str, rank: DimRank) -> tuple[str, ...]:
+    """A single run says nothing of the noise between runs."""
+    sd, ratio = (None, None) if rank.basis == "seeds" else (rank.sd, rank.detectability)
+    figures = ("-" if x is None else f"{x:.2f}" for x in (rank.mean, sd, rank.headroom, ratio))
+    return name + " (unguarded)" * (rank.tier == "recorded"), *figures

@@ -54,6 +54,8 @@ def test_steps_are_provisional_until_one_proof_on_the_held_out_pool(tmp_path):
     assert campaign.spent.audits == len(arms) <= 400 - 2 * len(campaign.trials)
     assert 0 < arms.count("never") + arms.count("random") <= 40
     assert {seed[:-2] for _, arm, seed, _ in world.rows if arm.startswith("proof")} == {"held-out"}
+    numbers = [{n for _, a, _, n in world.rows if a.startswith(x)} for x in ("proof", "scaffold")]
+    assert not set.intersection(*numbers)
     assert read_campaign(tmp_path) == campaign
 
     files = sorted(tmp_path.glob("junit/*-gate.xml"))
