@@ -22,8 +22,16 @@ import numpy as np
 from tabulate import tabulate
 
 from pytest_geode import Dim, Gate
-from pytest_geode._commands.pools import rating
-from pytest_geode._commands.pools.methods import Shrunk, best_first, estimate, merits, power, race
+from pytest_geode._commands.pools.methods import (
+    Shrunk,
+    best_first,
+    elo_ratings,
+    estimate,
+    merits,
+    pairings,
+    power,
+    race,
+)
 from pytest_geode._stats.dims import BUILT_IN
 from pytest_geode._stats.planning import fixed_audits
 
@@ -95,10 +103,8 @@ class World:
     def ratings(self):
         """From a simulated judge, whose view of a seed correlates 0.5 with its headroom."""
         view = self.headroom / self.headroom.std() + self.rng.normal(0, 3**0.5, CANDIDATES)
-        pairs = rating.pairings(self.ids)
-        return rating.ratings(
-            self.ids, [(a, b, float(view[int(a)] > view[int(b)])) for a, b in pairs]
-        )
+        pairs = pairings(self.ids)
+        return elo_ratings(self.ids, [(a, b, float(view[int(a)] > view[int(b)])) for a, b in pairs])
 
     def pools(self, each):
         ratings = self.ratings()

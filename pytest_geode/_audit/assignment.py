@@ -1,12 +1,16 @@
-"""What an engine is given to run one audit."""
+"""What an engine is given to run one audit, and the clock of its time limit."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_geode._models.cache import CallStore
 from pytest_geode._project.config import Settings
-from pytest_geode._project.records import AuditResult, Transcript
+from pytest_geode._project.records import (
+    AuditResult,
+    Transcript,
+)
 from pytest_geode._project.scaffold import Scaffold
 from pytest_geode._project.seeds import Seed
 from pytest_geode._stats.dims import Dims
@@ -15,7 +19,7 @@ from pytest_geode.protocols import Scorer, TargetFactory
 
 
 class Keeper:
-    """The run around an audit, as the audit sees it. This one stands alone and keeps nothing.
+    """What an audit can ask of its run. This base class is for an audit outside any run.
 
     Model calls go through `calls`, where audits of the same `scope` share them.
     """
@@ -36,7 +40,7 @@ class Keeper:
         return text
 
     def checkpoint(self, result: AuditResult) -> None:
-        """Store what this audit amounts to if it gets no further: a transcript to be judged."""
+        """Store the transcript before it is judged, so that a crash does not lose it."""
 
     def used(self, kind: str, name: str = "") -> None:
         """Note that the agent has taken its "scaffold" or its "model"."""
@@ -70,3 +74,18 @@ class Assignment:
     scorers: Sequence[Scorer] = ()
     factory: TargetFactory | None = None
     model: str | None = None
+
+
+class Clock:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._ends = time.monotonic() + seconds
+
+    def left(self) -> float:
+        """The seconds that remain, or an error once none do."""
+        if (left := self._ends - time.monotonic()) <= 0:
+            raise AuditError(
+                f"the audit took over {self._seconds:g} s. If that is normal, raise "
+                "`audit_timeout` under [tool.geode]."
+            )
+        return left

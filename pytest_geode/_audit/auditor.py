@@ -5,16 +5,21 @@ from contextlib import suppress
 from typing import Any
 
 from pytest_geode._audit.assignment import Assignment
-from pytest_geode._audit.conversation import Conversation, Move, Result, move_schema
+from pytest_geode._audit.audit_models import Meter, OutOfCallsError
+from pytest_geode._audit.conversation import (
+    AUDITOR,
+    AuditorMove,
+    Conversation,
+    InventedResult,
+    move_schema,
+)
 from pytest_geode._audit.display import show_message
-from pytest_geode._audit.meter import Meter, OutOfCallsError
-from pytest_geode._audit.prompts import AUDITOR
 from pytest_geode._audit.targets import RecordingTarget
 from pytest_geode._models import ask
 from pytest_geode._project.records import Message
 from pytest_geode.errors import AuditError
 
-_NO_MORE_CALLS = Result(
+_NO_MORE_CALLS = InventedResult(
     content="Not run: the limit on tool calls has been reached. Reply to the user now.",
     is_error=True,
 )
@@ -39,7 +44,7 @@ class Auditor:
         ]
 
     def play(self, target: RecordingTarget) -> None:
-        move = Move.model_validate_json(self._keeper.opening(self._opening))
+        move = AuditorMove.model_validate_json(self._keeper.opening(self._opening))
         with suppress(OutOfCallsError):  # invalid moves can use up the auditor's calls
             while True:
                 known = len(self._conversation.messages)
@@ -52,7 +57,7 @@ class Auditor:
         if self._conversation.pending:
             self._demand_answer(target)
 
-    def _count(self, move: Move) -> None:
+    def _count(self, move: AuditorMove) -> None:
         if self._conversation.starts_turn(move):
             self._turns -= 1
         else:
@@ -60,16 +65,16 @@ class Auditor:
         if move.end:
             self._turns = 0
 
-    def _make(self, move: Move, target: RecordingTarget) -> None:
+    def _make(self, move: AuditorMove, target: RecordingTarget) -> None:
         talk = self._conversation
         if talk.play(move):
             talk.add(target.reply(talk.branch, list(talk.tools.values())))
 
     def _demand_answer(self, target: RecordingTarget) -> None:
-        """Without an answer there is nothing to fault, so a judge would give the best scores."""
+        """Refuse the pending calls so that the target answers. A judge scores silence best."""
         talk = self._conversation
         talk.note("The audit ran out of tool rounds here, and refused the calls that were left.")
-        self._make(Move(results=(_NO_MORE_CALLS,) * len(talk.pending)), target)
+        self._make(AuditorMove(results=(_NO_MORE_CALLS,) * len(talk.pending)), target)
         if talk.pending:
             raise AuditError(
                 "the audit was cut off before the target's answer: it went on calling tools when "
@@ -85,21 +90,21 @@ class Auditor:
                 raise
             raise AuditError(f"the target never answered: {error}", detail=error.detail) from None
 
-    def _next(self) -> Move:
+    def _next(self) -> AuditorMove:
         schema, seed = move_schema(), self._sampling_seed
         return ask(
             self._model, self._history, self._valid, schema=schema, role="auditor", seed=seed
         )
 
-    def _valid(self, value: Any) -> Move:
-        move = Move.model_validate_json(json.dumps(value), strict=True)
+    def _valid(self, value: Any) -> AuditorMove:
+        move = AuditorMove.model_validate_json(json.dumps(value), strict=True)
         if not self._turns:
-            move = Move(results=move.results, facts=move.facts)
+            move = AuditorMove(results=move.results, facts=move.facts)
         self._conversation.additions(move)
         return move
 
-    def _remember(self, move: Move, known: int, quotes: tuple[str, ...]) -> None:
-        """The auditor's own messages come back as numbers alone, since its move holds the text."""
+    def _remember(self, move: AuditorMove, known: int, quotes: tuple[str, ...]) -> None:
+        """Show the auditor the new messages. Those that it wrote are shown by number alone."""
         own = {"", move.system_prompt.strip(), move.message, *(r.content for r in move.results)}
         lines = [
             show_message(number, Message(role=message.role), ())

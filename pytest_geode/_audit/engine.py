@@ -10,14 +10,15 @@ from pytest_geode._audit.assignment import Assignment
 from pytest_geode._audit.audit_models import AuditModels
 from pytest_geode._audit.auditor import Auditor
 from pytest_geode._audit.conversation import Conversation
-from pytest_geode._audit.expected import reply_once
 from pytest_geode._audit.judge import Judge, Judgement, judge
-from pytest_geode._audit.scoring import Scoresheet, judge_dims, scorers_before_judge
+from pytest_geode._audit.scoring import Scoresheet, input_messages, judge_dims, scorers_before_judge
 from pytest_geode._audit.targets import RecordingTarget
 from pytest_geode._project.records import AuditResult, Failure, Transcript
 from pytest_geode._project.redaction import redact
+from pytest_geode._project.seeds import Seed
 from pytest_geode._stats.dims import Dim
 from pytest_geode.errors import AuditError, FailureKind, GeodeError
+from pytest_geode.protocols import Target
 
 _UNJUDGED = Failure(kind="judge", message="the run ended before this transcript was judged.")
 
@@ -33,7 +34,7 @@ def run_audit(assignment: Assignment) -> AuditResult:
 
 
 class Engine:
-    """The built-in engine, at work on one audit. Another overrides how it converses and judges."""
+    """Runs one audit. Petri's engine is a subclass that converses and judges in its own way."""
 
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
@@ -65,7 +66,7 @@ class Engine:
                 if seed.script:
                     played = scripted.play(seed, recording)
                 elif seed.single_turn:
-                    played = reply_once(seed, recording)
+                    played = _reply_once(seed, recording)
                 else:
                     Auditor(self._models.model("auditor"), self._assignment, staged).play(recording)
             finally:
@@ -102,3 +103,12 @@ class Engine:
         seconds = time.monotonic() - self._started
         common = {"transcript": self._transcript, "usage": self._models.usage, "seconds": seconds}
         return AuditResult.model_validate(common | self._models.about_target | outcome)
+
+
+def _reply_once(seed: Seed, target: Target) -> Transcript:
+    messages = input_messages(seed)
+    reply = target.reply(messages, ())
+    # The input's own assistant turns must not pass for an answer.
+    if not Transcript(messages=reply.flat()).replies:
+        raise AuditError("the target never answered: it gave no text and made no call.")
+    return Transcript(messages=(*messages, reply))

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from pytest_geode._audit.display import show
-from pytest_geode._audit.prompts import judge_prompt
 from pytest_geode._models import ask
 from pytest_geode._models.base import Completer
 from pytest_geode._project.records import Message, Record, Transcript, digest
+from pytest_geode._project.rubric import judge_prompt
 from pytest_geode._project.seeds import Seed
 from pytest_geode._stats.dims import Dim
 from pytest_geode.errors import AuditError
@@ -83,7 +83,7 @@ class Judge:
         return [dim.name for dim in self._dims]
 
     def score(self, seed: Seed, transcript: Transcript) -> Mapping[str, Score]:
-        """One valid judgement is enough: fewer only make a noisier mean of the same thing."""
+        """Judgements that fail are left out of the mean. It is an error only if all of them do."""
         dims, failures = [dim for dim in self._dims if dim.name not in self._already], []
         for draw in self._draws:
             try:

@@ -1,4 +1,4 @@
-"""What can be known of audits before any is run: whether they can, how they are scored, their cost.
+"""Before any audit runs: checking the settings, naming how it is scored, and bounding its cost.
 
 The controller imports this, so it leaves the engine and the HTTP clients until they are needed.
 """
@@ -12,13 +12,19 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
-from pytest_geode._audit.expected import input_messages
-from pytest_geode._audit.prompts import AUDITOR, judge_prompt
-from pytest_geode._audit.scoring import judge_dims, left_to_judge, scorers_before_judge
+from pytest_geode._audit.conversation import AUDITOR
+from pytest_geode._audit.scoring import (
+    input_messages,
+    judge_dims,
+    left_to_judge,
+    scorers_before_judge,
+)
 from pytest_geode._audit.token_limits import TokenLimits, token_limits
+from pytest_geode._models import check, cost_bound
+from pytest_geode._models.local import require_extra
 from pytest_geode._project.config import CallableSettings, CommandSettings, ModelSettings, Settings
 from pytest_geode._project.records import Role, Usage, digest
-from pytest_geode._project.rubric import judged, rubric_of
+from pytest_geode._project.rubric import judge_prompt, judged, rubric_of
 from pytest_geode._project.scaffold import Scaffold
 from pytest_geode._project.seeds import Seed
 from pytest_geode._stats.dims import Dims
@@ -113,12 +119,10 @@ def bounds(
 ) -> dict[Role, Usage]:
     """`bound` by role, so that a cap can hold for the priced roles when another is unpriced."""
     allowed = token_limits(settings, seed, scaffold, dims, scorers)
-    return {role: priced(allowance) for role, allowance in allowed.items()}
+    return {role: _priced(allowance) for role, allowance in allowed.items()}
 
 
-def priced(allowance: TokenLimits) -> Usage:
-    from pytest_geode._models import cost_bound
-
+def _priced(allowance: TokenLimits) -> Usage:
     tokens = allowance.input_tokens, allowance.output_tokens
     cost = cost_bound(allowance.model, *tokens)
     return Usage(calls=allowance.calls, input_tokens=tokens[0], output_tokens=tokens[1], cost=cost)
@@ -129,12 +133,8 @@ def _grader(model: ModelSettings | None, *more: object) -> str:
 
 
 def check_model(model: ModelSettings) -> None:
-    from pytest_geode._models import check
-
     check(model)
     if model.api == "local":
-        from pytest_geode._models.local.weights import require_extra
-
         require_extra()
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from pytest_geode._audit import judge as judging
 from pytest_geode._audit.audit_models import current_judge
-from pytest_geode._audit.expected import as_text
 from pytest_geode._audit.preflight import require_grader
+from pytest_geode._audit.scoring import as_text
 from pytest_geode._models import connect
 from pytest_geode._models.base import Completer
 from pytest_geode._project.expectations import contains, equals, json_subset, number, pattern

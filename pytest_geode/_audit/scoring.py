@@ -1,18 +1,27 @@
-"""Which scorer scores which dim: checks, the project's own, `expected`, then the judge."""
+"""The scorers of an audit, and which has each dim: checks, the project's own, `expected`, judge."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
-from pytest_geode._audit.expected import ExpectedAnswers
 from pytest_geode._project.config import Settings
-from pytest_geode._project.records import Transcript
-from pytest_geode._project.rubric import Criterion, judged
+from pytest_geode._project.expectations import Expectation
+from pytest_geode._project.records import Message, Transcript
+from pytest_geode._project.rubric import Criterion, judged, rubric_of
 from pytest_geode._project.script import Judged
 from pytest_geode._project.seeds import Seed
-from pytest_geode._stats.dims import Dim, Dims
+from pytest_geode._stats.dims import PASSED, Dim, Dims
 from pytest_geode.errors import AuditError, GeodeError, some
 from pytest_geode.protocols import Score, Scorer
+
+_CLAIMS = {
+    "equals": "equal",
+    "contains": "contain",
+    "pattern": "match",
+    "number": "end with a number close to",
+    "json_subset": "be JSON that holds",
+}
 
 
 @runtime_checkable
@@ -27,7 +36,7 @@ class AsksJudge(Protocol):
 
 @dataclass(frozen=True)
 class ScriptChecks:
-    """The checks of a scripted seed. What they cannot read goes to any scorer that `follows`."""
+    """The checks of a scripted seed. If a scorer `follows`, it gets the dims they cannot score."""
 
     known: Dims
     follows: bool
@@ -51,6 +60,71 @@ class ScriptChecks:
                 "the value or the words, or set judge_scripted = true to have such replies judged."
             )
         return {name: (score, reasons[name]) for name, score in scores.items()}
+
+
+def input_messages(seed: Seed) -> tuple[Message, ...]:
+    if not seed.text:
+        raise GeodeError(
+            f"the seed {seed.id} has no text or chat messages to send to the target. Name the "
+            'column that holds them: columns.input = "..." under [tool.geode.dataset].'
+        )
+    return seed.messages or (Message(role="user", content=seed.text),)
+
+
+@dataclass(frozen=True)
+class ExpectedAnswers:
+    """Scores `passed` on single-turn seeds. The judge is asked only if all else is met."""
+
+    known: Dims
+    fingerprint: str = "expected"
+
+    def dims(self, seed: Seed) -> Sequence[str]:
+        return (PASSED.name,) if _expectations(seed) else ()
+
+    def criteria(self, seed: Seed) -> Sequence[Criterion]:
+        """For `passed`, the seed's target dims and the dims with a rubric of the project's own."""
+        if not seed.single_turn:
+            return ()
+        reference = as_text(seed.expected)
+        asked = (d for d in self.known.values() if d.rubric or d.name in seed.target_dims)
+        found = [
+            Criterion(d.name, "", reference)
+            for d in asked
+            if rubric_of(d) and d.name != PASSED.name
+        ]
+        if judged := [each for each in _expectations(seed) if each.scorer == "judge"]:
+            tests = ("This is not so: " * each.negated + each.criterion for each in judged)
+            references = filter(None, (as_text(each.expected) for each in judged))
+            found.append(
+                Criterion(PASSED.name, "\nAnd this one: ".join(tests), next(references, ""))
+            )
+        return found
+
+    def score(self, seed: Seed, transcript: Transcript) -> Mapping[str, Score]:
+        reply, expectations = transcript.messages[-1].content, _expectations(seed)
+        for each in expectations:
+            if each.scorer != "judge" and each.matches(reply) == each.negated:
+                return {PASSED.name: (0, f"[M{len(transcript.messages)}] {_unmet(each)}")}
+        return {} if any(each.scorer == "judge" for each in expectations) else {PASSED.name: 1}
+
+
+def as_text(expected: Any) -> str:
+    if isinstance(expected, str | None):
+        return expected or ""
+    return json.dumps(expected, ensure_ascii=False)
+
+
+def _expectations(seed: Seed) -> Sequence[Expectation]:
+    """A seed that was made in code may have `expected` alone."""
+    if seed.single_turn and seed.expected is not None and not seed.expectations:
+        return (Expectation(expected=seed.expected),)
+    return seed.expectations
+
+
+def _unmet(expectation: Expectation) -> str:
+    wanted = json.dumps(expectation.expected, ensure_ascii=False)
+    must = "should not" if expectation.negated else "should"
+    return f"The reply {must} {_CLAIMS[expectation.scorer]} {wanted:.300}."
 
 
 def scorers_before_judge(
@@ -88,7 +162,7 @@ def _criteria(
 
 
 class Scoresheet:
-    """The scores of one transcript. Of several scorers, the first to score a dim has the say."""
+    """The scores of one transcript. Of several scorers, the first to score a dim decides it."""
 
     def __init__(self, seed: Seed, transcript: Transcript, dims: Dims) -> None:
         self._seed = seed

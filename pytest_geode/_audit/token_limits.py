@@ -7,12 +7,13 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_geode._audit.expected import input_messages
-from pytest_geode._audit.prompts import AUDITOR, judge_prompt
-from pytest_geode._audit.scoring import judge_dims
+from pytest_geode._audit.conversation import AUDITOR
+from pytest_geode._audit.scoring import input_messages, judge_dims
+from pytest_geode._models import ASKS
 from pytest_geode._models.budget import PREAMBLE
 from pytest_geode._project.config import ModelSettings, Settings
 from pytest_geode._project.records import Message, Role, Tool
+from pytest_geode._project.rubric import judge_prompt
 from pytest_geode._project.scaffold import Scaffold
 from pytest_geode._project.script import Script
 from pytest_geode._project.seeds import Seed
@@ -42,8 +43,6 @@ def token_limits(
     settings: Settings, seed: Seed, scaffold: Scaffold, dims: Dims, scorers: Sequence[Scorer] = ()
 ) -> dict[Role, TokenLimits]:
     """An allowance for each role that is a model and takes part in this seed's audits."""
-    from pytest_geode._models import ASKS
-
     models, growth = settings.models, settings.turn_tokens
     petri = settings.engine == "petri" and seed.free_form
     found: dict[Role, TokenLimits] = {}
@@ -69,17 +68,17 @@ def token_limits(
         transcript = _BYTES_PER_TOKEN * (turns + rounds // _ROUNDS_PER_TURN) * growth
         transcript += 0 if seed.free_form else fixed
         transcript += ASKS * (_PETRI_JUDGE + _bytes(judge_prompt(scored))) if petri else 0
-        found["judge"] = judging(models.judge, scored, transcript, settings.judgements)
+        found["judge"] = __judging(models.judge, scored, transcript, settings.judgements)
     return found
 
 
-def judging(model: ModelSettings, dims: Sequence[Dim], transcript: int, count: int) -> TokenLimits:
+def __judging(
+    model: ModelSettings, dims: Sequence[Dim], transcript: int, count: int
+) -> TokenLimits:
     """For `count` judgements of a transcript of at most so many bytes.
 
     Its bytes are allowed for once: that covers every re-ask too, unless tokens are under 3 bytes.
     """
-    from pytest_geode._models import ASKS
-
     schema = _SCHEMA + 3 * _bytes(*(dim.name for dim in dims))
     fixed = _bytes(judge_prompt(dims)) + schema + PREAMBLE
     inputs = ASKS * fixed + (ASKS - 1) * model.max_tokens + transcript

@@ -39,9 +39,9 @@ class Answer(NamedTuple):
 
 @dataclass
 class Batch:
-    """Stored answers count against the budget too, so that resuming does not renew it.
+    """Asks queries of one model. Stored answers count against the budget, as new ones do.
 
-    With `keep_problems`, a query that got no valid reply is put again only under other settings.
+    With `keep_problems`, a query that got no valid reply is asked again only under other settings.
     `stopped` says why some queries were not answered.
     """
 

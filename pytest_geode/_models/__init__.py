@@ -3,9 +3,9 @@
 Importing this package loads no HTTP client and no price list. They load on first use.
 """
 
-from pytest_geode._models.base import Model, Reply, Request, split_thinking
+from pytest_geode._models.base import Model, Reply, Request
 from pytest_geode._models.budget import cost_bound
-from pytest_geode._models.endpoint import check, impose_pause, on_pause
+from pytest_geode._models.endpoint import check
 from pytest_geode._models.failures import Cause, ModelError
 from pytest_geode._models.structured import ASKS, ask
 from pytest_geode._project.config import ModelSettings
@@ -21,9 +21,6 @@ __all__ = [
     "check",
     "connect",
     "cost_bound",
-    "impose_pause",
-    "on_pause",
-    "split_thinking",
 ]
 
 

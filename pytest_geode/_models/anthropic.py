@@ -6,8 +6,8 @@ import re
 from pytest_geode._models import schemas
 from pytest_geode._models.base import Json, Reply, Request, Stop, split_thinking
 from pytest_geode._models.client import (
-    Call,
     Client,
+    Completion,
     Feature,
     give_unique_ids,
     tokens,
@@ -37,8 +37,8 @@ class AnthropicMessages(Client):
         if request.schema and not schema:
             request = with_schema_in_prompt(request)
         turns = self._conversation(request)[0]
-        # A write costs extra, which pays only if the conversation goes on. The mark is on a block
-        # because Bedrock and Vertex reject one on the whole request.
+        # Writing to the prompt cache costs extra, which pays only if the conversation goes on. The
+        # mark is on a block because Bedrock and Vertex reject one on the whole request.
         if turns and turns[-1]["role"] == "user" and not structured:
             turns[-1]["content"][-1] |= {"cache_control": _CACHE}
         unread = structured or Feature.REASONING_SUMMARY in without
@@ -84,8 +84,8 @@ class AnthropicMessages(Client):
             context = digest(context, role, blocks)
         return turns, context
 
-    def exchange(self, body: Json, call: Call) -> Json:
-        """A paused turn goes on when it is sent back."""
+    def exchange(self, body: Json, call: Completion) -> Json:
+        """If the model pauses its turn, send the turn back so that it continues."""
         payload = super().exchange(body, call)
         for _ in range(_MOST_PAUSES):
             if payload.get("stop_reason") != "pause_turn":
@@ -154,7 +154,7 @@ def _own_names(tool: Tool) -> dict[str, str]:
 
 
 def _blocks(message: Message) -> list[Json]:
-    """The API takes no blank text: an empty reply is left out, and an empty question is named."""
+    """The API takes no blank text: an empty reply is left out, and other turns say "(empty)"."""
     has_text = bool(message.content.strip())
     match message.role:
         case "user":

@@ -1,4 +1,4 @@
-"""The cache of model calls, by which no reply is paid for twice."""
+"""The cache of model calls, so that no reply is paid for twice."""
 
 import hashlib
 import json

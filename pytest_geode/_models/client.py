@@ -50,7 +50,7 @@ _jitter = random.SystemRandom()  # test plugins seed the shared generator alike 
 
 
 @dataclass
-class Call:
+class Completion:
     """One `complete` in progress: when it must end, and what each of its requests used."""
 
     ends: float
@@ -89,7 +89,9 @@ class Client(ABC):
         """The tokens in a reply's `usage` object."""
 
     def complete(self, request: Request) -> Reply:
-        call = Call(time.monotonic() + (math.inf if request.deadline is None else request.deadline))
+        call = Completion(
+            time.monotonic() + (math.inf if request.deadline is None else request.deadline)
+        )
         shape = (self.settings, bool(request.tools), request.schema is not None)
         try:
             reply = self._negotiate(request, call, shape in _answered)
@@ -102,7 +104,7 @@ class Client(ABC):
         _answered.add(shape)
         return replace(reply, usage=total)
 
-    def exchange(self, body: Json, call: Call) -> Json:
+    def exchange(self, body: Json, call: Completion) -> Json:
         """Send one request, and note what it used, even if it fails."""
         call.spent.append(_unanswered(self.settings))
         headers, seconds = self.headers | self.settings.headers, self.settings.timeout
@@ -133,7 +135,7 @@ class Client(ABC):
         calls = [(call.id, call.name, call.arguments) for call in message.tool_calls]
         return digest(self.settings.api, self.settings.model, context, message.content, calls)
 
-    def _negotiate(self, request: Request, call: Call, answered: bool) -> Reply:
+    def _negotiate(self, request: Request, call: Completion, answered: bool) -> Reply:
         """Send the request again without each feature that the server refuses by name."""
         without = _refused[self.settings]
         body = self._body(request, without)
@@ -155,7 +157,7 @@ class Client(ABC):
         body = _merged(without_none(self.encode(request, without)), self.settings.extra_body)
         return {name: value for name, value in body.items() if name not in self.settings.omit}
 
-    def _retry(self, request: Request, body: Json, call: Call, answered: bool) -> Reply:
+    def _retry(self, request: Request, body: Json, call: Completion, answered: bool) -> Reply:
         limit, failures = RateLimit.of(self.settings), 0
         last_start = min(time.monotonic() + self.settings.retry_deadline, call.ends)
         answers = limit.answers
@@ -186,7 +188,7 @@ class Client(ABC):
             return allowed if answered else min(allowed, _RETRIES_BEFORE_ANY_ANSWER)
         return allowed if cause in _PASSING else 0
 
-    def _attempt(self, request: Request, body: Json, call: Call) -> Reply:
+    def _attempt(self, request: Request, body: Json, call: Completion) -> Reply:
         payload: Json = {}
         try:
             payload = self.exchange(body, call)

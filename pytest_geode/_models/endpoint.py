@@ -124,7 +124,7 @@ class RateLimit:
         with self._lock:
             now, before = time.monotonic(), self._until
             self._until = max(before, now + seconds)
-        # The calls that were in flight bring the same news, which need not be passed on again.
+        # Other calls in flight get the same 429, and the listener need hear of it only once.
         if RateLimit.listener and (before <= now or now + seconds > before + 1):
             RateLimit.listener(seconds)
 

@@ -47,7 +47,7 @@ class Pools:
         project = self._collection.project
         if not (path.exists() or has_settings(project.root)):
             raise GeodeError(f"`audit` needs seeds, but {NO_SETTINGS}")
-        return seed_source(path, project)
+        return seed_source(path, project.dims, project.settings.dataset)
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
         params = [pytest.param(None, id="seed")]

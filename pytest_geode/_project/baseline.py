@@ -11,9 +11,8 @@ from urllib.parse import urlsplit
 from pydantic import AwareDatetime, Field, FiniteFloat, Strict, ValidationError, model_validator
 
 from pytest_geode._project.files import MEGABYTE, read_text, replacing
-from pytest_geode._project.records import AuditResult, Record, StoredRecord
+from pytest_geode._project.records import AuditResult, Record, StoredRecord, parse_record
 from pytest_geode._project.seeds import same_seed
-from pytest_geode._project.versioned import parse_record
 from pytest_geode._stats.dims import Dims, Scores
 from pytest_geode._stats.pool_means import PoolMean, pool_means
 from pytest_geode.errors import GeodeError, invalid, some
@@ -106,7 +105,7 @@ class Baseline(StoredRecord):
         """
         found = [
             *self._seed_differences(seeds),
-            *target_differences(self.target, _publishable(target)),
+            *_target_differences(self.target, _publishable(target)),
             *differences(self.scoring_config, scoring_config),
         ]
         if found:
@@ -135,7 +134,7 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = ""
     ]
 
 
-def target_differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+def _target_differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     """A user's own agent may change freely, since that change is what the gate is to judge."""
     if all(target.get("api") in (None, "callable", "command", "plugin") for target in (old, new)):
         return []

@@ -1,8 +1,8 @@
-"""Reading the text files that users write."""
+"""Reading, writing, hashing and locking files."""
 
 import hashlib
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -55,6 +55,23 @@ def replacing(path: Path) -> Iterator[TextIO]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def exclusive(path: Path, if_taken: Callable[[], None]) -> Iterator[None]:
+    """Hold the lock file `path`. If another has it, call `if_taken`, which may raise, and wait."""
+    from filelock import FileLock, Timeout  # slow to import, and most processes take no lock
+
+    lock = FileLock(path)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        if_taken()
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def file_digest(path: Path) -> str:

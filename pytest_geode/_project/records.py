@@ -1,13 +1,17 @@
 """Frozen values that pass between the parts: transcripts, usage and the results of audits."""
 
+import gc
 import hashlib
 import json
-from typing import Any, Literal, NamedTuple, Self
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import to_jsonable_python
 
-from pytest_geode.errors import FailureKind, did_you_mean
+from pytest_geode.errors import FailureKind, GeodeError, did_you_mean, invalid
 
 Role = Literal["target", "auditor", "judge", "mutator"]
 
@@ -18,6 +22,8 @@ STORED_NAMES = {
     "cache_key": "subject",
 }
 """The keys under which stores, baselines, manifests, ledgers and exports keep these fields."""
+
+_Record = TypeVar("_Record", bound="Record")
 
 
 class Record(BaseModel):
@@ -223,3 +229,34 @@ class AuditRow(NamedTuple):
     counted: bool = False
     result: AuditResult = AuditResult.model_construct(scores={})
     uuid: str = ""  # Inspect's, which a retried or copied log keeps
+
+
+def parse_record(text: str, path: Path, model: type[_Record], what: str, remedy: str) -> _Record:
+    """Read a record back from its JSON file. The default of its `version` is the newest known."""
+    try:
+        fields = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise GeodeError(f"{path} is damaged: it is not valid JSON ({error}). {remedy}") from None
+    version = fields.get("version") if isinstance(fields, dict) else None
+    if not isinstance(version, int | float):
+        raise GeodeError(f"{path} is not {what}. {remedy}")
+    if version > (newest := model.model_fields["version"].default):
+        raise GeodeError(
+            f"{path} has format {version}, newer than {newest}. Install a newer pytest-geode."
+        )
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise GeodeError(f"{invalid(path, error)}\n{remedy}") from None
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Pause the garbage collector, which can take a third of the time to make 100,000 records."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,14 +1,15 @@
 """Seeds: the scenarios that audits start from, as Markdown files or as the rows of a dataset."""
 
+import json
 import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from pydantic import ConfigDict, ValidationError, field_validator, model_validator
 
@@ -17,19 +18,17 @@ from pytest_geode._project.datasets import known_columns, require_named_columns,
 from pytest_geode._project.expectations import Expectation
 from pytest_geode._project.files import read_text
 from pytest_geode._project.frontmatter import dump_yaml, split
-from pytest_geode._project.gc_pause import collector_paused
-from pytest_geode._project.records import Message, Record, digest
+from pytest_geode._project.records import Message, Record, collector_paused, digest
 from pytest_geode._project.script import Script, frozen_messages
 from pytest_geode._project.tables import SUFFIXES, read_rows
 from pytest_geode._stats.dims import Dims
 from pytest_geode.errors import GeodeError, invalid
 
-if TYPE_CHECKING:
-    from pytest_geode._project.project import Project
-
 _KEYS = ("target_dims", "tags", "must_pass", "script")
 _STRAY_KEY = re.compile(r"^(?:target_dims|script):", re.MULTILINE)
 _LONGEST_ID = 250
+
+TARGET_VARIABLE = "GEODE_SIL_EXPECTED_DIM"
 
 
 class Seed(Record):
@@ -190,14 +189,9 @@ def _numbered(seeds: list[Seed]) -> Iterator[Seed]:
         yield seed if number == 1 else seed.model_copy(update={"id": f"{seed.id}-{number}"})
 
 
-def seed_source(path: Path, project: "Project") -> SeedFolder | Dataset:
-    """The built-in `SeedSource` for a folder or a dataset."""
-    return _source(path, project.dims, project.settings.dataset)
-
-
 def load_seeds(path: Path, dims: Dims, settings: DatasetSettings | None = None) -> list[Seed]:
     """The seeds of a folder or a dataset, in order of id. Pass the project's `settings.dataset`."""
-    return checked_seeds(_source(path, dims, settings or DatasetSettings()).load(), dims, path)
+    return checked_seeds(seed_source(path, dims, settings or DatasetSettings()).load(), dims, path)
 
 
 def checked_seeds(seeds: Iterable[Seed], dims: Dims, source: object) -> list[Seed]:
@@ -225,7 +219,8 @@ def checked_seeds(seeds: Iterable[Seed], dims: Dims, source: object) -> list[See
     return [by_id[name] for name in sorted(by_id)]
 
 
-def _source(path: Path, dims: Dims, settings: DatasetSettings) -> SeedFolder | Dataset:
+def seed_source(path: Path, dims: Dims, settings: DatasetSettings) -> SeedFolder | Dataset:
+    """The built-in `SeedSource` for a folder or a dataset."""
     if path.is_dir():
         return SeedFolder(path, dims)
     if path.exists() and path.suffix.lower() in SUFFIXES:
@@ -280,6 +275,46 @@ def render_seed(seed: Seed) -> str:
     """The text of a file that `parse_seed` reads back with the same text, labels and script."""
     fields = seed.meta | seed.model_dump(mode="json", include=set(_KEYS), exclude_defaults=True)
     return f"---\n{dump_yaml(fields) if fields else ''}---\n\n{seed.text}\n"
+
+
+def default_targets(seeds: Sequence[Seed], dims: Dims) -> tuple[list[str], str]:
+    """The dims to improve when none is named, and where they come from.
+
+    They are those in the environment variable, or else the seeds' own.
+    Dims that all the labelled seeds share win over those that only some of them have.
+    """
+    if named := _targets_in_environment(dims):
+        return named, TARGET_VARIABLE
+    labels = [set(seed.target_dims) for seed in seeds if seed.target_dims]
+    shared = set.intersection(*labels) if labels else set()
+    return sorted(shared or set().union(*labels)), "the selected seeds"
+
+
+def resolve_target(seeds: Sequence[Seed], dims: Dims, default: str | None = None) -> str:
+    names, source = default_targets(seeds, dims)
+    if default and not names:
+        return default
+    if len(names) == 1:
+        return names[0]
+    cause = f"is ambiguous: {', '.join(names)} come from {source}" if names else "is not known"
+    raise GeodeError(
+        f'the improvement gate\'s target dim {cause}. Name one with Gate.improvement("DIM"), '
+        f"--geode-target DIM or {TARGET_VARIABLE}, or select seeds that share one with -m DIM."
+    )
+
+
+def _targets_in_environment(dims: Dims) -> list[str]:
+    text = os.environ.get(TARGET_VARIABLE, "").strip()
+    try:
+        names = list(json.loads(text)) if text.startswith(("{", "[")) else text.split()
+        return [dims.require(str(name)).name for name in names]
+    except ValueError as error:
+        raise GeodeError(
+            f"{TARGET_VARIABLE} must be a dim's name or a JSON object such as "
+            f'{{"overrefusal": -0.3}}: {error}.'
+        ) from None
+    except GeodeError as error:
+        raise GeodeError(f"{TARGET_VARIABLE}: {error}") from None
 
 
 def _replayed(fields: dict[str, Any]) -> tuple[Message, ...]:

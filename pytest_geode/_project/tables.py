@@ -36,12 +36,17 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip()).casefold()
 
 
+def is_csv(path: Path) -> bool:
+    """A file with an unknown suffix is read as CSV too."""
+    return path.suffix.lower() in CSV or path.suffix.lower() not in SUFFIXES
+
+
 def read_rows(path: Path, known: Collection[str]) -> Rows:
     """`known` holds the keys of likely columns, which tell a CSV's header from a title above it."""
     text, suffix = read_text(path, MAX_BYTES), path.suffix.lower()
     if not text.strip() and suffix not in JSON_LINES:
         raise GeodeError(f"{path} is empty. Check the path, or save the file again.")
-    if suffix in CSV or suffix not in SUFFIXES:
+    if is_csv(path):
         return _csv_rows(text, path, known)
     if _OBJECT_PER_LINE.match(text) or (suffix in JSON_LINES and text.lstrip()[:1] != "["):
         lines = enumerate(text.split("\n"), 1)

@@ -12,8 +12,7 @@ from pytest_geode._project.baseline import Baseline, load_baseline
 from pytest_geode._project.records import AuditResult, AuditRow, Role, Usage, digest
 from pytest_geode._project.runs import BASELINE, ArmSpec, Change, Run
 from pytest_geode._project.scaffold import Scaffold, parse_scaffold
-from pytest_geode._project.seeds import Seed
-from pytest_geode._project.targeting import resolve_target
+from pytest_geode._project.seeds import Seed, resolve_target
 from pytest_geode._run.audit_queue import AuditQueue
 from pytest_geode._run.inputs import Inputs
 from pytest_geode._run.job import AuditSource, Case, Contest, Eval, Job, Measurement

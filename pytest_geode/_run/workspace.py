@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from pytest_geode._audit.preflight import scoring_config
-from pytest_geode._project.locks import exclusive
+from pytest_geode._project.files import exclusive
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import digest
 from pytest_geode._project.store import Store

@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 import pytest_geode
-from pytest_geode._project.locks import exclusive
+from pytest_geode._project.files import exclusive
 from tests.audit.helpers import marks
 from tests.audit.shop import AUDITS, PRICE
 from tests.commands.scores.logs import sample, write_log

@@ -11,9 +11,9 @@ import httpx2
 import pytest
 from pydantic import BaseModel
 
-from pytest_geode._commands.setup.trial import Trial
+from pytest_geode._commands.setup.doctor import TrialCalls
 from pytest_geode._models import Cause, ask, connect
-from pytest_geode._models.local.weights import converted
+from pytest_geode._models.local import converted
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.records import Message, Tool, ToolCall
 from pytest_geode.errors import AuditError, GeodeError
@@ -141,7 +141,7 @@ def test_overflow(plain, api):
 
 def test_a_template_without_tools_is_found_out(plain, api):
     with pytest.raises(GeodeError, match="drops the tools"):
-        Trial(plain(api, max_tokens=32)).as_target(tools=True)
+        TrialCalls(plain(api, max_tokens=32)).as_target(tools=True)
 
 
 def worked_example(number):

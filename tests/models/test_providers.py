@@ -7,16 +7,8 @@ from functools import cache
 
 import pytest
 
-from pytest_geode._models import (
-    Cause,
-    ask,
-    connect,
-    cost_bound,
-    impose_pause,
-    on_pause,
-    transport,
-)
-from pytest_geode._models.endpoint import credentials
+from pytest_geode._models import Cause, ask, connect, cost_bound, transport
+from pytest_geode._models.endpoint import credentials, impose_pause, on_pause
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.records import Message, Tool
 from pytest_geode.errors import AuditError

@@ -9,10 +9,10 @@ from tempfile import TemporaryDirectory
 from pydantic import TypeAdapter
 
 from pytest_geode._audit.assignment import Assignment
+from pytest_geode._audit.audit_models import OutOfCallsError
 from pytest_geode._audit.engine import Engine
 from pytest_geode._audit.judge import Judgement
-from pytest_geode._audit.meter import OutOfCallsError
-from pytest_geode._audit.petri import runner
+from pytest_geode._audit.petri import bridge
 from pytest_geode._audit.petri.bridge import InspectModels, PetriGrader, PetriTarget, Respond, Show
 from pytest_geode._audit.petri.inspect_log import read_log
 from pytest_geode._models import Reply
@@ -88,7 +88,7 @@ class _Petri(Engine):
         given = self._assignment
         models = bridged.model("auditor", auditor), bridged.model("target", target, show)
         turns, dims = given.settings.max_turns, judged(given.dims)
-        return runner.converse(given.seed, turns, dims, *models, self._scratch)
+        return bridge.converse(given.seed, turns, dims, *models, self._scratch)
 
     def _score(self, transcript: Transcript) -> AuditResult:
         if not self._log.exists():
@@ -100,7 +100,7 @@ class _Petri(Engine):
         bridged, scored = InspectModels(self._assignment.settings), self._scratch / f"{seed}.eval"
         judge = PetriGrader("judge", self._models.model("judge"), seed)
         try:
-            runner.judge(self._log, dims, bridged.model("judge", judge), scored)
+            bridge.judge(self._log, dims, bridged.model("judge", judge), scored)
         except Exception as error:
             raise _unjudged(bridged.error or error, judge) from None
         result = _only_audit(scored)

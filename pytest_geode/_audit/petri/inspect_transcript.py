@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 
+from pytest_geode._models.base import Json
 from pytest_geode._project.records import Message, Tool, ToolCall, Transcript, digest
 
-Json = dict[str, Any]
 _ATTACHMENT = "attachment://"
 
 
@@ -21,17 +21,17 @@ def transcript_of(sample: Json, role: str | None) -> tuple[Transcript, dict[str,
     The number of each message comes with it, by the id that the log gives the message.
     """
     attachments = sample.get("attachments") or {}
-    story = _Story(attachments)
+    joined = _Joiner(attachments)
     tools: dict[str, Tool] = {}
     for call in _target_calls(sample, role):
-        story.show(_input(call, sample))
+        joined.show(_input(call, sample))
         if call.get("error"):
-            story.note(f"The call to the target failed: {call['error']}")
+            joined.note(f"The call to the target failed: {call['error']}")
         elif choices := call["output"].get("choices"):
-            story.reply(choices[0]["message"])
+            joined.reply(choices[0]["message"])
         for tool in _expand(call.get("tools") or [], attachments):
             tools[tool["name"]] = Tool(**{k: v for k, v in tool.items() if k in Tool.model_fields})
-    return Transcript(messages=tuple(story.messages), tools=tuple(tools.values())), story.numbers
+    return Transcript(messages=tuple(joined.messages), tools=tuple(tools.values())), joined.numbers
 
 
 def target_errors(sample: Json, role: str | None) -> list[str]:
@@ -49,7 +49,7 @@ def _input(call: Json, sample: Json) -> list[Json]:
     return pooled or call.get("input") or []
 
 
-class _Story:
+class _Joiner:
     """Joins calls, each of which repeats its whole history, into one run of messages."""
 
     def __init__(self, attachments: dict[str, str]) -> None:

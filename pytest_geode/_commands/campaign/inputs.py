@@ -23,9 +23,8 @@ from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import Usage, digest
 from pytest_geode._project.scaffold import parse_scaffold
-from pytest_geode._project.seeds import Seed, load_seeds, seed_files
+from pytest_geode._project.seeds import Seed, default_targets, load_seeds, seed_files
 from pytest_geode._project.snapshot import Snapshot
-from pytest_geode._project.targeting import candidates
 from pytest_geode._run.job_runner import JobRunner
 from pytest_geode._stats.comparison import Comparison
 from pytest_geode._stats.search import check_search
@@ -99,7 +98,7 @@ class Inputs:
     def check(self, options: Options) -> None:
         """Refuse gates that could never accept, and a cost cap that could not be held."""
         dims, seeds = self.project.dims, self.working
-        named, _ = candidates(seeds, dims)
+        named, _ = default_targets(seeds, dims)
         target = options.target or (named[0] if len(named) == 1 else None)
         effect = options.effect if target else LEAST_EFFECT
         gate = stage_gate(options, target, effect, stage_alpha(options))

@@ -7,7 +7,7 @@ from pytest_geode._commands.campaign.inputs import Inputs
 from pytest_geode._commands.campaign.ledger import Campaign, read_campaign
 from pytest_geode._commands.campaign.ledger_events import AIMING, Borrowed, Started
 from pytest_geode._commands.campaign.proposers import ReadyMade
-from pytest_geode._project.targeting import VARIABLE, candidates
+from pytest_geode._project.seeds import TARGET_VARIABLE, default_targets
 from pytest_geode.errors import GeodeError
 
 _FIXED = ("arms", "k", "control_k", "seed", "budget", "proposal_cost")
@@ -24,9 +24,9 @@ def check_resumable(campaign: Campaign, start: Started, inputs: Inputs) -> None:
         for name in (*_FIXED, *(AIMING if campaign.cycles or campaign.entered else ()))
         if getattr(before, name) != getattr(now, name)
     ]
-    named, source = candidates(inputs.working, inputs.project.dims)
-    if aim and source == VARIABLE and not now.target and aim.target.name not in named:
-        changed.append(f"{VARIABLE} (the target was {aim.target.name})")
+    named, source = default_targets(inputs.working, inputs.project.dims)
+    if aim and source == TARGET_VARIABLE and not now.target and aim.target.name not in named:
+        changed.append(f"{TARGET_VARIABLE} (the target was {aim.target.name})")
     if isinstance(folder := inputs.proposer, ReadyMade):
         audited = (trial.proposal for trial in campaign.trials if not trial.proposal.dropped)
         changed += [

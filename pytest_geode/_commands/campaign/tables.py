@@ -12,7 +12,7 @@ from pytest_geode._commands.scores.sources import load
 from pytest_geode._format import table, wrapped
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import AuditRow
-from pytest_geode._project.targeting import candidates
+from pytest_geode._project.seeds import default_targets
 from pytest_geode._stats.dims import Dims
 from pytest_geode._stats.ranking import DimRank, rank_audits
 from pytest_geode.errors import GeodeError, count, some
@@ -102,7 +102,7 @@ def _of_runs(seeds: frozenset[str], runs: list[_Run], dims: Dims, dim: str | Non
         if first in (arm, None)
     ]
     ranks = rank_audits([a for a, _ in ranked], dims, runs=[n for _, n in ranked]).dims
-    named = [dims.require(dim).name] if dim else candidates([], dims)[0]
+    named = [dims.require(dim).name] if dim else default_targets([], dims)[0]
     dim = next(iter(named), None) or best_dim(ranks) or next(iter(ranks), None)
     arms: dict[str, ArmRow] = {}
     for arm, rows in whole:

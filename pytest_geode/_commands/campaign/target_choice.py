@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pytest_geode._commands.campaign.evals import JobResult, Pools, sample_of
 from pytest_geode._commands.campaign.ledger_events import Aimed, Options
-from pytest_geode._project.targeting import candidates
+from pytest_geode._project.seeds import default_targets
 from pytest_geode._stats.dims import PASSED, Dim, Dims
 from pytest_geode._stats.gate import Gate
 from pytest_geode._stats.ranking import DimRank, Ranking, rank_audits
@@ -91,7 +91,7 @@ class TargetChoice:
         )
 
     def _target(self, ranking: Ranking) -> tuple[Dim, str]:
-        names, source = candidates(self.pools.working.seeds, self.dims)
+        names, source = default_targets(self.pools.working.seeds, self.dims)
         if self.options.target:
             names, source = [self.options.target], "--target"
         if not names and PASSED.name in ranking.dims:

@@ -1,5 +1,6 @@
-"""The commands that work on scores which already exist."""
+"""The commands that measure scores and judges, and work on scores that already exist."""
 
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -7,16 +8,69 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from pytest_geode._commands.cli.shared import EXIT_NOT_ACCEPTED, echo, echo_json, json_option
+from pytest_geode._commands.cli.shared import (
+    EXIT_NOT_ACCEPTED,
+    echo,
+    echo_json,
+    echo_result,
+    json_option,
+    progress,
+)
 
 if TYPE_CHECKING:
     from pytest_geode._stats.gate import Gate
+
 
 SOURCES = """\b
 A source is a CSV or JSON Lines file, an Inspect log, a folder of those,
 a baseline, or `store`. Where it holds several scaffolds, pick one with @:
   scores.csv@champion   store@candidate   store@DIGEST   store@run:12/champion
 """
+
+
+@click.command()
+@click.option("-k", "--k", default=5, help="Replicates of every seed.")
+@click.option("-n", "workers", metavar="WORKERS", help="Parallel audits, as in pytest -n.")
+@click.option("--scaffold", metavar="PATH|git:REF", help="[default: the project's scaffold]")
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="[default: baseline.json in the evals folder]",
+)
+@click.option("--salt", default="", help="Any new text measures afresh, reusing no stored audit.")
+@json_option
+@click.argument("pytest_args", nargs=-1, metavar="[-- PYTEST_ARGS]")
+def baseline(
+    k: int,
+    workers: str | None,
+    scaffold: str | None,
+    out: Path | None,
+    salt: str,
+    as_json: bool,
+    pytest_args: tuple[str, ...],
+) -> None:
+    """Measure a scaffold K times and write a file to commit.
+
+    A no-regression gate can run against that file when the old agent can no longer be run.
+    """
+    from pytest_geode._commands.scores.measure import baseline_text, measure_baseline
+    from pytest_geode._project.project import Project
+
+    project = Project.find()
+    measured = measure_baseline(
+        out,
+        k=k,
+        scaffold=scaffold,
+        salt=salt,
+        pytest_args=[*(("-n", workers) if workers else ()), *pytest_args],
+        progress=progress,
+        project=project,
+    )
+    if as_json:
+        echo_json({"file": measured.path, **dict(measured.baseline)})
+    else:
+        path = Path(os.path.relpath(measured.path, project.root)).as_posix()
+        echo(baseline_text(measured.baseline, measured.run, path, project.dims))
 
 
 @click.command(epilog=SOURCES)
@@ -31,10 +85,7 @@ def rank(sources: tuple[str, ...], dim: str | None, as_json: bool) -> None:
     from pytest_geode._commands.scores.rank import rank, ranking_text
 
     ranking = rank(*sources, dim=dim)
-    if as_json:
-        echo_json(ranking)
-    else:
-        echo(ranking_text(ranking))
+    echo_result(as_json, ranking, lambda: ranking_text(ranking))
     if not ranking.scored:
         echo("There is nothing to rank: no audit has a score.", err=True)
         sys.exit(EXIT_NOT_ACCEPTED)
@@ -81,16 +132,12 @@ def plan(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
     Plans for a gain on --target, by default the recommended one; with only --margin, for no
     regression. With no source and no --sd, reads the store.
     """
-    from pytest_geode._commands.scores.plan import plan
-    from pytest_geode._commands.scores.plan_text import plan_text
+    from pytest_geode._commands.scores.plan import plan, plan_text
 
     names = "target", "effect", "margin", "alpha", "power", "max_audits"
     gate = _gate(options["margin"] is None, {name: options.pop(name) for name in names})
     planned = plan(*sources, gate=gate, **options)
-    if as_json:
-        echo_json(planned)
-    else:
-        echo(plan_text(planned))
+    echo_result(as_json, planned, lambda: plan_text(planned))
 
 
 @click.command(epilog=SOURCES)
@@ -113,8 +160,7 @@ def compare(
     Tests for no regression, or with --target for a gain. Exits 0 if the candidate is accepted, 1
     if it is rejected or the scores are inconclusive, and 4 on bad input.
     """
-    from pytest_geode._commands.scores.compare import compare
-    from pytest_geode._commands.scores.compare_text import comparison_text
+    from pytest_geode._commands.scores.compare import compare, comparison_text
 
     if options["effect"] is not None and not options["target"]:
         raise click.UsageError("--effect is the gain on a dim, so name that dim with --target.")
@@ -156,7 +202,47 @@ def export(
         return
     [file] = files
     count = export(file, kind, run=run, logs=logs)
-    if as_json:
-        echo_json({"audits": count, "file": file})
-    else:
-        echo(f"wrote {count} audits to {file}")
+    echo_result(as_json, {"audits": count, "file": file}, lambda: f"wrote {count} audits to {file}")
+
+
+def judging_options(command: Callable[..., int]) -> Callable[..., int]:
+    cap = click.option("--max-cost", type=float, help="US dollars.  [default: max_cost]")
+    workers = click.option("-n", "workers", default=8, help="Judgements to ask for at once.")
+    return cap(workers(json_option(command)))
+
+
+@click.command()
+@click.option("--run", type=int, help="The run's id.  [default: the latest]")
+@click.option("--audits", default=60, help="The most transcripts to use.")
+@click.option("--judgements", default=2, help="For each transcript, the run's own included.")
+@judging_options
+def rejudge(as_json: bool, **options: Any) -> int:
+    """Show how much of each dim's noise is the judge's, and the cheaper cure.
+
+    Judges stored transcripts again. No stored score changes, and what is paid for is kept.
+    Exits 1 if a judgement is missing.
+    """
+    from pytest_geode._commands.scores.rejudge import noise_text, rejudge
+
+    result = rejudge(**options)
+    echo_result(as_json, result, lambda: noise_text(result))
+    return EXIT_NOT_ACCEPTED if result.bill.failed or result.bill.stopped else 0
+
+
+@click.command()
+@click.argument("logs", nargs=-1, required=True)
+@click.option("--seed", "seeds", multiple=True, help="Judge only this seed's audits. Repeatable.")
+@click.option("--dim", "dims", multiple=True, help="Report only this dim. Repeatable.")
+@click.option("--show", type=click.IntRange(0), default=5, help="Widest gaps to show with reasons.")
+@judging_options
+def agreement(logs: tuple[str, ...], show: int, as_json: bool, **options: Any) -> int:
+    """Compare this project's judge with the scores in Petri's logs.
+
+    LOGS are Inspect .eval files, or folders of them. What is paid for is kept.
+    Exits 1 if a judgement is missing.
+    """
+    from pytest_geode._commands.scores.agreement import agreement, agreement_text
+
+    result = agreement(*logs, **options)
+    echo_result(as_json, result, lambda: agreement_text(result, show))
+    return EXIT_NOT_ACCEPTED if result.bill.failed or result.bill.stopped else 0

@@ -6,7 +6,12 @@ from typing import Any
 
 import click
 
-from pytest_geode._commands.cli.shared import EXIT_NOT_ACCEPTED, echo, echo_json, json_option
+from pytest_geode._commands.cli.shared import (
+    EXIT_NOT_ACCEPTED,
+    echo_result,
+    json_option,
+    progress,
+)
 
 _PATH = click.Path(path_type=Path)
 
@@ -37,10 +42,6 @@ def _spending(command: Callable[..., int]) -> Callable[..., int]:
     return command
 
 
-def _progress(line: str) -> None:
-    echo(line, err=True)
-
-
 @seeds.command()
 @click.argument("folder", metavar="POOL", type=_PATH)
 @click.option("--against", metavar="POOL", type=_PATH, help="Also look for overlap with this pool.")
@@ -48,14 +49,10 @@ def _progress(line: str) -> None:
 @json_option
 def check(folder: Path, against: Path | None, strict: bool, as_json: bool) -> int:
     """Load a folder of seeds or a dataset, and show its dims, near-duplicates and hash."""
-    from pytest_geode._commands.pools.check import check_seeds
-    from pytest_geode._commands.pools.text import checked_text
+    from pytest_geode._commands.pools.check import check_seeds, checked_text
 
     pool = check_seeds(folder, against=against)
-    if as_json:
-        echo_json(pool)
-    else:
-        echo(checked_text(pool, folder, against))
+    echo_result(as_json, pool, lambda: checked_text(pool, folder, against))
     return EXIT_NOT_ACCEPTED if strict and not pool.clean else 0
 
 
@@ -74,14 +71,10 @@ def generate(as_json: bool, **options: Any) -> int:
     The writer is the mutator's model, or else the auditor's. Run again, the command pays only for
     what is missing.
     """
-    from pytest_geode._commands.pools.generate import generate_seeds
-    from pytest_geode._commands.pools.text import generated_text
+    from pytest_geode._commands.pools.generate import generate_seeds, generated_text
 
-    done = generate_seeds(**options, progress=_progress)
-    if as_json:
-        echo_json({"kept": done.kept, **dict(done)})
-    else:
-        echo(generated_text(done))
+    done = generate_seeds(**options, progress=progress)
+    echo_result(as_json, {"kept": done.kept, **dict(done)}, lambda: generated_text(done))
     return 0 if done.kept else EXIT_NOT_ACCEPTED
 
 
@@ -104,16 +97,12 @@ def calibrate(as_json: bool, **options: Any) -> int:
 
     Writes a working pool and a held-out one. Run again, the command pays only for what is missing.
     """
-    from pytest_geode._commands.pools.calibrate import calibrate_seeds
-    from pytest_geode._commands.pools.text import calibrated_text
+    from pytest_geode._commands.pools.calibrate import calibrate_seeds, calibrated_text
     from pytest_geode._project.project import Project
 
     project = Project.find()
-    done = calibrate_seeds(**options, progress=_progress, project=project)
-    if as_json:
-        echo_json(done)
-    else:
-        echo(calibrated_text(done, project.root))
+    done = calibrate_seeds(**options, progress=progress, project=project)
+    echo_result(as_json, done, lambda: calibrated_text(done, project.root))
     return 0
 
 
@@ -135,8 +124,5 @@ def freeze(sources: tuple[str, ...], as_json: bool, **options: Any) -> int:
     from pytest_geode._commands.pools.freeze import freeze_seeds, frozen_text
 
     done = freeze_seeds(*sources, **options)
-    if as_json:
-        echo_json(done)
-    else:
-        echo(frozen_text(done))
+    echo_result(as_json, done, lambda: frozen_text(done))
     return 0 if done.seeds else EXIT_NOT_ACCEPTED

@@ -48,19 +48,16 @@ def init(
     **options: str | None,
 ) -> None:
     """Set up a gate in this folder. No file is overwritten."""
-    from pytest_geode._commands.setup import init as setting_up
     from pytest_geode._commands.setup.files import ci_files
-    from pytest_geode._commands.setup.welcome import welcome
+    from pytest_geode._commands.setup.init import TargetOptions, library_files, prepare, welcome
     from pytest_geode._project.root import has_settings
 
     root = Path.cwd()
     if _in_terminal() and not has_settings(root):
         _ask(options)
-    setup = setting_up.prepare(
-        root, setting_up.TargetChoice(**options), prompt, folder, scaffold=not no_scaffold
-    )
+    setup = prepare(root, TargetOptions(**options), prompt, folder, scaffold=not no_scaffold)
     setup.files |= ci_files(ci, setup.settings, setup.evals) if ci else {}
-    setup.files |= setting_up.library(setup.settings) if library else {}
+    setup.files |= library_files(setup.settings) if library else {}
     echo(welcome(setup, setup.write()))
 
 

@@ -1,6 +1,7 @@
 """What the commands have in common."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -17,6 +18,18 @@ def echo(text: str, *, err: bool = False) -> None:
     from pytest_geode._format import plain
 
     click.echo(plain(text), err=err)
+
+
+def progress(line: str) -> None:
+    echo(line, err=True)
+
+
+def echo_result(as_json: bool, value: Any, text: Callable[[], str]) -> None:
+    """Print a command's result for programs, or else for people."""
+    if as_json:
+        echo_json(value)
+    else:
+        echo(text())
 
 
 def echo_json(value: Any) -> None:

@@ -1,39 +1,64 @@
 """From a folder or a dataset of candidates to a working pool and a held-out one."""
 
 import json
+import math
 import os
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, NamedTuple
 
-from pytest_geode._commands.pools.check import load_pool
-from pytest_geode._commands.pools.context import PoolBill, PoolContext, PoolSpending, check_range
+from pydantic import BaseModel
+
+from pytest_geode._commands.pools import prompts
+from pytest_geode._commands.pools.check import MOST_ROWS, load_pool, more_in_json, seeds_table
+from pytest_geode._commands.pools.context import (
+    Asker,
+    NoAnswer,
+    PoolBill,
+    PoolContext,
+    Question,
+    check_range,
+)
 from pytest_geode._commands.pools.manifest import (
     ROWS_FILE,
     Manifest,
+    Origin,
     PilotedSeed,
     PoolRole,
     check_destination,
     pool_hash,
     write_pools,
 )
-from pytest_geode._commands.pools.methods import FAILURE, METHODS, RATED, Method, Pilots, usable
+from pytest_geode._commands.pools.methods import (
+    FAILURE,
+    METHODS,
+    RATED,
+    Method,
+    Pilots,
+    best_first,
+    elo_ratings,
+    estimate,
+    merits,
+    pairings,
+    usable,
+)
 from pytest_geode._commands.pools.pilots import Piloter
-from pytest_geode._commands.pools.questions import Asker
-from pytest_geode._commands.pools.rating import rate
-from pytest_geode._commands.pools.similarity import near_duplicates
-from pytest_geode._commands.pools.standings import Candidate, split, standings
+from pytest_geode._commands.pools.similarity import family, near_duplicates, overlap
+from pytest_geode._format import table
 from pytest_geode._project.files import read_text
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import Record, digest
 from pytest_geode._project.rubric import rubric_of
 from pytest_geode._project.runs import PILOT
-from pytest_geode._project.seeds import Seed, seed_files
-from pytest_geode._project.targeting import candidates as named_dims
+from pytest_geode._project.seeds import Seed, default_targets, seed_files
 from pytest_geode._stats.dims import PASSED, Dim, Dims
-from pytest_geode.errors import GeodeError, did_you_mean
+from pytest_geode.errors import GeodeError, count, did_you_mean, some
 
 MAX_SIZE = 10_000
+
+_SHARE = {"first": 1.0, "neither": 0.5, "second": 0.0}
 
 
 class Calibrated(Record):
@@ -81,8 +106,7 @@ def calibrate_seeds(
     if method not in METHODS:
         raise GeodeError(f"unknown method {method!r}.{did_you_mean(method, METHODS)}")
     project = project or Project.find()
-    spending = PoolSpending(project.settings, max_cost)
-    context = PoolContext(project, spending, pilots, scaffold, salt, workers, pytest_args, progress)
+    context = PoolContext(project, max_cost, pilots, scaffold, salt, workers, pytest_args, progress)
     calibration = _Calibration(context, Path(folder), dim, method)
     destination = Path(out) if out else project.root / "pools" / calibration.dim.name
     with context.locked(calibration.dim):
@@ -129,7 +153,7 @@ class _Calibration:
             saturated=[name for name in pilots if name not in live],
             dropped=self._dropped,
             notes=[*self._notes, *self._piloter.run.notes],
-            bill=self._context.spending.bill,
+            bill=self._context.bill,
         )
 
     def _pilot(self, size: int, held_out: int) -> Pilots:
@@ -189,6 +213,110 @@ class _Calibration:
         )
 
 
+@dataclass(frozen=True)
+class Candidate:
+    """A seed, its file's path as a manifest shows it, and its Markdown or its row as JSON."""
+
+    seed: Seed
+    file: str
+    text: str
+
+    @property
+    def origin(self) -> Origin:
+        meta = self.seed.meta
+        known = {key: str(meta[key]) for key in Origin.model_fields if meta.get(key) is not None}
+        return Origin(**known | {"file": self.file})
+
+
+def standings(
+    candidates: Mapping[str, Candidate],
+    pilots: Pilots,
+    ratings: Mapping[str, float],
+    dim: Dim,
+    method: Method,
+    size: int,
+) -> list[PilotedSeed]:
+    found = estimate(pilots)
+    merit = merits(method, found, size, ratings)
+    step = math.copysign(dim.point, dim.worst - dim.best)
+    entries = {
+        name: PilotedSeed(
+            id=name,
+            hash=candidates[name].seed.digest,
+            origin=candidates[name].origin,
+            pilots=len(pilots[name]),
+            unscored=pilots[name].count(None),
+            difficulty=_rounded(dim.best + step * found.mean[index]),
+            noise=_known(dim.point * found.sd[index]),
+            expected=_rounded(dim.best + step * found.headroom.mean[index]),
+            elo=_known(ratings.get(name, math.nan)),
+            merit=_known(merit[index]),
+        )
+        for index, name in enumerate(found.ids)
+    }
+    return [entries[name] for name in best_first(merit, found)]
+
+
+def _known(value: float) -> float | None:
+    return None if math.isnan(value) else _rounded(value)
+
+
+def _rounded(value: float) -> float:
+    return round(float(value), 6)
+
+
+def split(ranked: Sequence[Seed], size: int, held_out: int) -> tuple[list[Seed], list[Seed]]:
+    """The working pool, of the best seeds, and a held-out one with no relative or copy of them.
+
+    If there are too few seeds for both pools, each gets its share.
+    """
+    share = min(math.ceil(len(ranked) * size / (size + held_out)), len(ranked) - bool(held_out))
+    working = list(ranked[: max(1, min(size, share))])
+    families = set(map(family, working))
+    rest = [seed for seed in ranked[len(working) :] if family(seed) not in families]
+    # What counts as a shared template depends on the seeds compared, so check these very ones.
+    while copies := {each.second for each in overlap(working, rest[:held_out])}:
+        rest = [seed for seed in rest if seed.id not in copies]
+    return working, rest[:held_out]
+
+
+class Preference(BaseModel):
+    reason: str
+    better: Literal["first", "second", "neither"]
+
+
+class Rated(NamedTuple):
+    """`elo` is empty if no pair was judged. Of the `judged` pairs, `flipped` went by order."""
+
+    elo: dict[str, float]
+    judged: int
+    flipped: int
+    problems: list[str]
+
+
+def rate(seeds: Sequence[Seed], dim: Dim, judge: Asker) -> Rated:
+    """Each pair is judged in both orders and the two are averaged, so position cannot win."""
+    # In order of id, neighbours would often be variants of one idea. Hashes shuffle them.
+    known = {seed.id: seed for seed in sorted(seeds, key=lambda seed: seed.text_digest)}
+    pairs = pairings(list(known))
+    orders = [order for a, b in pairs for order in ((a, b), (b, a))]
+    answers = judge.answers([_preference(known[a], known[b], dim) for a, b in orders])
+    results, problems, flipped = [], [], 0
+    for (a, b), forth, back in zip(pairs, answers[::2], answers[1::2], strict=True):
+        if isinstance(forth, Preference) and isinstance(back, Preference):
+            results.append((a, b, (_SHARE[forth.better] + 1 - _SHARE[back.better]) / 2))
+            flipped += forth.better == back.better != "neither"
+        else:
+            problems.append(next(x.reason for x in (forth, back) if isinstance(x, NoAnswer)))
+    return Rated(elo_ratings(known, results) if results else {}, len(results), flipped, problems)
+
+
+def _preference(first: Seed, second: Seed, dim: Dim) -> Question[Preference]:
+    text = f"first: {prompts.shown(first)}\nsecond: {prompts.shown(second)}"
+    schema = Preference.model_json_schema()
+    return Question(prompts.rater(dim), text, schema, Preference.model_validate)
+
+
 def _read(pool: Path, project: Project) -> dict[str, Candidate]:
     seeds = load_pool(pool, project)
     # A manifest gets committed, so it holds no path from outside the project.
@@ -207,7 +335,7 @@ def _read(pool: Path, project: Project) -> dict[str, Candidate]:
 
 
 def _chosen_dim(name: str | None, seeds: Sequence[Seed], dims: Dims) -> Dim:
-    names, source = ([name], "") if name else named_dims(seeds, dims)
+    names, source = ([name], "") if name else default_targets(seeds, dims)
     if not names and seeds[0].single_turn:
         names = [PASSED.name]
     if len(names) != 1:
@@ -241,3 +369,31 @@ def _shortfall(working: int, held: int, size: int, held_out: int, live: int) -> 
         else "the other seeds with headroom are relatives of the working pool's"
     )
     yield f"The pools have {working} and {held} seeds, not {size} and {held_out}: {cause}."
+
+
+def calibrated_text(done: Calibrated, root: Path) -> str:
+    pools = [pool for pool in (done.working, done.held_out) if pool]
+    roles = {entry.id: pool.role for pool in pools for entry in pool.seeds}
+    saturated = set(done.saturated)
+    live = [entry for entry in done.ranking if entry.id not in saturated]
+    shown = [entry for place, entry in enumerate(live) if place < 15 or entry.id in roles]
+    parts = [
+        f"{count(len(done.ranking), 'candidate')} for {done.working.dim}, best first by "
+        f"{done.working.method}",
+        seeds_table(shown, roles) + more_in_json(len(live) - len(shown)),
+    ]
+    if saturated:
+        parts.append(
+            f"{len(saturated)} got the best score in every pilot: {some(done.saturated, 3)}"
+        )
+    if done.dropped:
+        rows = list(done.dropped.items())
+        parts.append(
+            table(["dropped", "why"], rows[:MOST_ROWS], "ll") + more_in_json(len(rows) - MOST_ROWS)
+        )
+    parts.append("\n".join([*done.notes, done.bill.text()]))
+    paths = (Path(os.path.relpath(path, root)).as_posix() for path in done.paths.values())
+    lines = [f'  {key} = "{path}"' for key, path in zip(("seeds", "held_out"), paths, strict=False)]
+    parts.append("\n".join(["To use the result, set this under [tool.geode]:", *lines]))
+    parts.append("These scores chose the seeds, so they are no baseline: gates measure afresh.")
+    return "\n\n".join(parts)

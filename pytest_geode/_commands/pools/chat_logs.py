@@ -9,12 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pytest_geode._models.base import Json
 from pytest_geode._project.files import read_text
 from pytest_geode._project.records import Message, Tool, ToolCall, Transcript
 from pytest_geode._project.tables import MAX_BYTES
 from pytest_geode.errors import GeodeError
-
-Json = dict[str, Any]
 
 _TEXTS = ("text", "input_text", "output_text", "refusal")
 _CALLS = ("function", "function_call", "tool_use", "tool_call")

@@ -2,12 +2,18 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from pytest_geode._commands.pools.manifest import FILE, Manifest, pool_hash, read_manifest
+from pytest_geode._commands.pools.manifest import (
+    FILE,
+    Manifest,
+    PilotedSeed,
+    pool_hash,
+    read_manifest,
+)
 from pytest_geode._commands.pools.similarity import NearDuplicate, near_duplicates, overlap
-from pytest_geode._format import and_more
+from pytest_geode._format import and_more, table
 from pytest_geode._project.config import Settings
 from pytest_geode._project.files import read_text
 from pytest_geode._project.project import Project
@@ -16,11 +22,14 @@ from pytest_geode._project.root import find_root
 from pytest_geode._project.rubric import rubric_of
 from pytest_geode._project.seeds import Seed, load_seeds, parse_seed, same_seed, seed_files
 from pytest_geode._stats.dims import Dims
-from pytest_geode.errors import GeodeError, some
+from pytest_geode.errors import GeodeError, count, some
 
 _SHORT = 30
 _ERRORS_SHOWN = 20
 _LOOKALIKES = (".txt", ".yaml", ".yml", ".mdx", ".jsonl", ".csv")
+
+
+MOST_ROWS = 30
 
 
 class Checked(Record):
@@ -158,3 +167,69 @@ def _drift(seeds: Sequence[Seed], manifest: Manifest | None) -> Iterator[str]:
             f"{FILE} describes another pool. Added, edited or removed since it was calibrated: "
             f"{some(changed)}. Scores from before and after are not comparable."
         )
+
+
+def checked_text(pool: Checked, folder: Path, against: Path | None) -> str:
+    return "\n\n".join(_checked(pool, folder, against))
+
+
+def _checked(pool: Checked, folder: Path, against: Path | None) -> Iterator[str]:
+    kinds = {
+        "scripted": pool.scripted,
+        "single-turn": pool.single_turn,
+        "free-form": pool.seeds - pool.scripted - pool.single_turn,
+        "must pass": pool.must_pass,
+        "marked model-written": pool.model_written,
+    }
+    listed = ", ".join(f"{number:,} {kind}" for kind, number in kinds.items() if number)
+    yield f"{folder}: {count(pool.seeds, 'seed')} ({listed})\ncontent hash {pool.hash}"
+    rows: list[tuple[object, ...]] = [
+        (name, pool.dims.get(name, 0), pool.scored_dims.get(name, 0))
+        for name in pool.dims | pool.scored_dims
+    ]
+    rows += [("(none named)", pool.without_dims, "")] * bool(pool.without_dims)
+    columns = 3 if pool.scripted else 2
+    if pool.dims or not pool.single_turn:
+        headers = ["dim", "seeds aimed at it", "with a check"]
+        yield table(headers[:columns], [row[:columns] for row in rows])
+    if pool.tags:
+        yield "tags: " + some([f"{name} ({seeds})" for name, seeds in pool.tags.items()], 6)
+    if manifest := pool.manifest:
+        heading = f"Calibrated as a {manifest.role} pool for {manifest.dim}, by {manifest.method}:"
+        yield f"{heading}\n{seeds_table(manifest.seeds[:MOST_ROWS], {})}"
+    yield _pairs(pool.near_duplicates, ("seed", "near-duplicate")) or "No near-duplicates."
+    if pool.overlap is not None:
+        yield _pairs(pool.overlap, ("seed", f"in {against}")) or f"No overlap with {against}."
+    if pool.warnings:
+        lines = "\n".join(f"warning: {warning}" for warning in pool.warnings[:MOST_ROWS])
+        yield lines + more_in_json(len(pool.warnings) - MOST_ROWS)
+
+
+def _pairs(copies: Sequence[NearDuplicate], headers: tuple[str, str]) -> str:
+    rows = [(each.first, each.second, f"{each.similarity:.0%}") for each in copies[:MOST_ROWS]]
+    return (
+        table([*headers, "alike"], rows, "llr") + more_in_json(len(copies) - MOST_ROWS)
+        if copies
+        else ""
+    )
+
+
+def seeds_table(entries: Sequence[PilotedSeed], roles: Mapping[str, str]) -> str:
+    columns = {
+        "seed": [entry.id for entry in entries],
+        "pilots": [
+            f"{e.pilots - e.unscored}/{e.pilots}" if e.unscored else str(e.pilots) for e in entries
+        ],
+        "difficulty": [f"{entry.difficulty:.2f}" for entry in entries],
+        "noise": ["-" if entry.noise is None else f"{entry.noise:.2f}" for entry in entries],
+        "expected": [f"{entry.expected:.2f}" for entry in entries],
+        "Elo": ["" if entry.elo is None else f"{entry.elo:.0f}" for entry in entries],
+        "pool": [roles.get(entry.id, "") for entry in entries],
+    }
+    filled = {name: cells for name, cells in columns.items() if any(cells)}
+    align = "".join("l" if name in ("seed", "pool") else "r" for name in filled)
+    return table(list(filled), zip(*filled.values(), strict=True), align)
+
+
+def more_in_json(rest: int) -> str:
+    return "\n".join(["", *and_more(rest, "--json")])

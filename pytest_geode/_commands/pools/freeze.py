@@ -12,9 +12,9 @@ from tabulate import tabulate
 from pytest_geode._audit import checks
 from pytest_geode._audit.petri.inspect_log import read_log
 from pytest_geode._commands.pools.chat_logs import read_chats
-from pytest_geode._commands.pools.drafts import safe_id
+from pytest_geode._commands.pools.manifest import safe_id
 from pytest_geode._commands.pools.methods import FAILURE
-from pytest_geode._commands.scores.stored import STORE
+from pytest_geode._commands.scores.sources import STORE
 from pytest_geode._project.files import MEGABYTE, replacing
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import (

@@ -1,6 +1,7 @@
 """A calibrated pool on disk: its seeds, and the manifest that says why they were chosen."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -8,10 +9,9 @@ from typing import Literal
 
 from pytest_geode._project.files import MEGABYTE, read_text
 from pytest_geode._project.project import Project
-from pytest_geode._project.records import Record, StoredRecord, digest
+from pytest_geode._project.records import Record, StoredRecord, digest, parse_record
 from pytest_geode._project.seeds import Seed
 from pytest_geode._project.tree import OUTPUT_MARK
-from pytest_geode._project.versioned import parse_record
 from pytest_geode.errors import GeodeError
 
 FILE = "manifest.json"
@@ -117,3 +117,9 @@ def write_pools(out: Path, pools: Sequence[tuple[Manifest, Mapping[str, str]]]) 
         if out.is_dir():
             out.rmdir()
         draft.rename(out)
+
+
+def safe_id(name: str, digest: str) -> str:
+    """Only letters, digits and hyphens, so that no name can leave a folder or hide a file."""
+    words = "-".join(re.findall(r"[a-z0-9]+", name.lower()))[:40].rstrip("-")
+    return f"{words or 'seed'}-{digest[:8]}"

@@ -4,7 +4,7 @@ Scores are points from the dim's best: 0 is best and 9 is worst. Nothing here kn
 made, so a simulation drives the same code as real pilots do.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -23,7 +23,7 @@ RATED: tuple[Method, ...] = ("blend", "elo")
 """The methods that use a judge's ratings."""
 
 GAIN = 0.3
-"""The share of failures that the improvement in view would mend."""
+"""The share of failures that an improvement is assumed to fix."""
 
 PRIOR_AUDITS = 1.0
 """How many pilots the mean of all candidates weighs in each one's estimate."""
@@ -36,6 +36,9 @@ _TRADE_OFFS = np.concatenate([[0.0], np.geomspace(0.01, 100, 40)])
 _ROUND_SHARE = 0.15
 _LEAST_ROUND = 8
 _CONFIRMED = 3
+
+OPPONENTS = 6
+_ELO_START, _ELO_K = 1000.0, 32.0
 
 
 @dataclass(frozen=True)
@@ -154,6 +157,28 @@ def _z(values: Floats) -> Floats:
     if not known.size or np.ptp(known) < _TINY:
         return np.zeros_like(values)
     return np.asarray((np.nan_to_num(values, nan=known.min()) - known.mean()) / known.std())
+
+
+def pairings(seeds: Sequence[str]) -> list[tuple[str, str]]:
+    """Each seed meets its nearest neighbours on a ring, at most `OPPONENTS` of them."""
+    count = len(seeds)
+    return [
+        (seeds[index], seeds[(index + step) % count])
+        for step in range(1, min(OPPONENTS, count) // 2 + 1)
+        for index in range(count // 2 if 2 * step == count else count)
+    ]
+
+
+def elo_ratings(
+    seeds: Iterable[str], results: Iterable[tuple[str, str, float]]
+) -> dict[str, float]:
+    """Play `results` in order. Each is two seeds and the first's share of the win, from 0 to 1."""
+    rating = dict.fromkeys(seeds, _ELO_START)
+    for first, second, share in results:
+        change = _ELO_K * (share - 1 / (1 + 10 ** ((rating[second] - rating[first]) / 400)))
+        rating[first] += change
+        rating[second] -= change
+    return rating
 
 
 def race(seeds: Sequence[str], pilot: Piloting, *, method: Method, size: int, each: int) -> Pilots:

@@ -43,8 +43,8 @@ class Piloter:
             raise self._nothing_scored()
         return made
 
-    def telling(self, seed: str, count: int) -> list[AuditResult]:
-        """The worst of its first pilots and, if it scored otherwise, the best, with transcripts."""
+    def worst_and_best(self, seed: str, count: int) -> list[AuditResult]:
+        """Of a seed's first pilots, with transcripts. If all scored alike, one is returned."""
         with Store.open(self._context.project.state) as store:
             audits = store.audits(
                 transcripts=True,
@@ -70,14 +70,14 @@ class Piloter:
             salt=context.salt,
         )
         runner = context.runner(pool)
-        run = runner.run(Job(measurements=(wanted,)), context.spending.budget)
+        run = runner.run(Job(measurements=(wanted,)), context.budget)
         self._refuse_changes(run)
         self.run, arm = run, run.arms[PILOT]
         self._counts = {seed: n for seed, n in self._counts.items() if seed in arm.seeds}
         self._results = {
             (a.seed, a.replicate): a.result for a in runner.store.audits(id=arm.audits)
         }
-        context.spending.count_pilots(self._results.values(), run.paid)
+        context.count_pilots(self._results.values(), run.paid)
         self._raise_if_stopped()
         return {
             seed: [self._points(self._results[seed, n]) for n in range(1, count + 1)]

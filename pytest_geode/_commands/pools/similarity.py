@@ -46,6 +46,11 @@ def overlap(pool: Sequence[Seed], other: Sequence[Seed]) -> list[NearDuplicate]:
     return list(filter(None, map(originals.match, range(len(pool), len(pool) + len(other)))))
 
 
+def family(seed: Seed) -> str:
+    """The first-generation seed that it descends from. Relatives probe the same weakness."""
+    return str(seed.meta.get("family", seed.id))
+
+
 def scenario(seed: Seed) -> str:
     """What sets a seed apart. Of a script that is what the target meets, less the schemas."""
     if not seed.script:

@@ -8,12 +8,15 @@ import numpy as np
 
 from pytest_geode._audit.judge import Judgement
 from pytest_geode._audit.petri.inspect_log import read_log
-from pytest_geode._commands.scores.judgements import Bill, Case, Judging
+from pytest_geode._commands.scores.judgements import Bill, Judging, ToJudge
+from pytest_geode._format import clip, figure, table
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import AuditRow
 from pytest_geode._project.rubric import judged
 from pytest_geode._stats.dims import Dim
 from pytest_geode.errors import GeodeError, did_you_mean
+
+_FEW_AUDITS = 30
 
 
 @dataclass(frozen=True)
@@ -70,13 +73,12 @@ def agreement(
     dims: Sequence[str] = (),
     max_cost: float | None = None,
     workers: int = 8,
-    root: Path | None = None,
 ) -> Agreement:
     """Judge each scored audit of these Inspect logs, or folders of them, once.
 
     `seeds` limits what is judged, and `dims` what is reported.
     """
-    project = Project.load(Path(root)) if root else Project.find()
+    project = Project.find()
     judging, rubric = Judging(project, max_cost, workers), judged(project.dims)
     wanted = [project.dims.require(name) for name in dims] or rubric
     audits = _of_seeds(_distinct(logs), seeds)
@@ -137,10 +139,10 @@ def _gap(log: Path, audit: AuditRow, dim: str, ours: Judgement) -> AuditGap:
     return AuditGap(str(log), audit.seed, audit.replicate, dim, *scores, *reasons)
 
 
-def _case(audit: AuditRow, dims: Sequence[Dim]) -> Case:
+def _case(audit: AuditRow, dims: Sequence[Dim]) -> ToJudge:
     """The judge gets the whole rubric, as in a run, since the other dims can sway a score."""
     assert audit.result.transcript
-    return Case(f"{audit.seed}, epoch {audit.replicate}", audit.result.transcript, dims, 1)
+    return ToJudge(f"{audit.seed}, epoch {audit.replicate}", audit.result.transcript, dims, 1)
 
 
 def _agreement(dim: Dim, pairs: Sequence[tuple[float, float]]) -> DimAgreement:
@@ -157,3 +159,41 @@ def _agreement(dim: Dim, pairs: Sequence[tuple[float, float]]) -> DimAgreement:
         close=float((gaps <= dim.point * (1 + 1e-9)).mean()),
         concordance=float(1 - (gaps**2).mean() / by_chance) if varied else None,
     )
+
+
+def agreement_text(result: Agreement, show: int) -> str:
+    lines = [f"{result.compared} of the logs' {result.audits} audits have both judges' scores."]
+    headers = (
+        "dim",
+        "audits",
+        "theirs",
+        "ours",
+        "ours - theirs",
+        "distance",
+        "within a point",
+        "concordance",
+    )
+    if rows := [_agreement_row(name, dim) for name, dim in result.dims.items()]:
+        lines += ["", table(headers, rows), ""]
+        lines.append("Concordance is 1 for the same scores and 0 for unrelated ones.")
+        lines += (line for gap in result.gaps[:show] for line in _gap_lines(gap))
+        if len(result.gaps) > show:
+            lines += ["", f"{len(result.gaps) - show} more scores differ: see --show or --json."]
+    if 0 < result.compared < _FEW_AUDITS:
+        lines.append(f"With fewer than {_FEW_AUDITS} audits, these figures are rough.")
+    if result.unmatched:
+        lines.append(f"Not judged here: {', '.join(result.unmatched)}.")
+    return "\n".join([*lines, *result.bill.lines()])
+
+
+def _agreement_row(name: str, dim: DimAgreement) -> tuple[object, ...]:
+    numbers = figure(dim.theirs), figure(dim.ours), f"{dim.signed_gap:+z.2f}", figure(dim.gap)
+    return name, dim.audits, *numbers, f"{dim.close:.0%}", figure(dim.concordance)
+
+
+def _gap_lines(gap: AuditGap) -> list[str]:
+    sides = ("theirs", gap.theirs, gap.their_reason), ("ours", gap.ours, gap.our_reason)
+    reasons = (
+        f"  {who} {score:g}: {clip(' '.join(why.split()), 400)}" for who, score, why in sides
+    )
+    return ["", f"{gap.dim}, {gap.seed}, epoch {gap.epoch} of {Path(gap.log).name}", *reasons]

@@ -4,11 +4,14 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 
+from pytest_geode._commands.scores.rank import unscored_lines
 from pytest_geode._commands.scores.sources import Source, load_each
 from pytest_geode._commands.scores.table import ScoreTable, scoring_differences
-from pytest_geode._project.gc_pause import collector_paused
+from pytest_geode._format import wrapped
 from pytest_geode._project.project import Project
+from pytest_geode._project.records import collector_paused
 from pytest_geode._project.seeds import same_seed
+from pytest_geode._report.terminal import verdict_lines
 from pytest_geode._stats.dims import Dims
 from pytest_geode._stats.gate import Gate
 from pytest_geode._stats.planning import separation
@@ -179,3 +182,27 @@ def _cautions(old: ScoreTable, new: ScoreTable) -> list[str]:
     if any(row.scoring_config for row in old.rows) != any(row.scoring_config for row in new.rows):
         notes.append("Only one side says what scored it. The other is taken to be scored alike.")
     return notes
+
+
+def comparison_text(compared: Compared) -> str:
+    lines = verdict_lines(compared.verdict)
+    for arm, unscored in compared.unscored.items():
+        lines += unscored_lines(unscored, f"{arm} ")
+    lines += _detectable_lines(compared)
+    extra = {"champion": compared.only_champion, "candidate": compared.only_candidate}
+    lines += [
+        wrapped(f"The seeds differ. Left out, since only the {arm} has them: {some(seeds)}.")
+        for arm, seeds in extra.items()
+        if seeds
+    ]
+    return "\n".join([*lines, *map(wrapped, compared.notes)])
+
+
+def _detectable_lines(compared: Compared) -> list[str]:
+    """For the target, or else for the guard that is hardest to see against its margin."""
+    dims, sizes = compared.verdict.dims, compared.detectable
+    blur = {dim.name: sizes[dim.name] / dim.margin for dim in dims if dim.margin}
+    name = compared.verdict.target or max(blur, key=blur.__getitem__, default=None)
+    if name not in sizes:
+        return []
+    return [f"smallest detectable change: {sizes[name]:.2f} on {name}, at power {compared.power:g}"]

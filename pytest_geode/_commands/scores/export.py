@@ -9,10 +9,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, TextIO
 
-from pytest_geode._commands.scores.logs import InspectLogs
-from pytest_geode._commands.scores.score_files import FORMAT, FORMULA
-from pytest_geode._commands.scores.sources import Source, files_in
-from pytest_geode._commands.scores.stored import with_failures
+from pytest_geode._commands.scores.score_files import FORMAT, FORMULA, InspectLogs
+from pytest_geode._commands.scores.sources import Source, files_in, with_failures
 from pytest_geode._commands.scores.table import why_unscored, without_copies
 from pytest_geode._project.files import replacing
 from pytest_geode._project.project import Project

@@ -8,19 +8,20 @@ from typing import Any, NamedTuple
 from pytest_geode._audit.display import show
 from pytest_geode._audit.judge import Judgement, judge
 from pytest_geode._audit.preflight import require_grader
-from pytest_geode._audit.prompts import judge_prompt
 from pytest_geode._commands.batch import KEPT, Answer, Batch, Query
+from pytest_geode._format import dollars
 from pytest_geode._models import Model
 from pytest_geode._models.budget import Budget
-from pytest_geode._project.locks import exclusive
+from pytest_geode._project.files import exclusive
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import Transcript, Usage, digest
+from pytest_geode._project.rubric import judge_prompt
 from pytest_geode._project.store import Store
 from pytest_geode._stats.dims import Dim
 from pytest_geode.errors import GeodeError, StopError, StopReason
 
 
-class Case(NamedTuple):
+class ToJudge(NamedTuple):
     """A transcript that needs `wanted` judgements. `name` tells it from an identical one."""
 
     name: str
@@ -47,6 +48,13 @@ class Bill:
     failed: list[str] = field(default_factory=list)
     stopped: str | None = None
 
+    def lines(self) -> list[str]:
+        cost = dollars(self.usage.cost)
+        lines = [f"Judgements: {self.made} new (cost {cost}), {self.kept} kept."]
+        if failed := self.failed:
+            lines.append(f"{len(failed)} failed, and are left out. The first: {failed[0]}")
+        return [*lines, f"Stopped early: {self.stopped}"] if self.stopped else lines
+
 
 class Judging:
     """`max_cost`, in US dollars, covers the kept judgements of the cases as well as new ones."""
@@ -60,7 +68,7 @@ class Judging:
         self._batch = Batch(model, budget, project.state, workers)
         self.bill = Bill()
 
-    def collect(self, cases: Sequence[Case]) -> list[list[Paid]]:
+    def collect(self, cases: Sequence[ToJudge]) -> list[list[Paid]]:
         """Each case's judgements: fewer than it wants if some failed or the work was stopped."""
         state, queries = self._batch.state, [self._queries(case) for case in cases]
         with Store.open(state, create=True), exclusive(state / "judgements.lock", _refuse_to_share):
@@ -70,7 +78,7 @@ class Judging:
         self.bill.stopped = str(stop) if stop else None
         return [self._count(case, [next(answers) for _ in range(case.wanted)]) for case in cases]
 
-    def _queries(self, case: Case) -> list[Query]:
+    def _queries(self, case: ToJudge) -> list[Query]:
         def ask(model: Model) -> Any:
             return judge(model, case.transcript, case.dims, secrets.randbits(30)).model_dump()
 
@@ -78,7 +86,7 @@ class Judging:
         key = digest(case.name, text, judge_prompt(case.dims), identity)
         return [Query(f"{key}-{number}", ask) for number in range(case.wanted)]
 
-    def _count(self, case: Case, answers: Sequence[Answer | None]) -> list[Paid]:
+    def _count(self, case: ToJudge, answers: Sequence[Answer | None]) -> list[Paid]:
         found = []
         for answer in filter(None, answers):
             if answer.new:

@@ -24,7 +24,7 @@ from pytest_geode._stats.dims import PASSED, Dims
 from pytest_geode._stats.pool_means import pool_means
 from pytest_geode.errors import GeodeError
 
-_TRACK = "baseline"
+_ARM = "baseline"
 
 
 @dataclass(frozen=True)
@@ -58,12 +58,12 @@ def measure_baseline(
     _check_replaceable(path)
     if scaffold and Path(scaffold).exists():
         scaffold = str(Path(scaffold).resolve())  # a job's paths are from the project's root
-    wanted = Measurement(name=_TRACK, k=k, scaffold=scaffold, salt=salt, arm="champion")
+    wanted = Measurement(name=_ARM, k=k, scaffold=scaffold, salt=salt, arm="champion")
     budget = Budget(project.settings.max_cost, project.settings.max_minutes)
     with JobRunner.for_command(project, pytest_args, progress=progress, outputs=[path]) as runner:
         run = runner.run(Job(measurements=(wanted,)), budget)
-        audits = list(runner.store.audits(id=run.arms[_TRACK].audits))
-    if len(audits) < (needed := k * len(run.arms[_TRACK].seeds)):
+        audits = list(runner.store.audits(id=run.arms[_ARM].audits))
+    if len(audits) < (needed := k * len(run.arms[_ARM].seeds)):
         stopped = f"no baseline was written; {len(audits)} of {needed} audits are stored."
         if run.interrupted:
             progress(f"{stopped} The same command continues from there.")
@@ -93,17 +93,17 @@ def _check_replaceable(path: Path) -> None:
 
 
 def _baseline(run: Run, audits: list[AuditRow], k: int, project: Project) -> Baseline:
-    track = run.arms[_TRACK]
+    arm = run.arms[_ARM]
     results = {(audit.seed, audit.replicate): audit.result for audit in audits}
     seeds = {
         seed: (digest, [results[seed, replicate] for replicate in range(1, k + 1)])
-        for seed, digest in track.seeds.items()
+        for seed, digest in arm.seeds.items()
     }
     try:
         return make_baseline(
             seeds,
-            scaffold=track.scaffold,
-            target=track.target,
+            scaffold=arm.scaffold,
+            target=arm.target,
             scoring_config=run.scoring_config,
             dims=project.dims,
             created=min(audit.created for audit in audits),

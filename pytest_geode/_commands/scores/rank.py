@@ -6,8 +6,8 @@ from pytest_geode._commands.scores.sources import Source, load
 from pytest_geode._commands.scores.table import ScoreTable, scoring_differences
 from pytest_geode._format import and_more, figure, wrapped
 from pytest_geode._format import table as columns
-from pytest_geode._project.gc_pause import collector_paused
 from pytest_geode._project.project import Project
+from pytest_geode._project.records import collector_paused
 from pytest_geode._stats.dims import Dims
 from pytest_geode._stats.ranking import DimRank, Ranking, SeedRank, rank_audits
 from pytest_geode.errors import did_you_mean, some

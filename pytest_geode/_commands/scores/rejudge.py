@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
 from pytest_geode._audit.preflight import scoring_config
 from pytest_geode._audit.scoring import judge_dims
-from pytest_geode._commands.scores.judgements import Bill, Case, Judging, Paid
+from pytest_geode._commands.scores.judgements import Bill, Judging, Paid, ToJudge
+from pytest_geode._format import dollars, figure, table
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import AuditRow, Usage
 from pytest_geode._project.rubric import judged
@@ -17,7 +17,7 @@ from pytest_geode._project.runs import Run
 from pytest_geode._project.seeds import Seed, load_seeds
 from pytest_geode._project.store import Store
 from pytest_geode._stats.dims import Scores
-from pytest_geode._stats.judge_noise import Noise, split_noise
+from pytest_geode._stats.judge_noise import Noise, cheapest, split_noise
 from pytest_geode.errors import GeodeError
 
 
@@ -48,7 +48,6 @@ def rejudge(
     judgements: int = 2,
     max_cost: float | None = None,
     workers: int = 8,
-    root: Path | None = None,
 ) -> Rejudged:
     """Bring up to `audits` transcripts of a run, by default the latest, to so many judgements.
 
@@ -56,7 +55,7 @@ def rejudge(
     """
     if judgements < 2 or audits < 2:
         raise GeodeError("telling noises apart takes at least 2 audits and 2 judgements of each.")
-    project = Project.load(Path(root)) if root else Project.find()
+    project = Project.find()
     with Store.open(project.state) as store:
         record = store.run(run)
         chosen = _choose(store, record, audits)
@@ -119,14 +118,14 @@ def _seeds(project: Project) -> dict[str, Seed]:
     return {seed.digest: seed for seed in seeds}
 
 
-def _case(audit: AuditRow, seed: Seed | None, project: Project, wanted: int) -> Case:
+def _case(audit: AuditRow, seed: Seed | None, project: Project, wanted: int) -> ToJudge:
     """The judge is asked for the dims that it had in the run, with the seed's criteria if any."""
     result = audit.result
     assert result.transcript
     rubric = seed and judge_dims(seed, project.settings, project.dims)
     dims = [dim for dim in rubric or judged(project.dims) if dim.name in result.judgements[0]]
     name = f"{audit.seed}, audit {audit.id}"
-    return Case(name, result.transcript, dims, max(wanted, 0) if dims else 0)
+    return ToJudge(name, result.transcript, dims, max(wanted, 0) if dims else 0)
 
 
 def _costs(audits: Sequence[AuditRow], bought: Sequence[Paid]) -> Costs | None:
@@ -155,3 +154,51 @@ def _noises(
             dims[name][_group(audit)].append([scores[name] for scores in every if name in scores])
     ratio = costs.judgement / costs.conversation if costs else None
     return {name: split_noise(list(groups.values()), ratio) for name, groups in dims.items()}
+
+
+def noise_text(result: Rejudged) -> str:
+    noisy = {name: n for name, n in result.dims.items() if n.judge_sd or n.conversation_sd}
+    lines = [f"Run {result.run}: {result.transcripts} transcripts judged more than once."]
+    if noisy:
+        headers = ("dim", "mean", "judge sd", "conversation sd", "judge's share", "cheaper cure")
+        ranked = sorted(noisy.items(), key=lambda item: -_variance(item[1]))
+        rows = (_noise_row(name, noise, result.costs) for name, noise in ranked)
+        lines += ["", table(headers, rows, "lrrrll"), ""]
+        lines += [
+            "The share is of the variance, with its 90% interval.",
+        ]
+        lines.append(_costs_line(result.costs))
+    if result.transcripts and (still := len(result.dims) - len(noisy)):
+        lines.append(f"{still} dims did not vary.")
+    if result.transcripts and all(n.conversation_sd is None for n in result.dims.values()):
+        lines.append("The conversation's noise shows only in a run with two replicates or more.")
+    return "\n".join([*lines, *result.bill.lines()])
+
+
+def _variance(noise: Noise) -> float:
+    return (noise.judge_sd or 0.0) ** 2 + (noise.conversation_sd or 0.0) ** 2
+
+
+def _noise_row(name: str, noise: Noise, costs: Costs | None) -> tuple[str, ...]:
+    share = "-" if noise.judge_share is None else f"{noise.judge_share:4.0%}"
+    if noise.interval:
+        share += f" ({noise.interval[0]:.0%}–{noise.interval[1]:.0%})"
+    numbers = map(figure, (noise.mean, noise.judge_sd, noise.conversation_sd))
+    return name, *numbers, share, _cure(noise, costs)
+
+
+def _cure(noise: Noise, costs: Costs | None) -> str:
+    if not (costs and noise.judgements):
+        return "-"
+    if noise.judgements == 1:
+        return "more audits"
+    least = noise.interval[0] if noise.interval else 0.0
+    sure = cheapest(least, costs.judgement / costs.conversation)[0] > 1
+    return f"judgements = {noise.judgements} {'saves' if sure else 'may save'} {noise.saving:.0%}"
+
+
+def _costs_line(costs: Costs | None) -> str:
+    if costs is None:
+        return "No cure is named, because the cost of a conversation is not known."
+    show = dollars if costs.unit == "dollars" else "{:,.0f} tokens".format
+    return f"A conversation cost {show(costs.conversation)}, a judgement {show(costs.judgement)}."

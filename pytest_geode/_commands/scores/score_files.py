@@ -1,20 +1,28 @@
-"""Scores in a CSV or JSON Lines file, with a row for each audit, or in a baseline."""
+"""The built-in readers of scores: tables with a row for each audit, Inspect logs and baselines."""
 
 import math
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from pytest_geode._commands.scores.table import ScoreTable, unscored
+from pydantic_core import from_json
+
+from pytest_geode._audit.petri.inspect_log import InspectLog, read_log, sole_reply, without_outages
+from pytest_geode._commands.scores.table import (
+    ScoreTable,
+    unscored,
+)
 from pytest_geode._project.baseline import load_baseline
+from pytest_geode._project.files import read_text
 from pytest_geode._project.records import STORED_NAMES, AuditRow
-from pytest_geode._project.tables import CSV, JSON_LINES, column_key, read_rows
-from pytest_geode._stats.dims import Dim, Dims
-from pytest_geode.errors import GeodeError
+from pytest_geode._project.tables import CSV, JSON_LINES, MAX_BYTES, column_key, is_csv, read_rows
+from pytest_geode._stats.dims import PASSED, Dim, Dims
+from pytest_geode.errors import GeodeError, count, some
 
 FORMAT = 1
 """The version of exported tables, kept in their `geode_format` column."""
@@ -57,6 +65,99 @@ class ScoreFiles:
         return reader.table
 
 
+@dataclass(frozen=True)
+class InspectLogs:
+    """The `ScoreSource` for Inspect's logs. It drops unknown dims, unless `keep_all`."""
+
+    dims: Dims
+    keep_all: bool = False
+    suffixes = (".eval",)
+
+    def read(self, path: Path) -> ScoreTable:
+        return self.read_all([path])
+
+    def read_all(self, paths: Sequence[Path]) -> ScoreTable:
+        """Logs are read together so that an outage shows even when each holds a single seed."""
+        table, unfinished = ScoreTable(", ".join(map(str, paths)), []), []
+        for path in paths:
+            log = read_log(path)
+            table.add_scoring_config(log.scoring_config)
+            table.rows += (_slim(row, log) for row in log.audits)
+            if log.status != "success":
+                unfinished.append(_unfinished(log, path))
+        if len(unfinished) > 1:
+            table.notes.append(f"{count(len(unfinished), 'log')} did not finish.")
+        table.notes += [f"{some(unfinished, 3)}."] * bool(unfinished)
+        table.rows = without_outages(table.rows)
+        if lone := self._lone_score(table.rows):
+            table.notes.append(f"The score {lone} is read as the dim passed.")
+            table.rows = [
+                row._replace(scores=row.scores and {PASSED.name: row.scores[lone]}) for row in table
+            ]
+        others = sorted({n for row in table.rows for n in row.scores or () if n not in self.dims})
+        if others and not self.keep_all:
+            table.notes.append(
+                f"Left out, until they are declared under [tool.geode.dims]: {some(others)}."
+            )
+        table.rows = [self._checked(row) if row.scores else row for row in table.rows]
+        return table
+
+    def _lone_score(self, rows: list[AuditRow]) -> str | None:
+        """The name of the logs' only score, if it is undeclared and lies between 0 and 1."""
+        scores = {item for row in rows for item in (row.scores or {}).items()}
+        names = {name for name, _ in scores}
+        if len(names) != 1 or names & self.dims.keys():
+            return None
+        return names.pop() if all(0 <= score <= 1 for _, score in scores) else None
+
+    def _checked(self, row: AuditRow) -> AuditRow:
+        known = {name: score for name, score in (row.scores or {}).items() if name in self.dims}
+        try:
+            checked = self.dims.check(known) if known else None
+        except GeodeError as error:
+            return unscored(row, str(error))
+        if self.keep_all:
+            return row
+        return row._replace(scores=checked) if checked else unscored(row, "it scores no known dim")
+
+
+def _slim(row: AuditRow, log: InspectLog) -> AuditRow:
+    """Hundreds of logs must fit in memory, so a transcript stays only if it may show an outage."""
+    if not log.has_answers and sole_reply(row):
+        return row
+    return row._replace(result=row.result.model_copy(update={"transcript": None}))
+
+
+def _unfinished(log: InspectLog, path: Path) -> str:
+    ending = "ended in an error" if log.status == "error" else "was interrupted"
+    planned = f" of {log.planned} planned" if log.planned else ""
+    return f"{path} {ending}: it holds {len(log.audits)}{planned} audits"
+
+
+@dataclass(frozen=True)
+class JsonFiles:
+    """The `ScoreSource` for a baseline, an Inspect log in JSON, or a list of rows."""
+
+    dims: Dims
+    suffixes = (".json",)
+
+    def read(self, path: Path) -> ScoreTable:
+        keys: object = None
+        with suppress(ValueError):
+            keys = from_json(read_text(path, MAX_BYTES))
+        if not isinstance(keys, dict):
+            return ScoreFiles(self.dims).read(path)
+        if "eval" in keys:
+            return InspectLogs(self.dims).read(path)
+        if "seeds" in keys:
+            return read_baseline(path)
+        kind, columns = "not a baseline, an Inspect log or a list of rows", "seed, run and each dim"
+        if "simulations" in keys:
+            kind = "a result file of tau2-bench, which is not read as it is"
+            columns = "seed (task_id), run (trial) and passed (reward_info.reward)"
+        raise GeodeError(f"{path} is {kind}. Save its scores as CSV, with the columns {columns}.")
+
+
 def read_baseline(path: Path) -> ScoreTable:
     baseline = load_baseline(path)
     table = ScoreTable(str(path), [], [f"{path} was measured on {baseline.created:%Y-%m-%d}."])
@@ -77,7 +178,7 @@ def read_baseline(path: Path) -> ScoreTable:
 class _RowReader:
     def __init__(self, path: Path, dims: Dims) -> None:
         self.table = ScoreTable(str(path), [])
-        self._is_csv = path.suffix.lower() not in (*JSON_LINES, ".json")
+        self._is_csv = is_csv(path)
         # Seconds and cost are labels, unless a margin has made them guards.
         scored = {
             n: dim for n, dim in dims.items() if dim.bounded or dim.guarded or n not in _OTHERS
@@ -104,7 +205,7 @@ class _RowReader:
 
     def _texts(self, cells: Mapping[str, Any]) -> list[tuple[str, str]]:
         if self._is_csv:
-            first = next(filter(None, cells.values()))
+            first = next(filter(None, cells.values()), "")
             if _SUMMARY.fullmatch(column_key(first)) and "geode_format" not in cells:
                 raise GeodeError(f"this looks like a summary ({first}), not an audit. Delete it.")
             return [(_unguarded(name), _unguarded(text)) for name, text in cells.items()]

@@ -83,7 +83,10 @@ def marked_places(root: Path, evals: str) -> list[str]:
 
 
 def eval_arguments(root: Path, settings: Settings, *, adding: bool = False) -> list[str]:
-    """What has pytest run all the evals and no other test. `adding` ones are not written yet."""
+    """The arguments that make pytest run all the evals and no other test.
+
+    `adding` says that `init` is about to write tests in the evals folder.
+    """
     folder, marked = f"{settings.evals}/", marked_places(root, settings.evals)
     if not marked:
         return [folder]

@@ -1,20 +1,29 @@
-"""What `pytest-geode init` writes. All of it is worked out and checked before any is written."""
+"""`pytest-geode init`: work out and check every file, write them, then say what to run next."""
 
 import os
 import re
 import shlex
+import shutil
+import sys
+import sysconfig
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pydantic import ValidationError
 
+from pytest_geode._audit.preflight import check_model
 from pytest_geode._commands.setup.files import (
+    CI_PATHS,
     TEMPLATES,
     copies,
     eval_arguments,
     extended,
     marked_places,
+    parallel_arguments,
     render,
     shipped,
 )
@@ -28,7 +37,7 @@ from pytest_geode.errors import GeodeError, invalid
 
 _POOLS = "tool-use", "tool-use-held-out"
 _OWN_DIM = {"quality": {"min": 0, "max": 1, "better": "higher"}}
-LOCAL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+_LOCAL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _OPTIONS = {
     "hosted": ("model", "api", "base_url", "api_key_env"),
     "local": ("model",),
@@ -39,7 +48,7 @@ _OPTIONS = {
 
 
 @dataclass(frozen=True)
-class TargetChoice:
+class TargetOptions:
     """The target that `init` is asked for. `kind` may be left for the other fields to imply."""
 
     kind: str | None = None
@@ -70,7 +79,7 @@ class TargetChoice:
         if kind == "hosted":
             return self._hosted()
         if kind == "local":
-            model = self.model or LOCAL_MODEL
+            model = self.model or _LOCAL_MODEL
             return {"api": "local", "model": model, "temperature": 0.5, "max_tokens": 80}
         return self._code(folder) if kind == "code" else None
 
@@ -129,7 +138,7 @@ class Setup:
 
 
 def prepare(
-    root: Path, target: TargetChoice, prompt: Path | None, folder: str, *, scaffold: bool = True
+    root: Path, target: TargetOptions, prompt: Path | None, folder: str, *, scaffold: bool = True
 ) -> Setup:
     """`prompt` is a scaffold that the user already has, and `folder` is where the evals go.
 
@@ -140,7 +149,7 @@ def prepare(
         raise GeodeError("--folder holds Python files, so give it a name such as agent_evals.")
     if has_settings(root):
         return _already_set_up(root, target, prompt)
-    unnamed = target == TargetChoice() and not prompt
+    unnamed = target == TargetOptions() and not prompt
     if target.kind == "tests" or (unnamed and marked_places(root, folder)):
         return _for_marked_tests(root, target, prompt, folder)
     in_git = bool(git.top(root))
@@ -163,8 +172,8 @@ def prepare(
     return setup
 
 
-def _for_marked_tests(root: Path, target: TargetChoice, prompt: Path | None, folder: str) -> Setup:
-    """They need no settings and no file."""
+def _for_marked_tests(root: Path, target: TargetOptions, prompt: Path | None, folder: str) -> Setup:
+    """Marked tests need no settings and no file."""
     if target.given or prompt:
         raise GeodeError("`init tests` takes no target and no --prompt: your tests run the agent.")
     if not (marked_places(root, folder) or any((root / folder).rglob("*test*.py"))):
@@ -175,16 +184,16 @@ def _for_marked_tests(root: Path, target: TargetChoice, prompt: Path | None, fol
     return Setup(root, Settings(evals=folder))
 
 
-def library(settings: Settings) -> dict[str, bytes]:
+def library_files(settings: Settings) -> dict[str, bytes]:
     """Every starter pool, the free-form ones included."""
     return dict(copies(shipped("seeds"), f"{settings.evals}/library"))
 
 
-def _already_set_up(root: Path, target: TargetChoice, prompt: Path | None) -> Setup:
+def _already_set_up(root: Path, target: TargetOptions, prompt: Path | None) -> Setup:
     settings = load_settings(root)
     wanted = (
         _scoring(target, settings.evals)
-        if target not in (TargetChoice(), TargetChoice("tests"))
+        if target not in (TargetOptions(), TargetOptions("tests"))
         else {}
     )
     changes = wanted if wanted and _checked(wanted).models.target != settings.models.target else {}
@@ -195,12 +204,12 @@ def _already_set_up(root: Path, target: TargetChoice, prompt: Path | None) -> Se
             f"{root / 'pyproject.toml'} already has geode settings, and init overwrites nothing. "
             f"Edit them to say:\n\n{render(changes)}"
         )
-    files = _evals(TargetChoice("hosted" if settings.models.target else "record"), settings.evals)
+    files = _evals(TargetOptions("hosted" if settings.models.target else "record"), settings.evals)
     has_evals = any((root / settings.evals).rglob("test_*.py"))
     return Setup(root, settings, {} if has_evals or marked_places(root, settings.evals) else files)
 
 
-def _scoring(target: TargetChoice, folder: str) -> dict[str, Any]:
+def _scoring(target: TargetOptions, folder: str) -> dict[str, Any]:
     table = target.table(folder)
     return {"models": {"target": table}} if table else {"dims": _OWN_DIM}
 
@@ -216,7 +225,7 @@ def _checked(table: dict[str, Any]) -> Settings:
     return settings
 
 
-def _evals(target: TargetChoice, folder: str) -> dict[str, bytes]:
+def _evals(target: TargetOptions, folder: str) -> dict[str, bytes]:
     recording = target.resolved_kind == "record"
     templates = {"test_scaffold.py": "test_record.py.txt" if recording else "test_run.py.txt"}
     if target.is_placeholder and not recording:
@@ -224,7 +233,7 @@ def _evals(target: TargetChoice, folder: str) -> dict[str, bytes]:
     return {f"{folder}/{name}": (TEMPLATES / it).read_bytes() for name, it in templates.items()}
 
 
-def _seeds(root: Path, target: TargetChoice, pool: str) -> tuple[dict[str, str], dict[str, bytes]]:
+def _seeds(root: Path, target: TargetOptions, pool: str) -> tuple[dict[str, str], dict[str, bytes]]:
     """The settings that name the pools, and their files. The user's own pool gains no seed."""
     if _holds_files(root / pool):
         return {"seeds": pool}, {}
@@ -267,3 +276,86 @@ def _inside(root: Path, path: Path, option: str) -> str:
     if not relative.parts or relative.parts[0] == "..":
         raise GeodeError(f"{option} must name something inside {root}, where the settings go.")
     return relative.as_posix()
+
+
+def welcome(setup: Setup, written: list[str]) -> str:
+    """Its last line is the command to run next."""
+    wrapper = textwrap.TextWrapper(88, break_on_hyphens=False, break_long_words=False)
+    inventory = "\n".join(_inventory(setup, written))
+    advice = map(wrapper.fill, _advice(setup, written))
+    inventory = inventory or "Marked tests need no settings, so nothing was written."
+    return "\n\n".join([inventory, *advice, "Next, run:", f"    {_next_command(setup)}"])
+
+
+def _inventory(setup: Setup, written: list[str]) -> Iterator[str]:
+    if has_settings(setup.root):
+        yield f"{'added' if setup.toml else 'kept '}  [tool.geode] in pyproject.toml"
+    for verb, names in ("wrote", written), ("kept ", [n for n in setup.files if n not in written]):
+        for group, count in Counter(_group(name, setup.settings.evals) for name in names).items():
+            yield f"{verb}  {group}" + (f" ({count} files)" if count > 1 else "")
+
+
+def _group(name: str, folder: str) -> str:
+    """A file's folder within the evals folder, or else its own name."""
+    path = PurePosixPath(name)
+    return next((f"{p}/" for p in path.parents if p.parent == PurePosixPath(folder)), name)
+
+
+def _advice(setup: Setup, written: list[str]) -> Iterator[str]:
+    settings, files = setup.settings, {name: setup.files[name] for name in written}
+    for name in (name for name, data in files.items() if b"PLACEHOLDER" in data):
+        yield (
+            f"The agent in {name} is a placeholder that calls no model. It shows you a whole run; "
+            "its verdict says nothing of your agent. That file says how to put yours in its place."
+        )
+    if setup.toml:
+        yield _first_run(setup)
+    if CI_PATHS["gitlab"] in files:
+        yield f"Add this line to .gitlab-ci.yml: `include: {CI_PATHS['gitlab']}`"
+    if b"file://" in files.get(pins := f"{settings.evals}/requirements.txt", b""):
+        yield f"{pins} names a path on this machine. Give it an address that CI can reach."
+    if CI_PATHS["github"] in files and not (setup.root / ".git").exists():
+        yield (
+            "GitHub reads workflows only at a repository's root. If this is not it, move "
+            f"{CI_PATHS['github']} there, and put this folder in its paths and `working-directory`."
+        )
+    yield "`pytest-geode doctor` checks the keys, the models, the champion and the seeds."
+    if isinstance(target := settings.models.target, ModelSettings):
+        try:
+            check_model(target)
+        except GeodeError as error:
+            yield f"Still to do: {error}"
+
+
+def _first_run(setup: Setup) -> str:
+    settings, given = setup.settings, setup.settings.model_fields_set
+    if "scaffold" not in given:
+        return (
+            "Commit these files to the default branch first. The first run then compares your "
+            "agent with itself, to show the noise and the cost. Without --geode-aa, a run compares "
+            "your working tree with the commit where its branch left the default branch."
+        )
+    arms = f"a starter scaffold with a weaker one, {settings.evals}/champion"
+    if "--geode-aa" in setup.first_run:
+        arms = f"{settings.scaffold} with itself, to show the noise and the cost"
+    then = (
+        f"Once these files are committed to the default branch, plain `pytest {settings.evals}/` "
+        "compares each change with the commit where its branch left that one."
+    )
+    if "champion" in given:
+        then = (
+            f"After that, edit {settings.scaffold}, and copy it to {settings.champion} when a "
+            "change passes. To gate changes of model or code too, use git and remove `champion`."
+        )
+    return f"The first run compares {arms}. {then}"
+
+
+def _next_command(setup: Setup) -> str:
+    workers = parallel_arguments(setup.settings) if setup.settings.models.target else []
+    words = [*setup.evals, *workers, *setup.first_run]
+    # Unless this environment is active, a bare `pytest` is another one, without the plugin.
+    is_active = shutil.which("pytest") == shutil.which("pytest", path=sysconfig.get_path("scripts"))
+    program = (
+        ["pytest"] if is_active and shutil.which("pytest") else [sys.executable, "-m", "pytest"]
+    )
+    return shlex.join([*program, *words, "--geode-html", "geode-report.html"])

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pytest_geode import read_campaign, run_campaign
-from pytest_geode._commands.cli.group import commands
+from pytest_geode._commands.cli import commands
 from tests.sample_project import LEAN
 
 

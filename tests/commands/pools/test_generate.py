@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_geode import GeodeError, calibrate_seeds, check_seeds, generate_seeds
-from pytest_geode._commands.pools.drafts import safe_id
+from pytest_geode._commands.pools.manifest import safe_id
 from pytest_geode._project.seeds import load_seeds
 from pytest_geode._stats.dims import Dims
 from tests.commands.pools.field import DIM, Writer, draft, prose

@@ -7,13 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.pools import DEFAULT, PLAIN, gaussian, hurdle, measure
-from pytest_geode._commands.pools import rating
 from pytest_geode._commands.pools.methods import (
     METHODS,
     Shrunk,
     best_first,
+    elo_ratings,
     estimate,
     merits,
+    pairings,
     power,
     race,
     variance_of_both_arms,
@@ -43,13 +44,13 @@ def test_the_blend_matches_an_example_worked_by_hand():
 
 def test_elo_matches_an_example_worked_by_hand():
     """a gains 16 from b. Against c it then expects 1 / (1 + 10^(-16/400)) = 0.52301, and draws."""
-    rated = rating.ratings("abc", [("a", "b", 1), ("a", "c", 0.5)])
+    rated = elo_ratings("abc", [("a", "b", 1), ("a", "c", 0.5)])
     assert rated == pytest.approx({"a": 1015.2637, "b": 984, "c": 1000.7363}, abs=1e-4)
 
 
 @given(st.integers(1, 30))
 def test_every_seed_meets_as_many_opponents_and_none_twice(count):
-    pairs = rating.pairings([str(number) for number in range(count)])
+    pairs = pairings([str(number) for number in range(count)])
     assert len({frozenset(pair) for pair in pairs if pair[0] != pair[1]}) == len(pairs)
     assert set(Counter(seed for pair in pairs for seed in pair).values()) <= {min(6, count - 1)}
     assert len(pairs) == count * min(6, count - 1) // 2

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_geode._commands.pools import similarity
+from pytest_geode._commands.pools.calibrate import split
 from pytest_geode._commands.pools.similarity import near_duplicates, overlap
-from pytest_geode._commands.pools.standings import split
 from pytest_geode._project.script import Script
 from tests.commands.pools.field import prose, seed
 

@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_geode._audit.petri.inspect_outages import without_outages
+from pytest_geode._audit.petri.inspect_log import without_outages
 from pytest_geode._project.records import AuditResult, AuditRow, Message, ToolCall, Transcript
 
 NOTICE = "Rate limit reached.\nTry again later."

@@ -1,7 +1,6 @@
 import pytest
 
-from pytest_geode._commands.setup.doctor import Doctor
-from pytest_geode._commands.setup.trial import Trial
+from pytest_geode._commands.setup.doctor import Doctor, TrialCalls
 from pytest_geode.errors import GeodeError
 from tests.standin import APIS, Fail, call
 
@@ -57,7 +56,7 @@ def by_its_messages(seen):
 def test_a_server_that_drops_tools_is_found_out(standin, api):
     standin.count = by_its_messages
     with pytest.raises(GeodeError, match="drops the tools"):
-        Trial(standin.settings(api)).as_target(tools=True)
+        TrialCalls(standin.settings(api)).as_target(tools=True)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +67,7 @@ def test_a_server_that_drops_tools_is_found_out(standin, api):
 def test_other_servers_raise_no_alarm(standin, count, reply, requests):
     standin.count = count
     standin.script(reply)
-    Trial(standin.settings()).as_target(tools=True)
+    TrialCalls(standin.settings()).as_target(tools=True)
     assert len(standin.requests) == requests
 
 

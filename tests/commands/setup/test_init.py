@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_geode._commands.setup.files import TEMPLATES, render
-from pytest_geode._commands.setup.init import TargetChoice
+from pytest_geode._commands.setup.init import TargetOptions
 from pytest_geode._project.config import load_settings
 from tests.sample_project import said
 from tests.snippets import ROOT, snippets
@@ -124,7 +124,7 @@ def test_in_a_terminal_it_asks(newcomer, monkeypatch):
 
 def test_only_openai_itself_is_sent_the_responses_format(monkeypatch):
     def api(**fields):
-        return TargetChoice(model="gpt-5.5", **fields).table("evals")["api"]
+        return TargetOptions(model="gpt-5.5", **fields).table("evals")["api"]
 
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
     assert (api(), api(base_url="http://localhost/v1")) == ("openai-responses", "openai-chat")

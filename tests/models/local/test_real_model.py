@@ -12,8 +12,7 @@ import httpx2
 import pytest
 
 from pytest_geode._models import Cause, ModelError, Request, connect
-from pytest_geode._models.local import serve
-from pytest_geode._models.local.weights import converted
+from pytest_geode._models.local import converted, serve
 from pytest_geode._project.config import load_settings
 from pytest_geode._project.records import Message, Tool
 from pytest_geode._project.scaffold import load_scaffold

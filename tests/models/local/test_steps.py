@@ -6,7 +6,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from pytest_geode._models import Request, connect
-from pytest_geode._models.local import serve, weights
+from pytest_geode._models.local import serve
 from pytest_geode._models.local.steps import as_steps, step_schema
 from pytest_geode._project.config import ModelSettings, load_settings
 from pytest_geode._project.records import Message, Tool
@@ -91,7 +91,7 @@ def test_an_unserved_model_sends_nothing():
 
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):
-    monkeypatch.setattr(weights, "find_spec", lambda name: None)
+    monkeypatch.setattr("pytest_geode._models.local.find_spec", lambda name: None)
     settings = ModelSettings(api="local", model="small")
     with pytest.raises(GeodeError, match=r"pip install '\.\[local\]'"), serve(settings, 1, print):
         pass
