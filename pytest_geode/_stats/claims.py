@@ -15,7 +15,7 @@ import numpy as np
 
 from pytest_geode._stats.dims import Amount, Dim
 from pytest_geode._stats.planning import CAP
-from pytest_geode._stats.sequential_test import Bets, SequentialTest, upper_bounds
+from pytest_geode._stats.sequential_test import Bets, Forecast, SequentialTest, upper_bounds
 from pytest_geode._stats.verdict import DimResult, Role, Status
 
 WIDEST_RATIO = 100.0  # where the interval of a dim with no upper end stops, in champion's means
@@ -34,10 +34,12 @@ class Claim:
         self, dim: Dim, role: Role, width: Amount, needed: float, horizon: int | None = None
     ) -> None:
         self.dim, self.role, self.width, self.needed = dim, role, width, needed
-        self.support, self.doubt = SequentialTest(), SequentialTest()
+        self.support, self.doubt = SequentialTest(caution=0.7), SequentialTest(caution=0.3)
         self.cautious: SequentialTest | None = None
         self.cautious_doubt: SequentialTest | None = None
         self.held = self.failed = False
+        self.against = 0.0
+        """The evidence for giving up."""
         self.seeds: list[str] = []
         self.old: list[float] = []
         self.new: list[float] = []
@@ -52,22 +54,24 @@ class Claim:
             dim.best,
         )
         self._reach = math.sqrt(2 * needed / horizon) if horizon else 0.0
-        self._old_sum = self._new_sum = self._squares = self._old_squares = 0.0
-        self._largest_harm = 0.0
+        self._old_sum = self._new_sum = self._harms = self._squares = self._extremes = 0.0
+        self._largest_harm = self._cubes = 0.0
 
     def add(self, seed: str, old: float, new: float) -> None:
         """Take a pair that both arms scored."""
-        scale, hoped, variance = self._prospects()
+        scale, forecast = self._forecast()
         for_it, against = self._gains(old, new, scale)
         loss = self._worst_loss()
         if self.role == "target":
-            self.support.add(for_it, 1.0, hoped, variance)
-            self.doubt.add(against, min(loss, self._likely_jump()), hoped, variance)
+            self._weigh_giving_up(for_it, forecast.mean)
+            self.support.add(for_it, 1.0, forecast)
+            self.doubt.add(against, loss, forecast)
         else:
-            self.support.add(for_it, loss, hoped, variance)
-            self.doubt.add(against, 1.0, hoped, variance)
+            self.support.add(for_it, loss, forecast)
+            self.doubt.add(against, 1.0, forecast)
+            self.against = self.doubt.evidence
         if self.cautious:
-            self._add_cautious(for_it, against, hoped, variance)
+            self._add_cautious(for_it, against, forecast)
         self.seeds.append(seed)
         self.old.append(old)
         self.new.append(new)
@@ -75,9 +79,10 @@ class Claim:
         self._old_sum += old
         self._new_sum += new
         if self._bounded:
-            old, new = (old - self._best) / scale, (new - self._best) / scale
-            self._old_squares += old * old
+            old, new = abs(old - self._best) / scale, abs(new - self._best) / scale
+            self._harms += old + new
             self._squares += old * old + new * new
+            self._extremes += old**6 + new**6
         else:
             self._largest_harm = max(self._largest_harm, self._sign * (new - old))
         if not self.held and self.support.peak >= self.needed:
@@ -88,13 +93,13 @@ class Claim:
         if self.cautious is None:
             self.cautious, self.cautious_doubt = self.support.fork(), self.doubt.fork()
         self.lost[new is None] += 1
-        scale, hoped, variance = self._prospects()
+        scale, forecast = self._forecast()
         if self._bounded:
             old, new = (self.dim.worst if score is None else score for score in (old, new))
             for_it, against = self._gains(old, new, scale)
         else:
             for_it, against = (-1.0, 1.0) if new is None else (1.0, -1.0)
-        self._add_cautious(for_it, against, hoped, variance)
+        self._add_cautious(for_it, against, forecast)
         self._settle()
 
     @property
@@ -106,12 +111,12 @@ class Claim:
 
     def add_unmatched(self, new: float | None) -> None:
         """Take a candidate's score against the best possible one, which can only understate it."""
-        scale, hoped, variance = self._prospects()
+        scale, forecast = self._forecast()
         score = self.dim.worst if new is None else new
         for_it, _ = self._gains(self._best, score, scale)
         self._unmatched[len(self.support.bets)] = self.dim.headroom(score) / scale
         for test in filter(None, (self.support, self.cautious)):
-            test.add(for_it, self._worst_loss(), hoped, variance)
+            test.add(for_it, self._worst_loss(), forecast)
         self._settle()
 
     @property
@@ -127,7 +132,7 @@ class Claim:
     @property
     def hoped(self) -> float:
         """The distance between the good and the bad harm, as a share of the scale."""
-        return self._prospects()[1]
+        return self._forecast()[1].mean
 
     def lead(self) -> tuple[float, float]:
         """The candidate's mean gain and its standard error, in margins or effects."""
@@ -144,26 +149,30 @@ class Claim:
         unit = self._sign * (self.width.of(self.means[0]) or 1)
         return {seed: fmean(changes) / unit for seed, changes in pairs.items()}
 
-    def _prospects(self) -> tuple[float, float, float]:
-        """From the earlier pairs: the scale, the gain hoped for, and a guess at its variance."""
+    def _forecast(self) -> tuple[float, Forecast]:
+        """The next pair's scale, and what the earlier pairs lead one to expect of it."""
         count = len(self.old)
         mean = self._old_sum / count if count else 0.0
-        if self._bounded:
-            scale = self._span
-            centre = (self._old_sum + self._new_sum - 2 * count * self._best) / scale
-            # As if the arms were unrelated, after one pair of middling spread.
-            variance = (self._squares - centre * centre / (2 * count + 1) + 0.25) / (count + 1)
-        else:
-            scale, variance = CAP * max(mean, self.width.units), 0.05
+        scale = self._span if self._bounded else CAP * max(mean, self.width.units)
         hoped = (self.width.units + self.width.share * mean) / scale if scale else 0.0
         hoped = hoped or self.width.share / CAP
+        spread = self._spread()
+        extreme = self._extremity(1.0 if self._span == 1 else 0.2)
         if self._reach:  # a fixed sample that is too small for `hoped` aims at what it can show
-            hoped = max(hoped, self._reach * math.sqrt(self._variance(variance)))
-        return scale, hoped, variance
+            variance = (self.doubt.squares - self.doubt.total**2 / (count + 1) + spread) / (
+                count + 1
+            )
+            hoped = max(hoped, self._reach * math.sqrt(variance))
+        return scale, Forecast(hoped, spread / 4, spread * extreme * 0.4, 1.5 - extreme / 2)
 
-    def _variance(self, guess: float) -> float:
-        count = len(self.old) + 2
-        return (self.doubt.squares + 2 * guess) / count - (self.doubt.total / count) ** 2
+    def _extremity(self, guess: float) -> float:
+        """Near 1 where bad scores are the worst score, as with pass/fail, and near 0 where not."""
+        return (self._extremes + guess / 2) / (self._harms + 0.5) if self._bounded else 0.2
+
+    def _spread(self) -> float:
+        """The variance of a pair if its arms were unrelated, after one imagined middling pair."""
+        count = len(self.old)
+        return (self._squares - self._harms**2 / (2 * count + 1) + 0.25) / (count + 1)
 
     def _gains(self, old: float, new: float, scale: float) -> tuple[float, float]:
         """The pair's gain against the bad harm, and against the good one."""
@@ -181,22 +190,27 @@ class Claim:
     def _worst_loss(self) -> float:
         return 1 - self.width.units / self._span
 
-    def _likely_jump(self) -> float:
-        """The size of one pair's gain, if gains come seldom: about a typical bad champion score.
+    def _weigh_giving_up(self, gain: float, hoped: float) -> None:
+        """Wald's Gaussian likelihood ratio of no gain to the effect, with credit for overshoot.
 
-        Giving up on a target allows for this and not for the worst case. It can cost only power.
+        It is quicker than `doubt`, which allows for the worst case, and can cost only power.
         """
-        if not self._bounded:
-            return 1.0
-        harm = abs(self._old_sum - len(self.old) * self._best) / self._span
-        return (self._old_squares + 0.5) / (harm + 0.5)
+        earlier, count = self.support, len(self.old)
+        squares = earlier.squares - earlier.total**2 / max(count, 1)
+        variance = (squares + 0.8 * self._spread()) / (max(count, 1) + 1)
+        # Where bad scores are extreme, a gain may come as rare jumps that have not been seen yet.
+        variance = max(variance, 1.2 * hoped * self._extremity(1.0))
+        self._cubes += abs(gain) ** 3
+        overshoot = self._cubes / (3 * (earlier.squares + gain * gain) or 1)
+        shortfall = (count + 1) * hoped / 2 - earlier.total - gain
+        self.against = (shortfall + overshoot) * hoped / variance
 
-    def _add_cautious(self, for_it: float, against: float, hoped: float, variance: float) -> None:
+    def _add_cautious(self, for_it: float, against: float, forecast: Forecast) -> None:
         assert self.cautious is not None
         assert self.cautious_doubt is not None
         loss = self._worst_loss()
-        self.cautious.add(for_it, 1.0 if self.role == "target" else loss, hoped, variance)
-        self.cautious_doubt.add(against, loss if self.role == "target" else 1.0, hoped, variance)
+        self.cautious.add(for_it, 1.0 if self.role == "target" else loss, forecast)
+        self.cautious_doubt.add(against, loss if self.role == "target" else 1.0, forecast)
 
     def _settle(self) -> None:
         proved = min(self.support.peak, (self.cautious or self.support).peak) >= self.needed

@@ -1,16 +1,22 @@
 """One comparison of two arms: it says which audits it wants, and is told their scores."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count, islice
 
-from pytest_geode._stats import history as screening
 from pytest_geode._stats import reasons
 from pytest_geode._stats.claims import results
 from pytest_geode._stats.dims import Audited, Dims, Scores
 from pytest_geode._stats.evidence import GUARD_SHARE, Evidence, Finding
+from pytest_geode._stats.history import (
+    CANDIDATE_SHARE,
+    CHAMPION_SHARE,
+    LATER_SHARE,
+    Departure,
+    History,
+)
 from pytest_geode._stats.planning import fixed_audits
 from pytest_geode._stats.schedule import NamedOrder, SeedOrder
 from pytest_geode._stats.seed_breaks import BREAK, SeedCheck, SeedFinding
@@ -76,7 +82,7 @@ class Comparison:
             self.budget //= 2
         if not replicates:
             self._refuse_if_hopeless(gate.least_pairs(dims, scored))
-        self._history = None if k else self._load_history(history)
+        self._history = self._load_history(history)
         self._read: set[AuditKey] = set()
         self._replicates: Counter[str] = Counter()
         self._position = 0
@@ -131,7 +137,9 @@ class Comparison:
 
     def _run(self) -> Iterator[Keys]:
         if self._history and (yield from self._screen(self._history)):
-            self._conclude("rejected", reasons.by_history(self._history), self._history.audits)
+            self._conclude(
+                "rejected", reasons.by_history(self.evidence, self._history), self._history.audits
+            )
             return
         finding = yield from self._sample()
         if finding == "held":
@@ -155,34 +163,31 @@ class Comparison:
             if len(self.used) + paid > self.budget:
                 self._conclude_open()
 
-    def _screen(self, history: screening.History) -> Generator[Keys, None, bool]:
+    def _screen(self, history: History) -> Generator[Keys, None, bool]:
         """Test each arm against the history. True if that leaves no room for a gain."""
-        evidence = self.evidence
-        level = math.log(evidence.target_miss * screening.GIVE_UP_SHARE)
+        evidence, name = self.evidence, history.dim.name
         tests = {
-            CHAMPION: screening.Departure(history, +1),
-            self.candidate: screening.Departure(history, -1),
+            CHAMPION: Departure(history, +1, evidence.target_miss * CHAMPION_SHARE),
+            self.candidate: Departure(history, -1, evidence.target_miss * CANDIDATE_SHARE),
         }
-        lost = 0
-        while tests and lost < 5 and all(t.evidence < screening.HAND_OVER for t in tests.values()):
+        while tests and not any(test.useless for test in tests.values()):
             keys = [key for key in self._pair(self._position) if key.arm in tests]
-            yield keys
+            if keys[0].seed in history.means:
+                yield keys
+                for key in keys:
+                    tests[key.arm].add(key.seed, (self._told[key] or {}).get(name))
+                tests = {arm: test for arm, test in tests.items() if not test.level}
             self._position += 1
-            for key in keys:
-                score = (self._told[key] or {}).get(history.dim.name)
-                lost += score is None
-                if score is not None:
-                    tests[key.arm].add(key.seed, score)
-            tests = {arm: test for arm, test in tests.items() if test.evidence > level}
-            if self._position > 8 * history.variance / history.effect**2 * -level:
-                break
-        self._position = 0
+        screened, self._position = self._position, 0
         if tests:
-            evidence.target_miss *= 1 - screening.GIVE_UP_SHARE
+            evidence.target_miss *= LATER_SHARE
+            if any(test.departed for test in tests.values()):
+                evidence.least_pairs = screened
             return False
-        while self._read.issuperset(keys := self._pair(self._position)):
-            self._take(keys, only_open=False)
-        evidence.claims[history.dim.name].failed = True
+        for key in self.used:  # for the report
+            if key.arm == CHAMPION and (other := key._replace(arm=self.candidate)) in self._read:
+                self._take([key, other], only_open=False)
+        evidence.claims[name].failed = True
         return True
 
     def _sample(self) -> Generator[Keys, None, Finding]:
@@ -429,23 +434,11 @@ class Comparison:
             )
         return counts
 
-    def _load_history(self, history: Audited) -> screening.History | None:
-        """The history of the target, if every seed has enough of it."""
-        if self.gate.target is None:
+    def _load_history(self, audits: Audited) -> History | None:
+        if self.k or self.gate.target is None:
             return None
-        dim, by_seed = self.dims[self.gate.target], defaultdict[str, list[float]](list)
-        for seed, scores in history:
-            if scores and (score := scores.get(dim.name)) is not None:
-                if not dim.min <= score <= dim.max:
-                    self.dims.check(scores)
-                by_seed[seed].append(score)
-        effect = self.gate.effect_on(dim).units
-        if any(len(by_seed[seed]) < screening.LEAST_PER_SEED for seed in self.seeds):
-            return None
-        usable = effect and dim.bounded
-        return (
-            screening.History(dim, effect, {s: by_seed[s] for s in self.seeds}) if usable else None
-        )
+        dim = self.dims[self.gate.target]
+        return History.of(audits, self.seeds, dim, self.gate.effect_on(dim).units, self.dims)
 
     def _refuse_if_hopeless(self, pairs: int) -> None:
         arms = 1 if self._baseline else 2

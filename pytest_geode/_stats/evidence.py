@@ -15,9 +15,8 @@ from pytest_geode.errors import GeodeError
 
 Finding = Literal["held", "regressed", "no gain", "all worst", "unscored", "unmeasured", "open"]
 
-TARGET_SHARE = 0.95  # of an improvement gate's chance to miss a gain, the target's part
+TARGET_SHARE = 0.68  # of 1 - power, the target's nominal part; estimated variances take the rest
 GUARD_SHARE = 0.8  # of the rest, the guards' part; what remains is for single seeds
-OVERSHOOT = 0.1  # a test passes its threshold by about this much evidence, so it may stop earlier
 HOPELESS = math.log(200)  # the evidence at which unscored audits put acceptance out of reach
 SEARCH_PAIRS = 50  # a dim that so many pairs do not score is taken to be absent
 ALL_WORST_PAIRS = 10, 30  # a pass, but within these bounds, with only worst scores stops the run
@@ -43,6 +42,8 @@ class Evidence:
         self.arms = OutageDetector(), OutageDetector()
         self.target_miss = (1 - gate.power) * TARGET_SHARE
         """The chance, for a true gain, that the gate gives up on the target."""
+        self.least_pairs = 0
+        """The gate does not give up on the target before it has seen so many pairs."""
         self._seed_count, self._scored, self._horizon = seed_count, scored, horizon
         self._champion_scores: set[str] = set()
         self._champion_losses: Counter[str] = Counter()
@@ -102,7 +103,9 @@ class Evidence:
         found: Finding = "open" if self.open or not self.deciding() else "held"
         for claim in self.open:
             threshold = self.give_up_at(claim)
-            if claim.doubt.evidence >= threshold and claim.support.peak < claim.needed:
+            if claim.role == "target" and self.pairs < self.least_pairs:
+                continue
+            if claim.against >= threshold and claim.support.peak < claim.needed:
                 claim.failed = True
                 found = (
                     "no gain" if claim.role == "target" and found != "regressed" else "regressed"
@@ -114,7 +117,7 @@ class Evidence:
 
     def give_up_at(self, claim: Claim) -> float:
         if claim.role == "target":
-            return -math.log(self.target_miss) - OVERSHOOT
+            return -math.log(self.target_miss)
         return -math.log(self.other_miss * GUARD_SHARE / self._guards)
 
     @property
@@ -160,7 +163,7 @@ class Evidence:
         levels = [1.0 if self.deciding() else 0.0]
         for claim in self.open:
             support = min(claim.support.evidence, (claim.cautious or claim.support).evidence)
-            up, down = support / claim.needed, claim.doubt.evidence / self.give_up_at(claim)
+            up, down = support / claim.needed, claim.against / self.give_up_at(claim)
             levels.append(max(up, 0) if up > down else -max(down, 0))
         return max(min(levels), -1.0)
 
@@ -179,7 +182,7 @@ class Evidence:
                 continue
             tests = filter(None, (claim.support, claim.cautious))
             to_accept += [test.pairs_to(claim.needed, claim.hoped) for test in tests]
-            if claim.doubt.evidence > max(claim.support.evidence, 0):
+            if claim.against > max(claim.support.evidence, 0):
                 to_reject.append(claim.doubt.pairs_to(self.give_up_at(claim), claim.hoped))
         return min(max(to_accept), *to_reject)
 

@@ -14,6 +14,9 @@ from pytest_geode.errors import GeodeError
 SPAN = 9.0
 """The statistics work in points from a dim's best score: 0 is best and 9 is worst."""
 
+OVERSHOOT = 0.583
+"""A Gaussian walk passes a far boundary by this many sds of its step, on average."""
+
 CAP = 3.0
 """On a dim with no upper end, a pair's difference counts up to this many champion's means."""
 

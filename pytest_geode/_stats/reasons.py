@@ -31,9 +31,10 @@ def main_claim(claims: Sequence[Claim]) -> Claim | None:
     return max((claim for claim in claims if claim.role != "recorded"), key=rank, default=None)
 
 
-def by_history(history: History) -> str:
+def by_history(evidence: Evidence, history: History) -> str:
+    effect = _width(evidence.claims[history.dim.name])
     return (
-        f"{history.dim.name} did not gain {_number(history.effect)}: the candidate does no better "
+        f"{history.dim.name} did not gain {effect}: the candidate does no better "
         f"than the champion's {history.audits} earlier audits, and the champion still does as well."
     )
 

@@ -16,44 +16,58 @@ import numpy as np
 
 from pytest_geode._stats.pool_means import Floats
 
-MOST_AT_STAKE = 0.99  # the share of the wealth that the worst gain may take
-PRIOR_PAIRS = 2.0  # the weight of the guessed variance against the observed one
-PRIOR_DISASTERS = 0.05  # worst gains that the bets allow for before any is seen
-DOUBT = 0.5  # standard errors taken off the observed mean before betting on it
+MOST_AT_STAKE = 0.995  # the share of the wealth that the worst gain may take
+PRIOR_PAIRS = 3.0  # the weight of a `Forecast` against the gains seen
+
+
+class Forecast(NamedTuple):
+    """What is expected of the next gain, before it is seen. It sizes the bet and nothing else."""
+
+    mean: float
+    """The mean gain that the test is meant to find."""
+    variance: float
+    disasters: float
+    """The chance of a loss near the worst."""
+    boldness: float
+    """The multiple of the growth-optimal bet to make."""
 
 
 class SequentialTest:
     """Evidence that the mean gain is above 0. `evidence` is the log of the wealth."""
 
-    __slots__ = ("bets", "disasters", "evidence", "peak", "squares", "total")
+    __slots__ = ("bets", "caution", "disasters", "evidence", "peak", "squares", "total")
 
-    def __init__(self) -> None:
+    def __init__(self, caution: float) -> None:
+        """The mean seen is lowered by `caution` standard errors before the bets follow it."""
+        self.caution = caution
         self.evidence = self.peak = self.total = self.squares = self.disasters = 0.0
         self.bets: list[float] = []
 
-    def add(self, gain: float, worst_loss: float, hoped: float, guessed_variance: float) -> None:
+    def add(self, gain: float, worst_loss: float, forecast: Forecast) -> None:
         """Bet on one gain, which is at least `-worst_loss`. No other argument may depend on it.
 
-        The bet is about the one that grows the wealth fastest if the mean is `hoped`, or what the
-        gains so far suggest if that is more. It is the lesser of two approximations: by the
-        variance, and by the rate of losses near the worst.
+        The bet is about the one that grows the wealth fastest at the forecast mean, or at the mean
+        so far if that is clearly more. It is the lesser of two approximations: by the variance,
+        and by the rate of losses near the worst.
         """
-        count = len(self.bets) + PRIOR_PAIRS
-        mean = self.total / count
-        variance = (self.squares + PRIOR_PAIRS * guessed_variance) / count - mean * mean
-        if mean > hoped:
-            hoped = max(hoped, mean - DOUBT * math.sqrt(variance / count))
-        disasters = (self.disasters + PRIOR_DISASTERS) / count
+        hoped, variance, disasters, boldness = forecast
+        total, seen = self.total, len(self.bets) + 1
+        count = seen - 1 + PRIOR_PAIRS
+        variance = (self.squares - total * total / seen + PRIOR_PAIRS * variance) / count
+        if total > hoped * seen:
+            mean = total / (seen + 7 * self.caution) - self.caution * math.sqrt(variance / seen)
+            hoped = max(hoped, mean)
+        disasters = (self.disasters + PRIOR_PAIRS * disasters) / count
         bet = hoped / max(
-            variance + hoped * hoped,
+            (variance + hoped * hoped) / boldness,
             worst_loss * (hoped / MOST_AT_STAKE + worst_loss * disasters),
         )
         self.bets.append(bet)
-        self.total += gain
+        self.total = total + gain
         self.squares += gain * gain
         if gain < 0:
-            self.disasters += min(-gain / worst_loss, 1.0) ** 6
-        self.evidence += math.log1p(max(bet * gain, -MOST_AT_STAKE))
+            self.disasters += (gain / worst_loss) ** 10
+        self.evidence += math.log1p(bet * gain)
         if self.evidence > self.peak:
             self.peak = self.evidence
 
