@@ -1,13 +1,13 @@
-"""The gate's error rates on generated worlds, beside three simpler rules.
+"""The gate's error rates on generated worlds, beside two simpler rules.
 
 The rivals get the K at which a fixed-K test has the gate's power when told the true noise:
 
   fixed K    a one-sided t test on the seed-stratified difference
-  one sigma  accept a gain of more than its standard error
   mean wins  accept any gain
 
 "Covers" is how often the gate's 90% interval holds the true difference, at the lowest of four
 truths: no change and the effect for an improvement gate, no change and the margin for the other.
+A second table has the worlds that are built to be accepted wrongly.
 Exits 1 if a rate of the gate misses its promise by more than sampling error.
 """
 
@@ -19,12 +19,13 @@ from bisect import bisect
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 from tabulate import tabulate
 
+from benchmarks.worlds_attacks import ATTACKS, accepts
 from benchmarks.worlds_catalog import WORLDS
 from pytest_geode import Gate
 from pytest_geode._stats.planning import fixed_audits
+from pytest_geode._stats.pool_means import f_quantile
 
 ALPHA, POWER, GUARD_POWER, CONFIDENCE = 0.05, 0.8, 0.95, 0.9
 
@@ -61,7 +62,7 @@ def rival_k(world):
 
 
 def rivals(world, candidate, trials, rng):
-    """How often the fixed-K test, the one-sigma margin and the better mean accept."""
+    """How often the fixed-K test and the better mean accept."""
     k, seeds = rival_k(world), len(candidate)
     old, new = (
         np.array([rng.choice(world.grid, (trials, k), p=chances) for chances in arm])
@@ -69,7 +70,7 @@ def rivals(world, candidate, trials, rng):
     )
     gain = (old - new).mean(axis=(0, 2))
     error = np.sqrt((old.var(axis=2, ddof=1) + new.var(axis=2, ddof=1)).mean(axis=0) / (k * seeds))
-    bars = stdtrit(2 * seeds * (k - 1), 1 - ALPHA) * error, error, 0
+    bars = math.sqrt(f_quantile(1 - 2 * ALPHA, 1, 2 * seeds * (k - 1))) * error, 0
     return [float((gain > bar + 1e-12).mean()) for bar in bars]
 
 
@@ -80,8 +81,8 @@ def measure(world, trials, luck=0):
     cases = (
         (improve, world.same),
         (improve, world.better),
-        (Gate.no_regression(), world.worse),
-        (Gate.no_regression(), world.same),
+        (Gate.no_regression(margin=1), world.worse),
+        (Gate.no_regression(margin=1), world.same),
     )
     return [play(gate, world, candidate, trials, rng) for gate, candidate in cases]
 
@@ -96,11 +97,15 @@ def misses(results, trials):
         "accepted no change": (unchanged.accepted, GUARD_POWER),
         "coverage": (min(result.covers for result in results), CONFIDENCE),
     }
-    return [
-        name
-        for name, (rate, bar) in rates.items()
-        if rate < bar - 3 * math.sqrt(bar * (1 - bar) / trials)
-    ]
+    return [name for name, (rate, bar) in rates.items() if falls_short(rate, bar, trials)]
+
+
+def falls_short(rate, bar, trials):
+    return rate < bar - 3 * math.sqrt(bar * (1 - bar) / trials)
+
+
+def fooled(attack, trials):
+    return sum(accepts(attack, luck) for luck in range(trials)) / trials
 
 
 def row(world, results, trials):
@@ -130,10 +135,15 @@ def main():
         results = measure(world, arguments.trials)
         rows.append(row(world, results, arguments.trials))
         missed += [f"{world.name}: {name}" for name in misses(results, arguments.trials)]
-    headers = ["world", "sd", "gate", "fixed K", "one sigma", "mean wins", "gate's audits"]
+    headers = ["world", "sd", "gate", "fixed K", "mean wins", "gate's audits"]
     headers += ["fixed K's", "no-regression", "covers"]
     print("Percent accepted of what should not be / of what should be; audits at no gain / a gain.")
     print(tabulate(rows, headers, "github", disable_numparse=True))
+    chosen = (attack for attack in ATTACKS if arguments.only in attack.name)
+    rates = {attack.name: fooled(attack, arguments.trials) for attack in chosen}
+    rows = [(name, f"{100 * rate:.1f}") for name, rate in rates.items()]
+    print("\n" + tabulate(rows, ["attack", "accepted"], "github", disable_numparse=True))
+    missed += [n for n, rate in rates.items() if falls_short(1 - rate, 1 - ALPHA, arguments.trials)]
     print("missed: " + "; ".join(missed) if missed else "every promise holds")
     return bool(missed)
 

@@ -8,7 +8,6 @@ kind of shape, or by mixing in the worst score.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq
 
 from pytest_geode import Dim
 
@@ -57,7 +56,11 @@ def tilted(grid, arm, mean, seeds=slice(None)):
         result[seeds] = _normalised(arm[seeds] * np.exp(tilt * (grid - 4.5)))
         return result
 
-    return moved(brentq(lambda tilt: _mean(grid, moved(tilt)) - mean, -60, 60))
+    low, high = -60.0, 60.0
+    for _ in range(45):
+        middle = (low + high) / 2
+        low, high = (middle, high) if _mean(grid, moved(middle)) < mean else (low, middle)
+    return moved(high)
 
 
 def struck(grid, arm, mean):

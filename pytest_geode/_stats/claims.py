@@ -66,6 +66,7 @@ class Claim:
             self._weigh_giving_up(for_it, forecast.mean)
             self.support.add(for_it, 1.0, forecast)
             self.doubt.add(against, loss, forecast)
+            self.against = max(self.against, self.doubt.evidence - 0.5)  # quicker among ties
         else:
             self.support.add(for_it, loss, forecast)
             self.doubt.add(against, 1.0, forecast)

@@ -91,7 +91,7 @@ class Evidence:
         sparse = old.audits >= 2 * old.RUN and 3 * old.scored * new.audits < new.scored * old.audits
         if old.down or new.down or sparse:
             return "unscored"
-        if self.pairs == min(self._seed_count, SEARCH_PAIRS) and self.unmeasured() is not None:
+        if self.pairs in (self._seed_count, SEARCH_PAIRS) and self.unmeasured() is not None:
             return "unmeasured"
         least, most = ALL_WORST_PAIRS
         if self.pairs == min(max(self._seed_count, least), most) and self.all_worst():

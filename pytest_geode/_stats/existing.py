@@ -1,12 +1,16 @@
 """A verdict on audits that already exist."""
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from statistics import fmean, median_low
+from statistics import fmean, median_low, variance
 
+from pytest_geode._stats.claims import Claim
 from pytest_geode._stats.comparison import CHAMPION, Comparison
 from pytest_geode._stats.dims import Audited, Dims, Scores
+from pytest_geode._stats.pool_means import f_quantile
+from pytest_geode._stats.reasons import listed
 from pytest_geode._stats.settings import GateSettings
 from pytest_geode._stats.verdict import AuditKey, Verdict
 from pytest_geode.errors import GeodeError
@@ -37,10 +41,19 @@ def compare(
             for number in range(count):
                 key = AuditKey("", seed, arm, number + 1)
                 comparison.tell_checked(key, _merged(audits[seed][number::count]))
-    assert comparison.verdict is not None
+    verdict = comparison.verdict
+    assert verdict is not None
+    claims = comparison.evidence.measured()
+    if verdict and (names := [c.dim.name for c in claims if _runs_disagree(c, gate.alpha)]):
+        reason = (
+            f"The means of whole runs vary too much, for so few runs, to settle {listed(names)}. "
+            "Add runs, or audit both scaffolds side by side with the gate."
+        )
+        shown = (replace(d, status="open") if d.name in names else d for d in verdict.dims)
+        verdict = replace(verdict, outcome="inconclusive", reason=reason, dims=tuple(shown))
     before, after = ([each for seed in counts for each in arm[seed]] for arm in (old, new))
     return replace(
-        comparison.verdict,
+        verdict,
         champion_audits=len(before),
         champion_scored=sum(map(bool, before)),
         candidate_audits=len(after),
@@ -48,6 +61,25 @@ def compare(
         budget=len(before) + len(after),
         trail=(),
     )
+
+
+def _runs_disagree(claim: Claim, alpha: float) -> bool:
+    """Whether the pairs of one run share noise, such as a bad day, that could explain the result.
+
+    The test takes pairs as independent, which audits made at different times need not be.
+    """
+    runs, seen = defaultdict[int, list[float]](list), Counter[str]()
+    for seed, old, new in zip(claim.seeds, claim.old, claim.new, strict=True):
+        seen[seed] += 1
+        runs[seen[seed]].append(claim.dim.sign * (new - old))
+    whole = [harms for harms in runs.values() if len(harms) > max(len(seen) / 2, 1)]
+    if claim.role == "recorded" or len(whole) < 2:
+        return False
+    means = list(map(fmean, whole))
+    if variance(means) <= 1.5 * fmean(variance(harms) / len(harms) for harms in whole):
+        return False
+    error = math.sqrt(f_quantile(1 - 2 * alpha, 1, len(means) - 1) * variance(means) / len(means))
+    return fmean(means) + error >= (claim.width.of(claim.means[0]) if claim.role == "guard" else 0)
 
 
 def _by_seed(audits: Audited, dims: Dims) -> dict[str, Replicates]:

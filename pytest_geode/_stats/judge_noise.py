@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from math import sqrt
 from statistics import fmean
 
+from pytest_geode._stats.pool_means import f_quantile
+
 MOST_JUDGEMENTS = 10
 CONFIDENCE = 0.9
 
@@ -80,11 +82,9 @@ def _interval(
     between: float, between_df: int, judge: float, judge_df: int, left: float
 ) -> tuple[float, float] | None:
     """From the F distribution of the two variances' ratio, which needs both to be seen."""
-    from scipy.special import fdtri
-
     if not (between and judge):
         return None
     tails = (1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2
-    ratios = (between / judge / float(fdtri(between_df, judge_df, tail)) for tail in tails)
+    ratios = (between / judge / f_quantile(tail, between_df, judge_df) for tail in tails)
     low, high = (1 / (1 + max(0.0, ratio - left)) for ratio in ratios)
     return low, high

@@ -2,11 +2,13 @@
 
 `sd` is the standard deviation of a run's mean, a run being one audit of every seed in one arm. For
 independent seeds it is the within-seed sd over the square root of their number. `effect` is in the
-same units. Tests are one-sided, with both arms fresh and unpaired.
+same units. Tests are one-sided, with both arms fresh and unpaired. "Fixed" is the textbook's t
+test, for reference; the rest predicts the gate, where a `variance` is that of one pair.
 """
 
 import math
-from statistics import NormalDist
+from collections.abc import Callable, Sequence
+from statistics import NormalDist, fmean
 from typing import NamedTuple
 
 from pytest_geode.errors import GeodeError
@@ -16,6 +18,9 @@ SPAN = 9.0
 
 OVERSHOOT = 0.583
 """A Gaussian walk passes a far boundary by this many sds of its step, on average."""
+
+LEARNING = 0.1
+"""About the evidence that a test loses while it learns how much to bet."""
 
 CAP = 3.0
 """On a dim with no upper end, a pair's difference counts up to this many champion's means."""
@@ -53,13 +58,6 @@ def fixed_k(sd: float, effect: float, alpha: float = 0.05, power: float = 0.8) -
     return max(1, math.ceil(fixed_audits(sd, effect, alpha, power) / 2))
 
 
-def detectable_effect(sd: float, k: int, alpha: float = 0.05, power: float = 0.8) -> float:
-    """The smallest effect that `k` runs per arm detect."""
-    if k < 1:
-        raise GeodeError(f"K must be at least 1, not {k}.")
-    return separation(alpha, power) * sd * math.sqrt(2 / k)
-
-
 def clean_audits(margin: float, alpha: float) -> int:
     """The candidate audits at the best score that rule out a regression of `margin` points.
 
@@ -70,18 +68,43 @@ def clean_audits(margin: float, alpha: float) -> int:
 
 def proof_pairs(gain: float, variance: float, alpha: float) -> float:
     """The mean pairs that prove a mean `gain` to be above 0. The dim's range is taken as 1."""
-    bet = min(gain / (variance + gain**2), 0.95)
+    bet = _bet(gain, variance)
     return -math.log(alpha) / (bet * gain - bet**2 * (variance + gain**2) / 2)
 
 
-def exit_time(lower: float, upper: float, drift: float) -> float:
-    """The mean time that a Brownian motion from 0, of unit variance, stays within two bounds."""
-    if drift < 0:
-        return exit_time(-upper, -lower, -drift)
-    if drift < 1e-6:
-        return -lower * upper
-    leaves_above = math.expm1(2 * drift * lower) / math.expm1(2 * drift * (lower - upper))
-    return (leaves_above * upper + (1 - leaves_above) * lower) / drift
+def proof_chance(pairs: float, gain: float, variance: float, alpha: float) -> float:
+    """The chance that so many pairs prove it: that of a Brownian motion's first passage."""
+    step = _bet(gain, variance) * math.sqrt(variance)
+    needed = -math.log(alpha) + OVERSHOOT * step + LEARNING
+    drift = -math.log(alpha) / proof_pairs(gain, variance, alpha)
+    if step < 0.05 * drift:
+        return float(drift * pairs >= needed)
+    spread, normal = step * math.sqrt(pairs), NormalDist()
+    returned = normal.cdf(-(needed + drift * pairs) / spread)
+    returned *= math.exp(min(2 * drift * needed / step**2, 700))
+    return min(normal.cdf((drift * pairs - needed) / spread) + returned, 1.0)
+
+
+def least_where(holds: Callable[[float], bool], low: float, high: float) -> float:
+    """The least value in a range above 0 from which on `holds` is true, or the range's top."""
+    for _ in range(40):
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if holds(middle) else (middle, high)
+    return high
+
+
+def pairs_to_prove(claims: Sequence[tuple[float, float]], alpha: float, chance: float) -> float:
+    """The pairs that prove every (gain, variance), taken as independent, with that chance."""
+
+    def enough(pairs: float) -> bool:
+        return math.prod(proof_chance(pairs, *claim, alpha) for claim in claims) >= chance
+
+    return least_where(enough, 1, 1e18)
+
+
+def expected_guard_pairs(claims: Sequence[tuple[float, float]], alpha: float) -> float:
+    """The mean pairs until every (margin, variance) is ruled out, for an unchanged candidate."""
+    return fmean(pairs_to_prove(claims, alpha, (step + 0.5) / 20) for step in range(20))
 
 
 def expected_audits(
@@ -95,17 +118,18 @@ def expected_audits(
 ) -> Expected:
     """What an improvement gate spends on its target, by Wald's approximation.
 
-    `point` is a ninth of the dim's range. However small the noise, the gate waits until rare
-    extreme scores are ruled out, as if it sat at the floor. Noisy guards add to this; pairing
-    and history take from it.
+    `point` is a ninth of the dim's range. Noisy guards add to this; pairing and history take from
+    it.
     """
-    runs = fixed_audits(sd, effect, alpha, power) / 2 / separation(alpha, power) ** 2
-    lower, upper = math.log(1 - power), -math.log(alpha)
-    step = min(effect / point, SPAN / 2)
+    check_rates(alpha, power)
+    gain, variance = effect / (SPAN * point), 2 * seeds * (sd / (SPAN * point)) ** 2
+    step = gain / math.sqrt(max(variance, gain / 4))
+    giving_up = (OVERSHOOT * step - math.log(1 - power)) / (step**2 / 2)
+    proving = expected_guard_pairs([(gain, variance)], alpha)
+    no_change = (1 - alpha) * giving_up - alpha * min(proving, giving_up)
+    gained = power * proving - (1 - power) * giving_up / 3
+    return Expected(round(2 * no_change), round(2 * gained))
 
-    def audits(drift: float, error: float) -> int:
-        noisy = max(exit_time(lower, upper, drift) * runs, 2)
-        rare = math.ceil(clean_audits(step, error) / seeds)  # these take only one arm
-        return round(seeds * (noisy + max(noisy, rare)))
 
-    return Expected(audits(-0.5, 1 - power), audits(0.5, alpha))
+def _bet(gain: float, variance: float) -> float:
+    return min(gain / (variance + gain**2), 0.97)

@@ -73,6 +73,14 @@ def pool_means(audits: Audits, runs: Sequence[Hashable] | None = None) -> dict[s
     }
 
 
+def f_quantile(chance: float, above: float, below: float) -> float:
+    """The F distribution's quantile at these degrees of freedom, by integrating over log F."""
+    logs = np.linspace(-15, 15, 6001) * math.sqrt(2 / above + 2 / below)
+    density = above * logs - (above + below) * np.logaddexp(math.log(below / above), logs)
+    weights = np.exp((density - density.max()) / 2)
+    return math.exp(np.interp(chance, (weights.cumsum() - weights / 2) / weights.sum(), logs))
+
+
 def _numbered(labels: Iterable[Hashable]) -> tuple[Indices, list[Hashable]]:
     numbers: dict[Hashable, int] = {}
     indices = [numbers.setdefault(label, len(numbers)) for label in labels]

@@ -134,8 +134,7 @@ class GateSettings:
 
     def replicates(self, seed_count: int, dims: Dims, k: int | None = None) -> int:
         """The replicates of each seed that the budget pays for, if they are spread evenly."""
-        even = math.ceil(self.budget(seed_count, dims, k) / (2 * seed_count))
-        return k or max(even, 40 if seed_count <= 100 else 1)
+        return math.ceil(self.budget(seed_count, dims, k) / (2 * seed_count))
 
     def _default_budget(self, seed_count: int, dims: Dims, scored: list[str]) -> int:
         """Enough for the hardest claim, and for checking single seeds afterwards."""

@@ -2,31 +2,19 @@
 
 import random
 
-import numpy as np
 import pytest
 
 from pytest_geode import Gate, GeodeError
 from pytest_geode._stats import planning
+from pytest_geode._stats.pool_means import f_quantile
 from tests.stats.audits import TARGET, finished, noisy, pool
 
 
 def test_planning_agrees_with_the_published_campaign():
     assert planning.fixed_k(0.27, 0.3) == 11
-    assert planning.detectable_effect(0.6, 8) == pytest.approx(0.75, abs=0.01)
     assert planning.clean_audits(1, 0.05) == 26
     with pytest.raises(GeodeError, match="above 0"):
         planning.fixed_k(0.27, 0)
-
-
-def test_the_expected_audits_are_near_those_spent():
-    rng, gate = random.Random(6), Gate.improvement(TARGET, effect=0.6)
-    for gain, expected in zip((0, 0.6), planning.expected_audits(0.6, 0.6, 9), strict=True):
-
-        def audit(seed, arm, gain=gain):
-            return {TARGET: 5.5 - gain * (arm == "candidate") + rng.choice([-1.8, 1.8])}
-
-        spent = np.mean([gate.run(audit, pool(9)).audits for _ in range(150)])
-        assert spent == pytest.approx(expected, rel=0.2)
 
 
 @pytest.mark.parametrize(("shift", "outcome"), [(-1.5, "accepted"), (0.3, "rejected")])
@@ -54,3 +42,11 @@ def test_compare_without_enough_to_go_on():
     assert "0 of 5" in gate.compare(some, [("a", None)] * 5).reason
     with pytest.raises(GeodeError, match="no audits"):
         gate.compare([], [])
+
+
+@pytest.mark.parametrize(
+    ("chance", "above", "below", "tabled"),
+    [(0.95, 5, 10, 3.326), (0.05, 10, 5, 0.3007), (0.9, 1, 1, 39.86), (0.95, 120, 120, 1.352)],
+)
+def test_f_quantiles_match_the_tables(chance, above, below, tabled):
+    assert f_quantile(chance, above, below) == pytest.approx(tabled, rel=0.002)

@@ -155,7 +155,7 @@ def compare(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Give a fixed-sample verdict on two sources of existing scores.
+    """Give the gate's verdict on two sources of existing scores.
 
     Tests for no regression, or with --target for a gain. Exits 0 if the candidate is accepted, 1
     if it is rejected or the scores are inconclusive, and 4 on bad input.

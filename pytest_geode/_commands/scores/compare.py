@@ -1,5 +1,7 @@
-"""A fixed-sample verdict on two scaffolds' existing scores."""
+"""A verdict on two scaffolds' existing scores."""
 
+import math
+import os
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from statistics import NormalDist
@@ -14,10 +16,7 @@ from pytest_geode._project.seeds import same_seed
 from pytest_geode._report.terminal import verdict_lines
 from pytest_geode._stats.dims import Dims
 from pytest_geode._stats.gate import Gate
-from pytest_geode._stats.planning import separation
-from pytest_geode._stats.pool_means import pool_means
-from pytest_geode._stats.shared_noise import shared_error
-from pytest_geode._stats.verdict import Arm, DimResult, Verdict
+from pytest_geode._stats.verdict import Arm, Verdict
 from pytest_geode.errors import GeodeError, did_you_mean, some
 
 
@@ -51,7 +50,7 @@ def compare(
     shared_seeds: bool = False,
     project: Project | None = None,
 ) -> Compared:
-    """Judge `candidate` against `champion` in one look, by default for no regression.
+    """Judge `candidate` against `champion`, by default for no regression.
 
     A column of numbers must be a known dim or be listed in `ignore`. A candidate that lacks some
     of the champion's seeds is accepted only with `shared_seeds`.
@@ -99,8 +98,13 @@ def _check_declared(tables: list[ScoreTable], dims: Dims, ignore: Collection[str
 
 
 def _check_comparable(old: ScoreTable, new: ScoreTable) -> None:
+    if old.name == new.name or _same_file(old.name, new.name):
+        raise GeodeError(
+            f"{old.name} is given as both champion and candidate, which compares nothing. Name two "
+            "sources, or two scaffolds in one, as in scores.csv@champion scores.csv@candidate."
+        )
     arms = [{(r.comparison_id, r.arm) for r in table.rows if r.cache_key} for table in (old, new)]
-    if old.name != new.name and arms[0] & arms[1]:
+    if arms[0] & arms[1]:
         raise GeodeError(
             f"{old.name} and {new.name} hold the same audits of one scaffold. Name two "
             "scaffolds, or the two arms of one run as store@run:ID/champion and .../candidate."
@@ -108,7 +112,7 @@ def _check_comparable(old: ScoreTable, new: ScoreTable) -> None:
     if differing := scoring_differences(old, new):
         raise GeodeError(
             f"{old.name} and {new.name} were not scored alike, so a difference could be the "
-            f"ruler's: {'; '.join(differing)}. Measure both with one engine, judge and rubric."
+            f"scorer's: {'; '.join(differing)}. Measure both with one engine, judge and rubric."
         )
     before, after = ({r.seed: r.seed_digest for r in t.rows if r.seed_digest} for t in (old, new))
     if edited := [seed for seed, now in after.items() if not same_seed(before.get(seed, now), now)]:
@@ -116,6 +120,10 @@ def _check_comparable(old: ScoreTable, new: ScoreTable) -> None:
             f"{old.name} and {new.name} ran different versions of these seeds: {some(edited)}. "
             "Measure both on the same ones."
         )
+
+
+def _same_file(one: str, other: str) -> bool:
+    return os.path.exists(one) and os.path.realpath(one) == os.path.realpath(other)  # noqa: PTH110
 
 
 def _verdict(
@@ -126,51 +134,36 @@ def _verdict(
             return Verdict("inconclusive", f"{table.name} has no scored audit.", gate.kind)
     old, new = (replace(t, rows=[row for row in t.rows if row.seed in seeds]) for t in (old, new))
     verdict = gate.compare(old.audits, new.audits, dims=project.dims.values())
-    if verdict.outcome == "rejected" or _side_by_side(old, new):
-        return verdict
-    return _over_runs(verdict, old, new, gate.alpha)
-
-
-def _side_by_side(old: ScoreTable, new: ScoreTable) -> bool:
-    """Whether the same gates made all these audits, so that what a run shares fell on both arms."""
-    before, after = (
-        {row.cache_key and row.comparison_id for row in table.rows} for table in (old, new)
-    )
-    return before == after and "" not in before
-
-
-def _over_runs(verdict: Verdict, old: ScoreTable, new: ScoreTable, alpha: float) -> Verdict:
-    """Each dim must pass again with runs as the unit, and shows the wider of its two intervals."""
-    before, after = (pool_means(table.audits, table.runs) for table in (old, new))
-    dims = [_widened(d, shared_error(before[d.name], after[d.name], alpha)) for d in verdict.dims]
-    verdict = replace(verdict, dims=tuple(dims))
-    if verdict.accepted and (doubted := [dim.name for dim in dims if dim.status == "open"]):
+    if verdict.accepted and _is_copy(old, new):
         reason = (
-            f"The means of whole runs vary too much, for so few runs, to settle {some(doubted)}. "
-            "Add runs, or audit both scaffolds side by side with the gate."
+            f"{old.name} and {new.name} hold the same scores, noise included, so one is a copy of "
+            "the other and nothing was compared. Name the candidate's own scores."
         )
         return replace(verdict, outcome="inconclusive", reason=reason)
     return verdict
 
 
-def _widened(dim: DimResult, error: float) -> DimResult:
-    low, high = dim.difference - error, dim.difference + error
-    worst = high if dim.better == "lower" else -low
-    allowed = {"improved": 0.0, "held": dim.margin}.get(dim.status)
-    status = "open" if allowed is not None and worst >= allowed else dim.status
-    return replace(dim, low=min(dim.low, low), high=max(dim.high, high), status=status)
+def _is_copy(old: ScoreTable, new: ScoreTable) -> bool:
+    """An agent without noise can score the same twice. Noise, or timings, cannot repeat."""
+    if old.audits != new.audits:
+        return False
+    times = [[row.seconds for row in table.rows] for table in (old, new)]
+    outcomes = {(seed, *(scores or {}).items()) for seed, scores in old.audits}
+    noisy = len(outcomes) > len({seed for seed, _ in old.audits})
+    return noisy or (times[0] == times[1] and len(set(times[0])) > 1)
 
 
 def _detectable(verdict: Verdict, gate: Gate, dims: Dims) -> dict[str, float]:
-    """Read off the verdict's own intervals, which never take a constant for zero variance."""
-    widths = separation(gate.alpha, gate.power) / (2 * NormalDist().inv_cdf(1 - gate.alpha))
+    """Read off the verdict's own intervals, each half as wide as `reach` standard errors."""
+    reach = math.sqrt(-2 * math.log(gate.alpha))
+    widths = (reach + NormalDist().inv_cdf(gate.power)) / (2 * reach)
     return {d.name: min((d.high - d.low) * widths, dims[d.name].span) for d in verdict.dims}
 
 
 def _cautions(old: ScoreTable, new: ScoreTable) -> list[str]:
     notes = []
     if old.rows and old.audits == new.audits:
-        notes.append("Both sides hold the same scores, so this compares nothing.")
+        notes.append("Both sides hold the same scores. Check that one is not a copy of the other.")
     elif {row.comparison_id for row in old.rows if row.cache_key} & {
         row.comparison_id for row in new.rows
     }:

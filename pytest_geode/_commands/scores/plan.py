@@ -12,10 +12,12 @@ from pytest_geode._project.seeds import load_seeds, seed_files
 from pytest_geode._stats.dims import Dim
 from pytest_geode._stats.gate import Gate
 from pytest_geode._stats.planning import (
-    clean_audits,
-    detectable_effect,
     expected_audits,
+    expected_guard_pairs,
     fixed_k,
+    least_where,
+    pairs_to_prove,
+    proof_chance,
 )
 from pytest_geode._stats.ranking import DimRank, Ranking
 from pytest_geode._stats.verdict import GateKind
@@ -37,6 +39,12 @@ class Pool:
     headroom: float | None = None
     seconds: float | None = None
     cost: float | None = None
+    sd_within: float | None = None
+    """The part of `sd` that is left when both arms run side by side, as in the gate."""
+    other_guards: tuple[tuple[float, float], ...] = ()
+    """The margin and a pair's variance of each other guard, on a range of 1."""
+    critical: bool = False
+    """Whether a guard is critical, so that every seed must run."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +61,10 @@ class Forecast:
 class Plan:
     """`effect` is the gain to detect or the regression to rule out, in the dim's units.
 
-    `fixed` is a fixed-K test. The sequential gate's mean is `if_accepted` for a candidate
-    that deserves it and `if_rejected` for one that does not. `budget` is the largest fixed-K test
-    within the limits given, and `detectable` its smallest effect, or None if it could never accept.
+    The gate's mean bill is `if_accepted` for a candidate that deserves it and `if_rejected` for
+    one that does not. `gate_k` is the `--geode-k` that keeps its power, and `fixed` the textbook's
+    t test, for reference. `budget` is the most whole runs within the limits given, and `detectable`
+    the smallest effect that the gate finds within them, or None if it could never accept.
     """
 
     kind: GateKind
@@ -65,6 +74,7 @@ class Plan:
     workers: int
     pool: Pool
     fixed: Forecast
+    gate_k: Forecast
     if_accepted: Forecast
     if_rejected: Forecast
     budget: Forecast | None
@@ -96,7 +106,8 @@ def plan(
         pool, notes = _measured_pool(sources, gate, seeds, project)
     else:
         pool, notes = _assumed_pool(sd, gate, seeds, project)
-    pool = replace(pool, sd=sd or pool.sd, seconds=seconds or pool.seconds, cost=cost or pool.cost)
+    pool = replace(pool, sd=sd, sd_within=None) if sd else pool
+    pool = replace(pool, seconds=seconds or pool.seconds, cost=cost or pool.cost)
     most = _most_audits(pool, workers, gate.max_audits, max_cost, max_minutes)
     return _plan(gate, pool, workers, most, notes, project)
 
@@ -120,19 +131,30 @@ def _measured_pool(
         notes.append("The sd rests on fewer than 5 runs, so take this plan as rough.")
     times = [row.seconds for row in table.rows if row.seconds is not None]
     costs = [row.cost for row in table.rows if row.cost is not None]
+    guards = {
+        project.dims[each]: 2 * rank.seeds * (rank.sd_within or _noise(rank)) ** 2
+        for each, rank in ranking.dims.items()
+        if each != gate.target and project.dims[each].guarded and project.dims[each].bounded
+    }
+    others = {guard: variance for guard, variance in guards.items() if guard.name != name}
+    watched = others if gate.kind == "improvement" else guards
+    scale = math.sqrt(dim.seeds / (seeds or dim.seeds))
     pool = Pool(
         dim=name,
-        sd=_noise(dim) * math.sqrt(dim.seeds / (seeds or dim.seeds)),
+        sd=_noise(dim) * scale,
         seeds=seeds or dim.seeds,
         headroom=dim.headroom,
         seconds=fmean(times) if times else None,
         cost=fmean(costs) if len(costs) == len(table.rows) else None,
+        sd_within=dim.sd_within and dim.sd_within * scale,
+        other_guards=tuple((gate.share_of_scale(g), v / g.span**2) for g, v in others.items()),
+        critical=any(guard.tier == "critical" for guard in watched),
     )
     return pool, notes
 
 
 def _noise(dim: DimRank) -> float:
-    """The gate meets at least the noise within seeds, however well a few runs happened to agree."""
+    """At least the noise within seeds, however well a few runs happened to agree."""
     return max(dim.sd or 0.0, dim.sd_within or 0.0)
 
 
@@ -149,6 +171,7 @@ def _planned_dim(ranking: Ranking, gate: Gate, project: Project) -> str:
             return name
         raise GeodeError("no guarded dim has headroom. Use harder seeds, or name a --target.")
     guards = [project.dims[name] for name in noise if project.dims[name].guarded]
+    guards = [dim for dim in guards if dim.bounded]
     if not guards:
         raise GeodeError("these audits score no guarded dim, so there is nothing to plan for.")
     return max(guards, key=lambda dim: noise[dim.name] / gate.margin_on(dim).of(1)).name
@@ -189,20 +212,22 @@ def _plan(
         return Forecast(audits / (2 * pool.seeds), audits, seconds, cost)
 
     dim = project.dims.require(pool.dim) if pool.dim else Dim("a 1–10 score")
+    if not dim.bounded:
+        raise GeodeError(f"{dim.name} has no upper end, so it cannot be planned. Name another.")
     width = gate.effect_on(dim) if gate.kind == "improvement" else gate.margin_on(dim)
-    points = width.units / dim.point
-    effect, rates = points * dim.point, (gate.alpha, gate.power)
-    k = fixed_k(pool.sd, effect, *rates)
-    thorough = max(gate.least_pairs(project.dims), clean_audits(points, gate.alpha))
-    if k * pool.seeds < thorough:
-        notes.append(
-            f"K = {k} answers the noise alone. The gate also rules out rare extreme scores, so "
-            f"give --geode-k at least {math.ceil(thorough / pool.seeds)}."
-        )
+    effect, rates = width.of(dim.min + dim.span / 2), (gate.alpha, gate.power)
     if gate.kind == "improvement" and pool.headroom is not None and effect > pool.headroom:
         notes.append(f"No such gain is possible: {dim.name} has {pool.headroom:.2f} of headroom.")
-    rejected, accepted = expected_audits(pool.sd, effect, pool.seeds, *rates, point=dim.point)
-    affordable = (most or 0) // (2 * pool.seeds)
+    sd = pool.sd_within or pool.sd
+    variance = 2 * pool.seeds * (sd / dim.span) ** 2
+    claims = [(effect / dim.span, variance), *pool.other_guards]
+    rejected, accepted = expected_audits(sd, effect, pool.seeds, *rates, point=dim.point)
+    if gate.kind == "no-regression":
+        accepted = round(2 * expected_guard_pairs(claims, gate.alpha))
+        rejected = round(2 * expected_guard_pairs(claims[:1], (1 - gate.power) / len(claims)))
+    if pool.critical:  # every seed then runs in the candidate's arm
+        accepted = max(accepted, accepted // 2 + pool.seeds)
+    whole, affordable = 2 * pool.seeds, (most or 0) // (2 * pool.seeds)
     return Plan(
         kind=gate.kind,
         effect=effect,
@@ -210,22 +235,23 @@ def _plan(
         power=gate.power,
         workers=workers,
         pool=pool,
-        fixed=forecast(2 * pool.seeds * k),
+        fixed=forecast(whole * fixed_k(pool.sd, effect, *rates)),
+        gate_k=forecast(whole * math.ceil(pairs_to_prove(claims, *rates) / pool.seeds)),
         if_accepted=forecast(accepted),
         if_rejected=forecast(rejected),
-        budget=None if most is None else forecast(2 * pool.seeds * affordable),
-        detectable=_detectable(gate, pool, dim, affordable, project),
+        budget=None if most is None else forecast(whole * affordable),
+        detectable=_detectable(gate, dim, variance, (most or 0) // 2),
         notes=tuple(notes),
     )
 
 
-def _detectable(gate: Gate, pool: Pool, dim: Dim, k: int, project: Project) -> float | None:
-    """No smaller than what extreme scores, too rare to come up in `k` runs, could amount to."""
-    audits = k * pool.seeds
-    if audits < gate.least_pairs(project.dims):
-        return None
-    rare = -math.expm1(math.log(gate.alpha) / audits) * dim.span
-    return max(detectable_effect(pool.sd, k, gate.alpha, gate.power), rare)
+def _detectable(gate: Gate, dim: Dim, variance: float, pairs: int) -> float | None:
+    """The least effect or margin that the gate proves within so many pairs, at its power."""
+
+    def proved(gain: float) -> bool:
+        return pairs > 0 and proof_chance(pairs, gain, variance, gate.alpha) >= gate.power
+
+    return least_where(proved, 1e-9, 0.5) * dim.span if proved(0.5) else None
 
 
 def plan_text(plan: Plan) -> str:
@@ -233,15 +259,16 @@ def plan_text(plan: Plan) -> str:
     if plan.kind == "no-regression":
         good, bad = ("no change", "true regression")
     rows = [
-        _row("fixed K", plan.fixed),
-        _row(f"sequential, {good}", plan.if_accepted, "about "),
-        _row(f"sequential, {bad}", plan.if_rejected, "about "),
+        _row(f"the gate, {good}", plan.if_accepted, "about "),
+        _row(f"the gate, {bad}", plan.if_rejected, "about "),
+        _row("with --geode-k", plan.gate_k),
+        _row("a t test, fixed K", plan.fixed),
         *([_row("your budget", plan.budget)] if plan.budget else []),
     ]
     time = "time" if plan.workers == 1 else f"time at -n {plan.workers}"
     lines = [
-        "K counts runs of the pool per arm. Figures are by the normal approximation, for this dim "
-        "alone and without pairing or history.",
+        "K counts runs of the pool per arm. Figures are by the normal approximation, without "
+        "pairing or history.",
         *([_budget(plan)] if plan.budget else []),
         *plan.notes,
     ]

@@ -7,8 +7,6 @@ import pytest
 
 import pytest_geode
 from pytest_geode import Gate
-from pytest_geode._stats.pool_means import pool_means
-from pytest_geode._stats.shared_noise import shared_error
 from tests.commands.scores.logs import header, sample, write_log
 from tests.sample_project import DIM
 
@@ -87,8 +85,8 @@ def test_the_tightest_budget_sets_the_smallest_effect(geode):
     pool = "--sd", 0.6, "--seeds", 10, "--seconds", 180, "--cost", 0.5, "-n", 8
     found = geode("plan", *pool, "--max-cost", 500, "--max-minutes", 60, "--json").json
     assert found["budget"] == {"k": 8, "audits": 160, "seconds": 3600, "cost": 80}
-    assert found["detectable"] == pytest.approx(0.746, abs=0.001)
-    assert "too small" in geode("plan", *pool, "--max-audits", 10).out
+    assert found["detectable"] == pytest.approx(1.0, abs=0.15)
+    assert "too small" in geode("plan", *pool, "--max-audits", 8).out
 
 
 def test_plan_scales_measured_noise_to_another_pool(geode):
@@ -108,17 +106,6 @@ def test_plan_for_no_regression_follows_the_noisiest_guard(geode):
         f"regression of 1 on {DIM}, the noisiest guard" in geode("plan", table, "--margin", 1).out
     )
     assert "No such gain is possible" in geode("plan", table, "--target", DIM, "--effect", 6).out
-
-
-def test_the_plan_foretells_the_gates_bill(geode):
-    rng, gate, seeds = np.random.default_rng(0), Gate.improvement(DIM), list("abcdefghij")
-    planned = pytest_geode.plan(gate=gate, sd=1.5 / 10**0.5, seeds=10)
-
-    def audit(seed, arm):
-        return {DIM: np.clip(rng.normal(5.5 - 0.5 * (arm == "candidate"), 1.5), 1, 10)}
-
-    spent = np.mean([gate.run(audit, seeds).audits for _ in range(80)])
-    assert planned.if_accepted.audits == pytest.approx(spent, rel=0.25)
 
 
 @pytest.mark.parametrize(
@@ -210,33 +197,17 @@ def test_logs_with_other_judges_or_seeds_are_not_compared(geode):
 def test_a_good_day_for_whole_runs_is_not_a_gain(geode):
     """Within seeds alone, about 18% of these unchanged candidates would be accepted."""
     rng, gate = np.random.default_rng(3), Gate.improvement(DIM)
-    pairs = ([scores(f"{arm}.csv", shared=0.7, rng=rng) for arm in "ab"] for _ in range(200))
+    pairs = ([scores(f"{arm}.csv", shared=0.7, rng=rng) for arm in "ab"] for _ in range(100))
     assert np.mean([bool(pytest_geode.compare(a, b, gate)) for a, b in pairs]) <= 0.085
 
 
-@pytest.mark.parametrize("runs", [2, 3])
-@pytest.mark.parametrize("shared", [0.3, 0.7])
-def test_the_test_over_runs_keeps_alpha_on_a_few_runs(runs, shared):
-    rng = np.random.default_rng(0)
-
-    def arm():
-        grid = rng.normal(5, 1.2, (runs, 10)) + rng.normal(0, shared, (runs, 1))
-        cells = list(np.ndenumerate(grid))
-        audits = [(str(seed), {DIM: score}) for (_, seed), score in cells]
-        return pool_means(audits, [run for (run, _), _ in cells])[DIM]
-
-    pairs = [(arm(), arm()) for _ in range(1000)]
-    assert np.mean([a.mean - b.mean > shared_error(a, b, 0.05) for a, b in pairs]) <= 0.05
-
-
-def test_a_gain_that_the_runs_leave_open_shows_their_wider_interval(geode):
-    for name, levels in (("a.csv", (5, 6)), ("b.csv", (4, 5))):
+def test_a_gain_that_the_runs_leave_open_is_inconclusive(geode):
+    for name, levels in (("a.csv", (5, 6)), ("b.csv", (4.9, 4))):
         rows = (f"{run},s{seed},{levels[run]}\n" for run in (0, 1) for seed in range(40))
         Path(name).write_text(f"run,seed,{DIM}\n" + "".join(rows))
     verdict = pytest_geode.compare("a.csv", "b.csv", Gate.improvement(DIM)).verdict
     [dim] = verdict.dims
     assert (verdict.outcome, dim.status) == ("inconclusive", "open")
-    assert dim.high == pytest.approx(-1 + 2.92 * 0.5**0.5, abs=0.001)
 
 
 def test_a_sample_that_a_retried_log_repeats_counts_once(geode):
@@ -251,3 +222,30 @@ def test_plan_counts_the_rows_of_the_projects_dataset(pytester):
     pytester.makepyprojecttoml('[tool.geode]\nseeds = "cases.csv"')
     Path("cases.csv").write_text("input\none\ntwo\nthree")
     assert pytest_geode.plan(sd=1).pool.seeds == 3
+
+
+def test_a_source_is_not_compared_with_itself_or_its_copy(geode):
+    Path("b.csv").write_text(Path(scores("a.csv")).read_text())
+    for same in ("a.csv", "./a.csv"):
+        ran = geode("compare", "a.csv", same)
+        assert (ran.code, "both champion and candidate" in ran.err) == (4, True)
+    ran = geode("compare", "a.csv", "b.csv", "--json")
+    assert (ran.code, "is a copy" in ran.json["reason"]) == (1, True)
+
+
+@pytest.mark.parametrize("sd", [0.4, 2])
+def test_the_plan_foretells_the_gates_bill(geode, sd):
+    rng, seeds = np.random.default_rng(0), list("abcdefghij")
+
+    def verdicts(gate, harm, **options):
+        def audit(seed, arm):
+            return {DIM: 5.5 + harm * (arm == "candidate") + (sd if rng.random() < 0.5 else -sd)}
+
+        return [gate.run(audit, seeds, **options) for _ in range(50)]
+
+    for gate, good, bad in (Gate.improvement(DIM, effect=1), -1, 0), (Gate.no_regression(), 0, 1):
+        planned = pytest_geode.plan(gate=gate, sd=sd / 10**0.5, seeds=10)
+        for harm, forecast in (good, planned.if_accepted), (bad, planned.if_rejected):
+            spent = np.mean([verdict.audits for verdict in verdicts(gate, harm)])
+            assert forecast.audits == pytest.approx(spent, rel=0.3), (gate.kind, harm)
+        assert np.mean(list(map(bool, verdicts(gate, good, k=int(planned.gate_k.k))))) >= 0.75

@@ -43,11 +43,11 @@ def test_exports_that_overlap_count_each_audit_once(geode, stored):
     assert mean(geode("rank", "out", "store", "--json")) == (30, 4.2)
 
 
-def test_only_audits_made_side_by_side_are_spared_the_test_over_runs(geode, project):
+def test_noise_that_whole_runs_share_cancels_only_side_by_side(geode, project):
     for comparison_id, arm, scaffold, levels in (
         ("gate", "champion", OLD, [3, 5, 7, 9]),
         ("gate", "candidate", NEW, [2, 3, 5, 7]),
-        ("later", "candidate", "eeee3333", [2, 3, 5, 7]),
+        ("later", "candidate", "eeee3333", [7, 2, 5, 3]),
     ):
         store_runs(comparison_id, arm, scaffold, levels)
     codes = [
