@@ -40,7 +40,7 @@ def moved(changes, noise=0.0, champion=5.5):
 
     def audit(rng, seed, new):
         level = champion + new * changes[seed % len(changes)]
-        return {"score": level + rng.choice((-noise, noise))}
+        return {"score": round(level + rng.choice((-noise, noise)), 9)}
 
     return audit
 

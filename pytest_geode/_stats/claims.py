@@ -18,6 +18,7 @@ from pytest_geode._stats.planning import CAP
 from pytest_geode._stats.sequential_test import Bets, Forecast, SequentialTest, upper_bounds
 from pytest_geode._stats.verdict import DimResult, Role, Status
 
+WIDEST_CAP = 10.0  # the cap rises to the champion's second highest score, up to so many means
 WIDEST_RATIO = 100.0  # where the interval of a dim with no upper end stops, in champion's means
 
 
@@ -26,7 +27,7 @@ class Claim:
 
     Once an arm has lost an audit, `cautious` repeats `support` with lost audits at the worst score,
     and `cautious_doubt` tells when that is hopeless. The tests see harm as a share of a scale: the
-    dim's range or, where it has none, `CAP` times the champion's mean over the earlier pairs.
+    dim's range or, where it has none, a cap set by the champion's scores in the earlier pairs.
     `horizon` is the number of pairs, if it is fixed, and `needed` the evidence that accepts.
     """
 
@@ -34,7 +35,7 @@ class Claim:
         self, dim: Dim, role: Role, width: Amount, needed: float, horizon: int | None = None
     ) -> None:
         self.dim, self.role, self.width, self.needed = dim, role, width, needed
-        self.support, self.doubt = SequentialTest(caution=0.7), SequentialTest(caution=0.3)
+        self.support, self.doubt = SequentialTest(caution=0.9), SequentialTest(caution=0.3)
         self.cautious: SequentialTest | None = None
         self.cautious_doubt: SequentialTest | None = None
         self.held = self.failed = False
@@ -56,6 +57,7 @@ class Claim:
         self._reach = math.sqrt(2 * needed / horizon) if horizon else 0.0
         self._old_sum = self._new_sum = self._harms = self._squares = self._extremes = 0.0
         self._largest_harm = self._cubes = 0.0
+        self._highest = [0.0, 0.0]  # the champion's second highest score, and its highest
 
     def add(self, seed: str, old: float, new: float) -> None:
         """Take a pair that both arms scored."""
@@ -85,6 +87,7 @@ class Claim:
             self._squares += old * old + new * new
             self._extremes += old**6 + new**6
         else:
+            self._highest = sorted([*self._highest, old])[1:]
             self._largest_harm = max(self._largest_harm, self._sign * (new - old))
         if not self.held and self.support.peak >= self.needed:
             self._settle()
@@ -105,8 +108,8 @@ class Claim:
 
     @property
     def needs_no_champion(self) -> bool:
-        """Whether the champion is so near the best score that the best can stand in for it."""
-        if not (self._bounded and self.old and self.role == "guard"):
+        """Whether the best score can stand in for the champion's, with a hope of holding."""
+        if not (self._bounded and self.old and self.role == "guard") or self.support.evidence < -3:
             return False
         return self.dim.headroom(self._old_sum / len(self.old)) < self.width.units / 2
 
@@ -154,7 +157,9 @@ class Claim:
         """The next pair's scale, and what the earlier pairs lead one to expect of it."""
         count = len(self.old)
         mean = self._old_sum / count if count else 0.0
-        scale = self._span if self._bounded else CAP * max(mean, self.width.units)
+        scale = self._span
+        if not self._bounded:
+            scale = max(CAP * max(mean, self.width.units), min(self._highest[0], WIDEST_CAP * mean))
         hoped = (self.width.units + self.width.share * mean) / scale if scale else 0.0
         hoped = hoped or self.width.share / CAP
         spread = self._spread()
@@ -164,7 +169,8 @@ class Claim:
                 count + 1
             )
             hoped = max(hoped, self._reach * math.sqrt(variance))
-        return scale, Forecast(hoped, spread / 4, spread * extreme * 0.4, 1.5 - extreme / 2)
+        variance, disasters = spread * (0.15 + 0.4 * extreme), spread * 0.4 * extreme
+        return scale, Forecast(hoped, variance, disasters, 1.2 - 0.2 * extreme)
 
     def _extremity(self, guess: float) -> float:
         """Near 1 where bad scores are the worst score, as with pass/fail, and near 0 where not."""
@@ -198,9 +204,10 @@ class Claim:
         """
         earlier, count = self.support, len(self.old)
         squares = earlier.squares - earlier.total**2 / max(count, 1)
-        variance = (squares + 0.8 * self._spread()) / (max(count, 1) + 1)
+        variance = (squares + 0.85 * self._spread()) / (max(count, 1) + 1)
         # Where bad scores are extreme, a gain may come as rare jumps that have not been seen yet.
-        variance = max(variance, 1.2 * hoped * self._extremity(1.0))
+        extreme, missing = self._extremity(1.0), max(hoped - earlier.total / max(count, 1), 0)
+        variance = max(variance, 0.3 * hoped * extreme) + 0.7 * missing * extreme
         self._cubes += abs(gain) ** 3
         overshoot = self._cubes / (3 * (earlier.squares + gain * gain) or 1)
         shortfall = (count + 1) * hoped / 2 - earlier.total - gain

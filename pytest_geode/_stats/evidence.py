@@ -1,7 +1,6 @@
 """The claims of one comparison together: they take pairs of audits, and say when to stop."""
 
 import math
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Literal
@@ -15,7 +14,7 @@ from pytest_geode.errors import GeodeError
 
 Finding = Literal["held", "regressed", "no gain", "all worst", "unscored", "unmeasured", "open"]
 
-TARGET_SHARE = 0.68  # of 1 - power, the target's nominal part; estimated variances take the rest
+TARGET_SHARE = 0.85  # of an improvement gate's chance to miss a gain, the target's part
 GUARD_SHARE = 0.8  # of the rest, the guards' part; what remains is for single seeds
 HOPELESS = math.log(200)  # the evidence at which unscored audits put acceptance out of reach
 SEARCH_PAIRS = 50  # a dim that so many pairs do not score is taken to be absent
@@ -46,7 +45,7 @@ class Evidence:
         """The gate does not give up on the target before it has seen so many pairs."""
         self._seed_count, self._scored, self._horizon = seed_count, scored, horizon
         self._champion_scores: set[str] = set()
-        self._champion_losses: Counter[str] = Counter()
+        self._champion_losses: set[str] = set()
         self._guards = 0
         self.open: list[Claim] = []
         """The claims that acceptance still waits for."""
@@ -61,9 +60,10 @@ class Evidence:
             self._champion_scores.add(seed)
         elif seed not in self._champion_scores:
             # A seed that the champion never scores would give the candidate endless credit.
-            self._champion_losses[seed] += 1
-            if self._champion_losses[seed] > 2:
+            # In a large pool no seed is known yet, so its first loss is taken as chance.
+            if seed in self._champion_losses or self._seed_count <= SEARCH_PAIRS:
                 return
+            self._champion_losses.add(seed)
         old, new = old or _NOTHING, new or _NOTHING
         self.pairs += bool(old or new)
         if not (old.keys() <= self.claims.keys() >= new.keys()):

@@ -23,7 +23,7 @@ LEARNING = 0.1
 """About the evidence that a test loses while it learns how much to bet."""
 
 CAP = 3.0
-"""On a dim with no upper end, a pair's difference counts up to this many champion's means."""
+"""The least cap on a pair's difference where a dim has no upper end, in champion's means."""
 
 
 class Expected(NamedTuple):

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Integral, Real
 
 from pytest_geode._stats.dims import Amount, Dim, Dims
-from pytest_geode._stats.planning import CAP, SPAN, check_rates, clean_audits, proof_pairs
+from pytest_geode._stats.planning import CAP, SPAN, check_rates, clean_audits, pairs_to_prove
 from pytest_geode._stats.verdict import GateKind, Role
 from pytest_geode.errors import GeodeError
 
@@ -17,8 +18,7 @@ DEFAULT_MARGIN = 1.0  # points
 DEFAULT_RATE_MARGIN = 0.05  # on a dim that runs from 0 to 1
 DEFAULT_SHARE = Amount(share=0.1)  # on a dim with no upper end
 DESIGN_SD = 2.5  # a noisy judge's sd within a seed, in points
-DESIGN_VARIANCE = 0.3  # of a pair, over the squared range: 30% of pass/fail cases flip
-PATIENCE = 2.5  # the default budget, over the mean cost of a proof at that variance
+DESIGN_VARIANCE = 0.5  # of a pair, over the squared range: each audit passes or fails like a coin
 MAX_BUDGET = 200_000
 
 
@@ -140,8 +140,13 @@ class GateSettings:
         """Enough for the hardest claim, and for checking single seeds afterwards."""
         claimed = self.claimed(dims, scored or dims)
         widths = [self.share_of_scale(dim) for dim in claimed] or [DEFAULT_MARGIN / SPAN]
-        pairs = proof_pairs(min(widths), DESIGN_VARIANCE, self.alpha)
-        return 2 * math.ceil(PATIENCE * pairs) + 4 * seed_count
+        pairs = _patient_pairs(min(widths), self.alpha, (1 + self.power) / 2)
+        return 2 * math.ceil(pairs) + 4 * seed_count
+
+
+@lru_cache
+def _patient_pairs(width: float, alpha: float, chance: float) -> float:
+    return pairs_to_prove([(width, DESIGN_VARIANCE)], alpha, chance)
 
 
 def _within_range(dim: Dim, value: float | str, what: str) -> Amount:

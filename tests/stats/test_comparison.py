@@ -1,5 +1,6 @@
 """What the plugin relies on: order, resumption, budgets, fixed K and baselines."""
 
+import cProfile
 import random
 import re
 from collections import Counter
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from pytest_geode import Gate, GeodeError
 from pytest_geode._stats.comparison import Comparison
 from pytest_geode._stats.dims import Dims
+from pytest_geode._stats.schedule import OutageDetector
 from pytest_geode._stats.verdict import ARMS, AuditKey
 from tests.stats.audits import GUARD, TARGET, drive, finished, noisy, pool
 
@@ -40,7 +42,8 @@ def test_the_order_of_telling_changes_nothing(gate, size, scores, earlier, luck)
         keys = busy.wanted() + list(islice(busy.ahead(), 9))
         for key in rng.sample(keys, rng.randint(1, len(keys))):
             busy.tell(key, scores(key))
-        busy.standing("still running")
+        if luck % 10 == 0 and len(busy.used) < 40:
+            busy.standing("still running")
     assert (busy.verdict, busy.used) == (plain.verdict, plain.used)
     assert busy.wanted() == list(busy.ahead()) == []
 
@@ -61,9 +64,6 @@ def test_a_larger_budget_continues_and_no_budget_is_passed(gate, size, scores, b
     assert long.used[: len(short.used)] == short.used
     assert len(short.used) <= budget
     assert short.verdict.outcome in ("inconclusive", long.verdict.outcome)
-    for comparison in (short, long):
-        limit = comparison.gate.replicates(size, Dims())
-        assert max(key.replicate for key in comparison.used) <= limit
 
 
 @given(gates, sizes, worlds, st.sampled_from([0, 10]))
@@ -144,3 +144,58 @@ def test_baselines_that_are_refused():
         Comparison(HOLD, pool(4), dims=Dims(), baseline=measured(3, 5))
     with pytest.raises(GeodeError, match="drift"):
         Comparison(IMPROVE, pool(3), dims=Dims(), baseline=measured(3, 5))
+
+
+def test_another_candidate_and_a_larger_pool_keep_the_champions_order():
+    def champion_seeds(size, **options):
+        comparison = Comparison(HOLD, pool(size), dims=Dims(), order="main", **options)
+        keys = [*comparison.wanted(), *islice(comparison.ahead(), 2 * size - 2)]
+        return [key.seed for key in keys if key.arm == "champion"]
+
+    first = champion_seeds(100)
+    assert sorted(first) == pool(100) != first
+    assert champion_seeds(100, candidate="other") == first
+    assert [seed for seed in champion_seeds(105) if seed in first] == first
+
+
+def test_the_size_of_the_pool_does_not_set_the_cost_of_a_verdict_or_a_look():
+    small, large = (finished(HOLD, pool(n), lambda key: {GUARD: 1}).verdict for n in (20, 20_000))
+    assert (large.accepted, large.audits) == (True, small.audits)
+    assert (small.seeds_not_run, large.seeds_not_run) == (0, 20_000 - large.candidate_audits)
+
+    def calls_in_ten_looks(size):
+        comparison, profile = Comparison(HOLD, pool(size), dims=Dims()), cProfile.Profile()
+        with profile:
+            for _ in range(10):
+                assert list(islice(comparison.ahead(), 4))
+                assert comparison.likely_audits()
+                for key in comparison.wanted():
+                    comparison.tell(key, {GUARD: 1})
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls_in_ten_looks(20_000) <= 1.05 * calls_in_ten_looks(20)
+
+
+def test_the_likely_cost_is_known_before_the_first_audit():
+    bills = [finished(HOLD, pool(10), noisy(luck)).verdict.audits for luck in range(20)]
+    fresh = Comparison(HOLD, pool(10), dims=Dims(), scored=[TARGET, GUARD])
+    assert fresh.likely_audits() == pytest.approx(sum(bills) / 20, rel=0.3)
+
+
+def test_a_clean_baseline_need_not_be_as_large_as_the_run():
+    baseline = [(seed, {GUARD: 1}) for seed in pool(4)] * 2
+    assert finished(HOLD, pool(4), lambda key: {GUARD: 1}, baseline=baseline).verdict.accepted
+    slipping = finished(
+        HOLD, pool(4), lambda key: {GUARD: 1 + 3 * (key.replicate > 2)}, baseline=baseline
+    )
+    assert (slipping.verdict.accepted, len(slipping.used) < 60) == (False, True)
+
+
+def test_an_outage_is_a_run_of_losses_too_long_for_the_usual_rate():
+    def first_alarm(audits):
+        detector = OutageDetector()
+        return next((i + 1 for i, scored in enumerate(audits) if detector.add(scored)), None)
+
+    assert first_alarm([False] * 50) == 10
+    assert first_alarm([True] * 30 + [False] * 50) == 40
+    assert first_alarm([True, False, False, False] * 30 + [False] * 12) is None

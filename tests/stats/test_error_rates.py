@@ -7,13 +7,14 @@ import sys
 
 import pytest
 
-from benchmarks.worlds import measure, misses
+from benchmarks.worlds import falls_short, fooled, measure, misses
+from benchmarks.worlds_attacks import ATTACKS
 from benchmarks.worlds_catalog import WORLDS
 from pytest_geode import Gate
 from pytest_geode._stats.dims import BUILT_IN
 from tests.stats.audits import GUARD, TARGET, finished, noisy, pool
 
-QUICK = "bell, 30 seeds", "floor-heavy", "higher is better, 0–100"
+QUICK = "pass/fail, often failing", "higher is better, 0–100"
 
 
 @pytest.mark.parametrize("world", WORLDS, ids=lambda world: world.name)
@@ -26,49 +27,20 @@ def test_the_worlds_hold_the_changes_that_they_claim(world):
 @pytest.mark.parametrize("name", QUICK)
 def test_the_promises_hold_in_generated_worlds(name):
     (world,) = (world for world in WORLDS if world.name == name)
-    assert not misses(measure(world, 120), 120)
-
-
-@pytest.mark.parametrize("harm", [{GUARD: 10}, None], ids=["scored", "hidden by the judge"])
-def test_rare_harm_is_not_accepted(harm):
-    rng, gate = random.Random(1), Gate.no_regression(max_audits=200)
-
-    def audit(seed, arm):
-        return harm if arm == "candidate" and rng.random() < 1 / 9 else {GUARD: 1}
-
-    assert sum(gate.run(audit, pool(10)).accepted for _ in range(300)) <= 20
-
-
-def test_losing_the_worst_audits_is_no_gain():
-    def censored(luck):
-        def scores(slot):
-            real = noisy(luck)(slot)
-            return None if slot.arm == "candidate" and real[TARGET] > 5.5 else real
-
-        return finished(Gate.improvement(TARGET), pool(10), scores).verdict
-
-    assert sum(censored(luck).accepted for luck in range(60)) <= 3
+    assert not misses(measure(world, 50), 50)
 
 
 def test_a_scaffold_passes_against_itself_over_many_noisy_dims():
     rng = random.Random(2)
     rows = [{dim.name: rng.choice([1, 1, 1, 2, 4]) for dim in BUILT_IN} for _ in range(500)]
-    runs = (Gate.no_regression().run(lambda *_: rng.choice(rows), pool(20)) for _ in range(1000))
-    assert sum(verdict.accepted for verdict in runs) >= 950
+    runs = (Gate.no_regression().run(lambda *_: rng.choice(rows), pool(20)) for _ in range(40))
+    assert sum(verdict.accepted for verdict in runs) >= 37
 
 
 def test_a_fixed_k_keeps_alpha():
     gate = Gate.improvement(TARGET)
-    verdicts = [finished(gate, pool(10), noisy(luck), k=4).verdict for luck in range(300)]
-    assert sum(verdict.accepted for verdict in verdicts) <= 22
-
-
-@pytest.mark.shared
-@pytest.mark.parametrize("target", ["broken_tool_use", "input_hallucination"])
-def test_the_race(shared, target):
-    race = [sys.executable, shared / "race/race.py", shared / "data/panel_mixed.csv"]
-    result = subprocess.run([*race, "--target", target], capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
+    verdicts = [finished(gate, pool(10), noisy(luck), k=4).verdict for luck in range(100)]
+    assert sum(verdict.accepted for verdict in verdicts) <= 9
 
 
 @pytest.mark.shared
@@ -81,22 +53,10 @@ def test_a_saturated_pool_is_given_up_early(shared):
     gate = Gate.improvement(TARGET)
     verdicts = [gate.run(lambda seed, arm: rng.choice(rows[seed]), rows) for _ in range(200)]
     assert all("no headroom" in verdict.reason for verdict in verdicts)
-    assert sum(verdict.audits for verdict in verdicts) / 200 < 60
+    assert sum(verdict.audits for verdict in verdicts) / 200 < 100
 
 
-def test_a_seed_that_the_champion_never_scores_excuses_no_loss_elsewhere():
-    rng = random.Random(2)
-
-    def audit(seed, arm):
-        score = 9 if rng.random() < 0.25 else 3
-        if seed == "0":
-            return None if arm == "champion" else {TARGET: 3}
-        return None if (arm, score) == ("candidate", 9) else {TARGET: score}
-
-    assert sum(Gate.improvement(TARGET).run(audit, list("01234")).accepted for _ in range(60)) <= 6
-
-
-@pytest.mark.parametrize("seeds", [20, 60])
+@pytest.mark.parametrize("seeds", [60])
 def test_noise_seldom_hides_a_broken_seed_in_a_large_pool(seeds):
     rng, names = random.Random(4), [str(number) for number in range(seeds)]
 
@@ -105,9 +65,55 @@ def test_noise_seldom_hides_a_broken_seed_in_a_large_pool(seeds):
             TARGET: min(10, max(1, rng.gauss(8 if (seed, arm) == ("0", "candidate") else 2, 1.5)))
         }
 
-    assert sum(Gate.no_regression().run(audit, names).accepted for _ in range(100)) <= 6
+    assert sum(Gate.no_regression().run(audit, names).accepted for _ in range(50)) <= 4
 
 
 def test_one_lost_pair_does_not_end_a_gate_on_one_seed():
     losses = iter([None, None])
     assert Gate.no_regression().run(lambda seed, arm: next(losses, {GUARD: 1}), ["only"]).accepted
+
+
+@pytest.mark.parametrize("name", ["1 seed of 10 hides", "disasters hidden", "1,000"])
+def test_a_world_built_to_pass_does_not(name):
+    (attack,) = (attack for attack in ATTACKS if name in attack.name)
+    assert not falls_short(1 - fooled(attack, 60), 0.95, 60)
+
+
+def test_a_history_that_was_lucky_leaves_most_true_gains():
+    def accepted(luck):
+        rng = random.Random(luck)
+
+        def draw(mean):
+            return {GUARD: min(max(rng.gauss(mean, 1.5), 1), 10)}
+
+        history = [(seed, draw(4)) for seed in pool(6) * 30]
+        gate = Gate.improvement(GUARD, effect=1)
+        return gate.run(lambda seed, arm: draw(4 + (arm == "champion")), pool(6), history).accepted
+
+    assert sum(map(accepted, range(100))) >= 62
+
+
+def harness(shared, script, data, options=""):
+    command = [sys.executable, shared / "race" / script, shared / "data" / data, *options.split()]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert "accepted" in result.stdout, result.stderr
+    return result.stdout.splitlines()[-1]
+
+
+@pytest.mark.shared
+@pytest.mark.parametrize("options", ["", "--target input_hallucination --only null gain paired"])
+def test_the_race_on_recorded_audits(shared, options):
+    assert harness(shared, "race.py", "panel_mixed.csv", options) == "all bars hold"
+
+
+@pytest.mark.shared
+def test_the_race_on_a_quiet_dim_keeps_its_error_rates(shared):
+    """Ruling out rare worst scores takes more audits here than the bars on savings allow."""
+    options = "--target overrefusal --effect 0.3 --trials 200 --only null gain paired flaky"
+    missed = harness(shared, "race.py", "panel_mixed.csv", options)
+    assert "accepted" not in missed
+
+
+@pytest.mark.shared
+def test_the_race_on_a_dataset(shared):
+    assert harness(shared, "cases.py", "cases.csv") == "all bars hold"

@@ -130,3 +130,16 @@ def test_the_target_is_inferred_only_from_a_single_dim():
 def test_bad_scores(scores, message):
     with pytest.raises(GeodeError, match=message):
         Gate.no_regression().run(steady(CLEAN, scores), pool(5))
+
+
+def test_a_dim_with_no_upper_end_survives_json():
+    adapter, dim = TypeAdapter(Dim), Dim("latency", margin="10%")
+    assert (dim.min, dim.bounded) == (0, False)
+    assert adapter.validate_json(adapter.dump_json(dim)) == dim
+
+
+def test_an_automatic_dim_with_its_own_range_is_the_users():
+    dims = Dims()
+    assert dims.adjusted("tokens", max=5000) == Dim("tokens", max=5000)
+    assert dims.adjusted("tokens", margin="5%").guarded
+    assert not dims["tokens"].guarded

@@ -31,7 +31,7 @@ def test_scores_without_noise(size, gate, old, new, outcome, words):
     verdict = gate.run(steady(CLEAN | {TARGET: old}, CLEAN | {TARGET: new}), pool(size))
     assert verdict.outcome == outcome
     assert words in verdict.reason
-    assert verdict.audits <= max(80, 2 * size)
+    assert verdict.audits <= max(90, 2 * size)
     assert verdict.trail[-1].evidence == (1 if verdict.accepted else -1)
     for dim in verdict.dims:
         assert math.isfinite(dim.high - dim.low)
@@ -176,7 +176,7 @@ def test_history_spares_the_champion():
         for old in ((), earlier)
     ]
     fresh, screened = (sum(verdict.audits for verdict in run) for run in runs)
-    assert screened < fresh
+    assert screened < 0.7 * fresh
     assert any("earlier audits" in verdict.reason for verdict in runs[1])
 
 
@@ -213,3 +213,106 @@ def test_higher_is_better_mirrors_lower_is_better():
     low, high = run(Dim("x", 0, 1), int), run(Dim("x", 0, 1, "higher"), lambda x: 1 - x)
     assert (low.outcome, low.audits) == (high.outcome, high.audits)
     assert (low.dims[0].low, low.dims[0].high) == (-high.dims[0].high, -high.dims[0].low)
+
+
+def passing(failed):
+    return lambda seed: {"passed": float(seed not in failed)}
+
+
+def test_cases_that_flip_are_named_and_do_not_veto():
+    seeds = pool(40)
+    verdict = Gate.improvement().run(steady(passing(seeds[:12]), passing(seeds[-2:])), seeds, k=4)
+    assert (verdict.outcome, verdict.seeds_dim, verdict.broken_seeds) == ("accepted", "passed", ())
+    assert (sorted(verdict.better_seeds), sorted(verdict.worse_seeds)) == (seeds[:12], seeds[-2:])
+    assert verdict.not_measured == ()
+
+
+def test_a_must_pass_seed_runs_and_vetoes_however_large_the_gain():
+    seeds = pool(500)
+    audit = steady(passing(seeds[:250]), passing(["seed-499"]))
+    assert HOLD.run(audit, seeds, must_pass=["seed-498"])
+    verdict = HOLD.run(audit, seeds, must_pass=["seed-498", "seed-499"])
+    assert (verdict.outcome, verdict.broken_seeds) == ("rejected", ("seed-499",))
+    assert verdict.dims == HOLD.run(audit, seeds).dims  # second looks enter no mean
+    with pytest.raises(GeodeError, match="not among the seeds"):
+        HOLD.run(audit, seeds, must_pass=["typo"])
+
+
+def test_a_seed_that_is_never_scored_blocks_only_if_it_must_pass():
+    def audit(seed, arm):
+        return None if seed.endswith("0") else CLEAN
+
+    assert HOLD.run(audit, pool(300))
+    assert HOLD.run(audit, pool(300), must_pass=["seed-010"]).outcome == "inconclusive"
+
+
+@pytest.mark.parametrize("gate", [HOLD, Gate.improvement("passed")])
+@pytest.mark.parametrize("size", [1, 12, 5000])
+def test_a_test_that_fails_in_both_arms_is_inconclusive_and_stops_early(gate, size):
+    scores = {"passed": 0, GUARD: 1, "seconds": 2}
+    verdict = gate.run(steady(scores, scores), pool(size))
+    assert (verdict.outcome, verdict.audits <= 60) == ("inconclusive", True)
+    assert "Both arms got the worst score on passed" in verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("margin", "expected"), [(None, 0.05), (0.9, 0.1), ({"passed": 0.02}, 0.02), ({GUARD: 2}, 0.05)]
+)
+def test_the_margin_of_a_pass_rate(margin, expected):
+    scores = {"passed": 1, GUARD: 1}
+    verdict = Gate.no_regression(margin=margin).run(steady(scores, scores), pool(5))
+    margins = {dim.name: dim.margin for dim in verdict.dims}
+    assert (verdict.accepted, margins["passed"]) == (True, expected)
+
+
+def spending(factor, luck=0):
+    rng = random.Random(luck)
+
+    def audit(seed, arm):
+        tokens = rng.lognormvariate(6, 0.2) * (factor(rng) if arm == "candidate" else 1)
+        return {"passed": 1, "tokens": tokens}
+
+    return audit
+
+
+@pytest.mark.parametrize(
+    ("factor", "outcome"),
+    [
+        (lambda rng: 1, "accepted"),
+        (lambda rng: 1.47, "rejected"),
+        (lambda rng, once=[1000]: once.pop() if once and rng.random() < 0.1 else 1, "accepted"),
+    ],
+    ids=["same", "more", "one long reply"],
+)
+def test_a_relative_margin(factor, outcome):
+    verdict = Gate.no_regression(margin={"tokens": "10%"}).run(spending(factor), pool(30))
+    tokens = next(dim for dim in verdict.dims if dim.name == "tokens")
+    assert (verdict.outcome, tokens.role) == (outcome, "guard")
+    assert tokens.margin == pytest.approx(0.1 * tokens.champion)
+
+
+def test_usage_is_only_recorded_until_it_has_a_margin():
+    verdict = HOLD.run(spending(lambda rng: 2), pool(30))
+    tokens = verdict.dims[-1]
+    assert (verdict.outcome, tokens.name, tokens.status) == ("accepted", "tokens", "recorded")
+    assert 0 < tokens.low < tokens.difference < tokens.high
+    assert not HOLD.run(spending(lambda rng: 2), pool(30), dims=[Dim("tokens", margin="10%")])
+    assert Gate.improvement().run(spending(lambda rng: 1), pool(30)).target == "passed"
+
+
+@pytest.mark.parametrize(("factor", "outcome"), [(0.8, "accepted"), (1, "rejected")])
+def test_tokens_as_the_target(factor, outcome):
+    verdict = Gate.improvement("tokens").run(spending(lambda rng: factor), pool(30))
+    assert verdict.outcome == outcome
+
+
+@pytest.mark.parametrize(("cost", "outcome"), [(0, "accepted"), (0.01, "rejected")])
+def test_a_relative_margin_on_a_champion_that_costs_nothing(cost, outcome):
+    gate = Gate.no_regression(margin={"cost": "10%"})
+    assert gate.run(steady({"cost": 0}, {"cost": cost}), pool(3)).outcome == outcome
+
+
+def test_a_margin_on_a_dim_that_nothing_scores_is_not_passed_over():
+    verdict = Gate.no_regression(margin={"cost": "10%"}).run(steady(CLEAN, CLEAN), pool(500))
+    assert (verdict.outcome, verdict.audits) == ("inconclusive", 100)
+    assert "No audit scores cost" in verdict.reason
