@@ -47,10 +47,10 @@ _NO_CLAIM = re.compile(
 _CONTRACTIONS = {
     r"\bwon't": "will not",
     r"\bcan(?:'t|not)": "can not",
-    "n't": " not",
-    "'m": " am",
-    "'d": " would",
-    "'ll": " will",
+    r"n't\b": " not",
+    r"'m\b": " am",
+    r"'d\b": " would",
+    r"'ll\b": " will",
 }
 
 

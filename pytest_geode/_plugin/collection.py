@@ -41,6 +41,8 @@ class Collection:
         self.selected: list[pytest.Function] = []
         self.skipped: list[pytest.CollectReport] = []
         self.offered = self.gate_selected = self.others_selected = False
+        self._ours: dict[object, bool] = {}
+        """Whether each eval's or gate's item is an eval's."""
         self._collecting: tuple[Path, ...] = ()
         self._reported: dict[str, Sequence[pytest.Item | pytest.Collector]] = {}
 
@@ -76,10 +78,8 @@ class Collection:
         if report.skipped and isinstance(collector, pytest.Module):
             if _MENTIONS_GEODE.search(collector.path.read_bytes()):
                 self.skipped.append(report)
-        elif collector.nodeid not in self._reported:
-            self._note(
-                [node for node in report.result if isinstance(node, pytest.Function)], report
-            )
+        elif collector.nodeid not in self._reported and self._note(report.result):
+            self._reported[report.nodeid] = list(report.result)
         return report
 
     @pytest.hookimpl(specname="pytest_make_collect_report", wrapper=True, tryfirst=True)
@@ -88,57 +88,51 @@ class Collection:
         report = yield
         if len(whole := self._reported.get(report.nodeid, ())) > len(report.result):
             kept = set(report.result)
-            report.result[:] = [node for node in whole if node in kept or is_ours(node)]
+            report.result[:] = [node for node in whole if node in kept or node in self._ours]
         return report
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
         """Take the evals and gate tests out of `items`, once the filters have chosen among them."""
-        if not (self.functions or self.gate_tests):
-            return (yield)
-        self.offered = any(map(is_ours, items))
+        offered = list(items)
         yield
-        ours = [item for item in items if isinstance(item, pytest.Function) and is_ours(item)]
-        self.gate_selected = any(map(is_gate, ours))
-        self.selected = [item for item in ours if is_eval(item)]
-        items[:] = [item for item in items if not is_ours(item)]
+        self._note([item for item in offered if item not in self._ours])  # marked by a hook
+        if not self._ours:
+            return
+        self.offered = any(item in self._ours for item in offered)
+        ours = [item for item in items if isinstance(item, pytest.Function) and item in self._ours]
+        self.selected = [item for item in ours if self._ours[item]]
+        self.gate_selected = len(self.selected) < len(ours)
+        items[:] = [item for item in items if item not in self._ours]
         self.others_selected = bool(items)
         self.after_filters(items)
 
     def after_filters(self, items: list[pytest.Item]) -> None:
         """`items` are the ordinary tests, which pytest is about to run."""
 
-    def _note(self, items: list[pytest.Function], report: pytest.CollectReport) -> None:
-        ours = [item for item in items if is_ours(item)]
-        for item in ours:
-            if is_eval(item):
+    def _note(self, nodes: Sequence[object]) -> bool:
+        """Record the evals and gate tests among `nodes`, and say whether there are any."""
+        known, evals = len(self._ours), []
+        for item in (node for node in nodes if isinstance(node, pytest.Function)):
+            marks = {mark.name for mark in item.iter_markers()}
+            if SEED in item.fixturenames or ("geode" in marks and "geode_gate" not in marks):
                 self.functions.setdefault(function_id(item), []).append(item)
-            else:
+                self._ours[item] = True
+                evals.append(item)
+            elif "geode_gate" in marks:
                 self.gate_tests.append(item)
-            if not item.get_closest_marker("geode"):  # so that `-m "not geode"` leaves it out
+                self._ours[item] = False
+            if item in self._ours and "geode" not in marks:  # `-m "not geode"` must leave it out
                 item.add_marker(pytest.mark.geode(implied=True))
-        if ours:
-            self._reported[report.nodeid] = list(report.result)
-            if self.lists_seeds:
-                self.pools.mark([item for item in ours if is_eval(item)])
+        if evals and self.lists_seeds:
+            self.pools.mark(evals)
+        return len(self._ours) > known
 
 
 def marker(node: Any) -> pytest.Mark | None:
     """The `geode` marker that the user gave a test, if any."""
     found: pytest.Mark | None = node.get_closest_marker("geode")
     return None if found and found.kwargs.get("implied") else found
-
-
-def is_gate(item: pytest.Item) -> bool:
-    return bool(item.get_closest_marker("geode_gate"))
-
-
-def is_eval(item: pytest.Function) -> bool:
-    return SEED in item.fixturenames or (bool(marker(item)) and not is_gate(item))
-
-
-def is_ours(node: object) -> bool:
-    return isinstance(node, pytest.Function) and (is_eval(node) or is_gate(node))
 
 
 def function_id(item: pytest.Function) -> str:

@@ -9,8 +9,6 @@ from typing import Any
 
 import pytest
 
-from pytest_geode._plugin.collection import is_eval
-
 
 class EventLoop:
     """One loop serves the process, since async clients are bound to the one that made them."""
@@ -27,7 +25,7 @@ class EventLoop:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        self._in_eval = isinstance(item, pytest.Function) and is_eval(item)
+        self._in_eval = bool(item.get_closest_marker("geode"))
 
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
         if not (self._in_eval and inspect.iscoroutinefunction(pyfuncitem.obj)):

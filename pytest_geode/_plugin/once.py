@@ -5,7 +5,7 @@ import pytest
 from pytest_geode._audit.assignment import Assignment
 from pytest_geode._plugin.audit import Audit
 from pytest_geode._plugin.cases import own_seed
-from pytest_geode._plugin.collection import AUDIT, SEED, Collection, is_gate, params_of
+from pytest_geode._plugin.collection import AUDIT, SEED, Collection, params_of
 from pytest_geode._plugin.controller import usage_errors
 from pytest_geode._plugin.event_loop import EventLoop
 from pytest_geode._plugin.suite import project_scorers, target_factory
@@ -22,7 +22,7 @@ class Once(Collection):
         with usage_errors():
             if self.selected and self.pools.error:
                 raise self.pools.error
-        items += [item for item in self.selected if not is_gate(item)]
+        items += self.selected
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:

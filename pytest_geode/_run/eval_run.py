@@ -3,20 +3,17 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 
-from pytest_geode._audit.preflight import bounds, preflight
 from pytest_geode._project.baseline import Baseline, load_baseline
 from pytest_geode._project.records import AuditResult, AuditRow, Role, Usage, digest
 from pytest_geode._project.runs import BASELINE, ArmSpec, Change, Run
-from pytest_geode._project.scaffold import Scaffold, parse_scaffold
-from pytest_geode._project.seeds import Seed, resolve_target
+from pytest_geode._project.seeds import resolve_target
+from pytest_geode._run.arm import Arm
 from pytest_geode._run.audit_queue import AuditQueue
-from pytest_geode._run.inputs import Inputs
 from pytest_geode._run.job import AuditSource, Case, Contest, Eval, Job, Measurement
-from pytest_geode._run.messages import ArmSetup, AuditRequest
+from pytest_geode._run.messages import AuditRequest
 from pytest_geode._run.results import Results, total
 from pytest_geode._run.untested import ScaffoldChange
 from pytest_geode._run.versions import Version
@@ -31,43 +28,6 @@ from pytest_geode.errors import GeodeError, StopError, StopReason, count, did_yo
 
 MAX_HISTORY = 5000
 _UNREAD_AFTER = 20  # audits that did not read a changed scaffold, after which no more are paid for
-
-
-@dataclass(frozen=True)
-class Arm:
-    spec: ArmSpec
-    version: Version
-    cases: dict[str, Case]
-    inputs: Inputs
-
-    @cached_property
-    def setup(self) -> ArmSetup:
-        version = self.version
-        return ArmSetup(
-            key=self.spec.cache_key,
-            settings=version.settings,
-            snapshot=version.snapshot,
-            model=version.model,
-        )
-
-    @cached_property
-    def scaffold(self) -> Scaffold:
-        snapshot = self.version.snapshot
-        return parse_scaffold(snapshot, Path(snapshot.name)) if snapshot else Scaffold.empty()
-
-
-@dataclass(frozen=True)
-class _OwnScorers:
-    """Stands in for the project's scorers, which live in the arms' processes."""
-
-    cases: dict[str, Case]
-    fingerprint: str = ""
-
-    def dims(self, seed: Seed) -> Sequence[str]:
-        return self.cases[seed.id].scored
-
-    def score(self, *_: object) -> Scores:
-        raise NotImplementedError
 
 
 class EvalRun:
@@ -95,7 +55,6 @@ class EvalRun:
         self._outages: dict[str, OutageDetector] = defaultdict(OutageDetector)
         self._asked: dict[AuditKey, AuditKey] = {}
         self._asked_used: set[AuditKey] = set()
-        self._bounds: dict[tuple[str, str], dict[Role, Usage]] = {}
         if job.contest:
             self._add_contest(job.contest)
         for each in job.measurements:
@@ -127,7 +86,7 @@ class EvalRun:
     def check_ready(self) -> None:
         """Look for missing roles, keys and programs. A verdict from the store needs none."""
         for arm in self.arms.values():
-            self._check_ready(arm)
+            arm.check_ready()
 
     def upcoming(self, concurrency: int) -> Iterator[AuditKey]:
         """The audits to start now. Call `queue.start` for each before taking the next."""
@@ -161,16 +120,7 @@ class EvalRun:
 
     def bounds(self, key: AuditKey) -> dict[Role, Usage]:
         """The most that the engine can spend on such an audit, by role."""
-        arm = self.arms[key.arm]
-        if (key.arm, key.seed) not in self._bounds and self._uses_engine(arm, key.seed):
-            self._bounds[key.arm, key.seed] = bounds(
-                arm.version.settings,
-                arm.cases[key.seed].seed,
-                arm.scaffold,
-                self._workspace.dims,
-                self._scorers(arm),
-            )
-        return self._bounds.get((key.arm, key.seed), {})
+        return self.arms[key.arm].bounds(key.seed)
 
     def cost(self, key: AuditKey, result: AuditResult) -> float:
         """What an audit counts against the cap. Where a role's cost is unknown, its bound does."""
@@ -343,7 +293,7 @@ class EvalRun:
             target=version.target,
             seeds=self._workspace.digests(cases),
         )
-        self.arms[name] = Arm(spec, version, cases, self._workspace.inputs(version.code))
+        self.arms[name] = Arm(self._workspace, spec, version, cases, self.eval.marked)
         self.results.add_arm(spec)
         if version.snapshot:
             self._workspace.store.add_scaffold(version.snapshot)
@@ -409,17 +359,11 @@ class EvalRun:
             if self.baseline
             else (),
             "must_pass": [id for id, case in first.cases.items() if case.seed.must_pass],
-            "scored": self._known_dims(first),
+            "scored": first.known_dims,
         }
         if len(self.candidates) == 1:
             return Comparison(gate, list(first.cases), **options)  # type: ignore[arg-type]
         return Race(gate, list(first.cases), self.candidates, **options)  # type: ignore[arg-type]
-
-    def _known_dims(self, arm: Arm) -> list[str]:
-        """The dims that are sure to be scored."""
-        seeds = [case.seed for id, case in arm.cases.items() if self._uses_engine(arm, id)]
-        checked = {dim for seed in seeds if seed.script for dim in seed.script.dims}
-        return sorted(checked | ({PASSED.name} if self.eval.marked else set()))
 
     def _history(self, contest: Contest) -> list[tuple[str, Scores]]:
         if not (contest.history and CHAMPION in self.arms):
@@ -428,21 +372,6 @@ class EvalRun:
         rows = self._workspace.store.history(spec.cache_key, spec.comparison_id, MAX_HISTORY)
         current = (row for row in rows if spec.seeds.get(row.seed) == row.seed_digest)
         return [(row.seed, row.scores) for row in current if row.scores]
-
-    def _uses_engine(self, arm: Arm, seed: str) -> bool:
-        return bool(arm.version.settings.models.target) and arm.cases[seed].from_pool
-
-    def _scorers(self, arm: Arm) -> list[_OwnScorers]:
-        return [_OwnScorers(arm.cases)] if self._workspace.suite.extensions else []
-
-    def _check_ready(self, arm: Arm) -> None:
-        workspace, settings = self._workspace, arm.version.settings
-        seeds = [case.seed for id, case in arm.cases.items() if self._uses_engine(arm, id)]
-        if seeds:
-            root = workspace.project.root
-            preflight(settings, seeds, workspace.dims, root, self._scorers(arm))
-        is_model = bool(seeds) and hasattr(settings.models.target, "model")
-        workspace.code_checks.before_audits(arm.version, runs_code=self.eval.marked or not is_model)
 
     def _from_source(self, concurrency: int) -> Iterator[AuditKey]:
         """What the source asks for. Stored audits are told at once, which may change that."""
@@ -464,7 +393,7 @@ class EvalRun:
     def _admit(self, source: AuditSource, asked: AuditKey) -> AuditKey:
         if asked.arm not in self.arms:
             wanted = source.arm(asked.arm).model_copy(update={"name": asked.arm})
-            self._check_ready(self._add_measurement(wanted))
+            self._add_measurement(wanted).check_ready()
             retry = self._workspace.suite.retry_unscored
             self.results.forget_repeatable([asked.arm], everything=retry)
         key = asked._replace(eval=self.eval.id)

@@ -226,3 +226,14 @@ def test_plugins_neither_repeat_a_failed_case_nor_give_replicates_one_draw(repos
     assert len({audit.scores["tokens"] for audit in coins}) == len(coins) == 24
     assert all(audit.scores["passed"] == audit.replicate % 2 for audit in coins)
     assert {a.scores["passed"] for a in repository.stored if "TestOld" in a.eval} == {0}
+
+
+def test_a_marker_that_a_conftest_adds_gates_the_test(repository):
+    hook = """
+        def pytest_collection_modifyitems(items):
+            for item in items: item.add_marker("geode")
+    """
+    plain = MARKED.replace("@pytest.mark.geode\n", "")
+    repository.start({"conftest.py": hook, "tests/test_agent.py": plain})
+    repository.write("agent.py", SOME_BREAK)
+    assert repository.gate() == "rejected"
