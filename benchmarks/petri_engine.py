@@ -28,7 +28,7 @@ from tests.standin import StandIn, call
 MODELS = {"auditor": "gpt-4o", "target": "gpt-4o-mini", "judge": "gpt-4.1"}
 # The [test] extra brings plugins that no user needs, which would count against our processes.
 PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "pytest_geode._plugin"}
-CALLS, SEEDS, IN_FLIGHT = 10, 2, 10
+CALLS, SEEDS, FEW, IN_FLIGHT = 10, 2, 4, 10
 BARS = {"CPU per audit (ms)": 10, "Peak memory (MB)": None, "Request bytes per audit (kB)": 4}
 SCAFFOLD = "Help customers with their orders. Look an order up before you say where it is."
 FOLLOW_UP = "Thanks. And where is order 1043?"
@@ -112,8 +112,8 @@ def petri(audits):
 
 def figures(engine, audits):
     """The first run only compiles the engine's modules."""
-    _, (small, _), (large, sent) = (engine(size) for size in (SEEDS, SEEDS, audits))
-    return (large.cpu - small.cpu) / (audits - SEEDS) * 1e3, large.megabytes, sent / audits / 1e3
+    _, (small, _), (large, sent) = (engine(size) for size in (FEW, FEW, audits))
+    return (large.cpu - small.cpu) / (audits - FEW) * 1e3, large.megabytes, sent / audits / 1e3
 
 
 def main():
