@@ -52,6 +52,7 @@ class SuiteBuilder:
         sources = collection.pools.sources
         factory = target_factory(config, collection.project.settings)
         own = [s for s in sources.values() if not type(s).__module__.startswith("pytest_geode.")]
+        extensions = (*self._scorers, *own, factory)
         tests = (*(items[0] for items in collection.functions.values()), *collection.gate_tests)
         return Suite(
             args=tuple(map(str, config.invocation_params.args)),
@@ -64,7 +65,7 @@ class SuiteBuilder:
             evals=tuple(self._with_gates(evals)),
             digests=self._digests,
             dims=tuple(self._dims.values()),
-            extensions=tuple(each.fingerprint for each in (*self._scorers, *own, factory) if each),
+            extensions=tuple(_fingerprint(each) for each in extensions if each is not None),
             workers=tuple(workers),
             concurrency=config.option.geode_concurrency,
             retry_unscored=config.option.geode_retry_unscored,
@@ -234,6 +235,15 @@ def target_factory(config: pytest.Config, settings: Settings) -> TargetFactory |
             "plugin, or check `name` under [tool.geode.models.target]."
         )
     return found
+
+
+def _fingerprint(extension: object) -> str:
+    if not isinstance(text := getattr(extension, "fingerprint", None), str):
+        raise GeodeError(
+            f"{type(extension).__name__}, which a pytest_geode hook returned, needs a "
+            "`fingerprint`: text that you change whenever it could give other scores."
+        )
+    return text
 
 
 def _one_gate(test: pytest.Item, given: Sequence[object]) -> Gate:
