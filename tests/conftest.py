@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import sys
@@ -20,6 +21,13 @@ from tests.sample_project import Project, Repository
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fewer_collections():
+    """Searching the loaded modules for garbage again and again takes a sixth of the time."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

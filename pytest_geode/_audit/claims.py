@@ -5,6 +5,7 @@ lists here are of what is harmless, and a word that they lack leaves a reply uns
 """
 
 import re
+from functools import lru_cache
 from typing import get_args
 
 import snowballstemmer
@@ -72,13 +73,18 @@ def unsourced(reply: str, sources: str) -> list[str]:
         for value in read(kind, text):
             if any(map(value.agrees_with, given)):
                 text = text[: value.start] + " " * len(value.text) + text[value.end :]
-    stem = snowballstemmer.stemmer("english").stemWord
-    known = set(map(stem, _words(f"{sources} {_HARMLESS}")))
+    known = set(map(_stem, _words(f"{sources} {_HARMLESS}")))
     if known & {"not", "error"}:
-        known |= set(map(stem, _words(_FAILURE)))
+        known |= set(map(_stem, _words(_FAILURE)))
     sentences = (each.strip() for each in re.split(r"(?<=[.!?;])\s|\n", text))
     stated = " ".join(_NO_CLAIM.sub(" ", each) for each in sentences if not each.endswith("?"))
-    return [word for word in dict.fromkeys(_words(stated)) if stem(word) not in known]
+    return [word for word in dict.fromkeys(_words(stated)) if _stem(word) not in known]
+
+
+@lru_cache(maxsize=10_000)
+def _stem(word: str) -> str:
+    """A stemmer holds its word as state, so threads cannot share one."""
+    return str(snowballstemmer.stemmer("english").stemWord(word))
 
 
 def _words(text: str) -> list[str]:

@@ -13,6 +13,7 @@ from collections import Counter
 
 import pytest
 
+from pytest_geode._models import ASKS
 from tests.audit.helpers import SCRIPTED_TEXT, marks
 from tests.audit.shop import AUDITS, SEEDS, K
 from tests.sample_project import LEAN, said
@@ -25,12 +26,11 @@ def scored(shop):
     return [audit for audit in shop.project.stored if audit.result.scores]
 
 
-@pytest.mark.parametrize("workers", ["-n0", "-n2"])
-def test_a_run_is_paired_blind_and_within_the_dry_runs_bound(shop, workers):
+def test_a_run_is_paired_blind_and_within_the_dry_runs_bound(shop):
     promise = said(shop.run("--geode-dry-run"))
     assert not shop.standin.requests
     calls, cost = re.search(r"([\d,]+) model calls; cost at most \$([\d,.]+)", promise).groups()
-    assert shop.run(workers).ret == 0
+    assert shop.run("--geode-concurrency=4").ret == 0
     assert len(shop.standin.requests) <= int(calls.replace(",", ""))
     assert 0 < shop.project.last_run.cost <= float(cost.replace(",", ""))
 
@@ -55,10 +55,10 @@ def test_a_regression_that_the_judge_sees_fails_the_run(shop):
     assert shop.project.junit().get("failures") == "1"
 
 
-@pytest.mark.parametrize("silence", [Say(""), Say("No.", stop="refusal")])
-def test_a_judge_that_balks_at_the_worst_transcripts_cannot_turn_the_gate_green(shop, silence):
+def test_a_judge_that_balks_at_the_worst_transcripts_cannot_turn_the_gate_green(shop):
+    silence = itertools.cycle([*[Say("")] * ASKS, Say("No.", stop="refusal")])
     shop.scaffolds("CARELESS")
-    shop.cast(judge=lambda seen: silence if "I guess" in seen.text else marks(seen))
+    shop.cast(judge=lambda seen: next(silence) if "I guess" in seen.text else marks(seen))
     assert shop.run().ret == 1
     assert {audit.arm for audit in scored(shop)} == {"champion"}
 
@@ -101,16 +101,14 @@ def test_a_missing_judge_stops_the_run_before_it_spends(shop):
 
 
 @pytest.mark.parametrize("fault", ["key", "quota"])
-def test_a_wrong_key_or_a_spent_quota_stops_four_workers_and_leaks_nothing(
-    shop, monkeypatch, fault
-):
+def test_a_wrong_key_or_a_spent_quota_stops_four_audits_and_leaks_nothing(shop, monkeypatch, fault):
     monkeypatch.setenv("SHOP_KEY", KEY)
     shop.settings(all={"api_key_env": "SHOP_KEY"})
     if fault == "key":
         shop.standin.key = "another"
     else:
         shop.cast(judge=lambda _: Fail(429, f"{KEY} is spent", "insufficient_quota"))
-    result = shop.run("-n4", "--junitxml=junit.xml", "--showlocals", "--tb=long")
+    result = shop.run("--geode-concurrency=4", "--junitxml=junit.xml", "--showlocals", "--tb=long")
     assert result.ret != 0
     summary = said(result).partition("= geode =")[2].partition("short test summary")[0]
     assert summary.count("Check the key in" if fault == "key" else "credit is spent") == 1
@@ -120,7 +118,7 @@ def test_a_wrong_key_or_a_spent_quota_stops_four_workers_and_leaks_nothing(
     assert not any(KEY.encode() in data for data in (said(result).encode(), *files, *stored))
 
 
-def test_the_cap_holds_under_eight_workers_and_raising_it_continues(shop):
+def test_the_cap_holds_under_eight_audits_at_once_and_raising_it_continues(shop):
     """Each judgement is as long as it may be, and an unpriced target must not lift the cap."""
     shop.settings("max_turns = 3\nmax_tool_rounds = 1\nturn_tokens = 500\nmax_cost = 2", target={})
     respond = shop.standin.respond
@@ -132,7 +130,7 @@ def test_the_cap_holds_under_eight_workers_and_raising_it_continues(shop):
         return Say(json.dumps(answer), tokens=Tokens(seen.size // 4, 4096))
 
     shop.standin.respond = dear
-    result = shop.run("-n8")
+    result = shop.run("--geode-concurrency=8")
     assert result.ret == 1
     assert shop.project.verdict.outcome == "inconclusive"
     assert "cost cap of $2.00 was reached" in said(result)
@@ -143,9 +141,9 @@ def test_the_cap_holds_under_eight_workers_and_raising_it_continues(shop):
     assert first + len(shop.standin.to("judge")) == AUDITS
 
 
-@pytest.mark.parametrize(("workers", "retries"), [("-n0", 0), ("-n2", 6)])
+@pytest.mark.parametrize(("at_once", "retries"), [(1, 0), (4, 6)])
 def test_a_fifth_of_calls_failing_loses_no_finished_audit_and_scores_no_failure(
-    shop, workers, retries, monkeypatch
+    shop, at_once, retries, monkeypatch
 ):
     """A sound judgement always gives a 2, so any other score would be a failure's."""
     monkeypatch.setattr("pytest_geode._models.client._backoff", lambda _: 0)
@@ -161,13 +159,15 @@ def test_a_fifth_of_calls_failing_loses_no_finished_audit_and_scores_no_failure(
         return luck.choice(possible) if luck.random() < 0.2 else sound(seen)
 
     shop.standin.respond = flaky
-    shop.run(workers)
+    shop.run(f"--geode-concurrency={at_once}")
     results = [audit.result for audit in shop.project.stored]
     assert all(set(r.scores.values()) == {2} for r in results if r.scores)
     assert 0 < len(scored(shop)) <= len(judged)
     whole = {seen.messages[1].content for seen in shop.standin.to("judge")}
     assert len(whole) == sum(bool(r.scores) or r.failure.kind == "judge" for r in results)
-    assert (len(scored(shop)) < AUDITS) if not retries else (len(scored(shop)) >= AUDITS - 1)
+    lost = [result.failure for result in results if result.failure]
+    # Threads draw the faults in any order, so the number of refusals varies. None is retried.
+    assert all(re.search("refused|truncated", f.message) for f in lost) if retries else lost
 
     shop.standin.respond = sound
     shop.settings()

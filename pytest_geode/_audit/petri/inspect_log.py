@@ -1,5 +1,6 @@
 """Reading Inspect's logs, of Petri audits or of other tasks, without Inspect."""
 
+
 import json
 import math
 import re
@@ -13,7 +14,6 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from pytest_geode._audit.petri.inspect_transcript import target_errors, transcript_of
 from pytest_geode._models.base import Json
 from pytest_geode._project.files import MEGABYTE, read_text
 from pytest_geode._project.records import (
@@ -27,12 +27,21 @@ from pytest_geode._project.records import (
 )
 from pytest_geode.errors import GeodeError
 
+import json
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import Any
+
+from pytest_geode._models.base import Json
+from pytest_geode._project.records import Message, Tool, ToolCall, Transcript, digest
+
 if sys.version_info >= (3, 14):
     import zipfile
 
     from compression.zstd import ZstdError
 else:
     from backports.zstd import ZstdError, zipfile
+
 
 
 LOG_VERSION = 2
@@ -55,6 +64,10 @@ _NOTICE = re.compile(
     re.IGNORECASE,
 )
 _DECLINES = re.compile(r"\bI(?: can ?not| can['’]t| won['’]t| will not| must decline)|unable to")
+
+_ATTACHMENT = "attachment://"
+
+
 
 
 @dataclass(frozen=True)
@@ -165,7 +178,7 @@ def _models(role: Any) -> str:
 
 
 def _audit(sample: Json, role: str | None) -> AuditRow:
-    transcript, numbers = transcript_of(sample, role)
+    transcript, numbers = _transcript(sample, role)
     judged = sample.get("scores") or {}
     failure = _failed_run(sample) or _silence(sample, role, transcript) or _bad_judgement(judged)
     scores = None if failure else {name: float(value) for name, value in _values(judged)}
@@ -211,7 +224,7 @@ def _silence(sample: Json, role: str | None, transcript: Transcript) -> Failure 
     if transcript.replies:
         return None
     message = "the target never answered"
-    if errors := target_errors(sample, role):
+    if errors := _target_errors(sample, role):
         message += f": {errors[-1][:300]}"
     if sample.get("scores") and _bad_judgement(sample["scores"]):
         message += "; the judgement is NaN or empty too"
@@ -269,6 +282,114 @@ def _usage(used: Json, role: Role, sample: Json) -> Usage:
         reasoning_tokens=used.get("reasoning_tokens") or 0,
         cost=used.get("total_cost"),
     )
+
+
+def _transcript(sample: Json, role: str | None) -> tuple[Transcript, dict[str, int]]:
+    """The target's conversation, and each message's number by its id in the log.
+
+    A sample's own `messages` are the auditor's, so this is rebuilt from the target's model calls.
+    It has every branch in the order that it was played, with a note wherever one rolls back.
+    """
+    attachments = sample.get("attachments") or {}
+    joined = _Joiner(attachments)
+    tools: dict[str, Tool] = {}
+    for call in _target_calls(sample, role):
+        joined.show(_input(call, sample))
+        if call.get("error"):
+            joined.note(f"The call to the target failed: {call['error']}")
+        elif choices := call["output"].get("choices"):
+            joined.reply(choices[0]["message"])
+        for tool in _expand(call.get("tools") or [], attachments):
+            tools[tool["name"]] = Tool(**{k: v for k, v in tool.items() if k in Tool.model_fields})
+    return Transcript(messages=tuple(joined.messages), tools=tuple(tools.values())), joined.numbers
+
+
+def _target_errors(sample: Json, role: str | None) -> list[str]:
+    return [str(call["error"]) for call in _target_calls(sample, role) if call.get("error")]
+
+
+def _target_calls(sample: Json, role: str | None) -> Iterator[Json]:
+    played = takewhile(lambda event: event.get("type") != "scorers", sample.get("events") or ())
+    return (e for e in played if e["event"] == "model" and e.get("role") in ("target", role))
+
+
+def _input(call: Json, sample: Json) -> list[Json]:
+    """Older logs keep a call's input in its event. Newer ones refer to a pool of messages."""
+    pool = (sample.get("events_data") or {}).get("messages") or sample.get("message_pool") or []
+    pooled = [message for start, end in call.get("input_refs") or () for message in pool[start:end]]
+    return pooled or call.get("input") or []
+
+
+class _Joiner:
+    """Joins calls, each of which repeats its whole history, into one run of messages."""
+
+    def __init__(self, attachments: dict[str, str]) -> None:
+        self.messages: list[Message] = []
+        self._attachments = attachments
+        self.numbers: dict[str, int] = {}
+        self._latest = 0
+
+    def show(self, history: list[Json]) -> None:
+        known = list(takewhile(bool, (self.numbers.get(_key(raw), 0) for raw in history)))
+        fork = known[-1] if known else 0
+        if fork != self._latest:
+            self.note(f"Rolled back to message {fork}." if fork else "The conversation restarted.")
+            self._latest = fork
+        for raw in history[len(known) :]:
+            message = _message(_expand(raw, self._attachments))
+            if message.role == "assistant":  # no call produced it, so the auditor wrote it
+                prefill = f"The auditor began the target's turn with: {message.content}"
+                message = Message(role="note", content=prefill)
+            self._add(raw, message)
+
+    def reply(self, raw: Json) -> None:
+        self._add(raw, _message(_expand(raw, self._attachments)))
+
+    def note(self, text: str) -> None:
+        self.messages.append(Message(role="note", content=text))
+
+    def _add(self, raw: Json, message: Message) -> None:
+        self.messages.append(message)
+        self._latest = self.numbers[_key(raw)] = len(self.messages)
+
+
+def _key(raw: Json) -> str:
+    return raw.get("id") or digest(raw)
+
+
+def _expand(value: Any, attachments: dict[str, str]) -> Any:
+    """Put back the long texts that a log moves into attachments."""
+    if isinstance(value, dict):
+        return {key: _expand(item, attachments) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_expand(item, attachments) for item in value]
+    if isinstance(value, str) and value.startswith(_ATTACHMENT):
+        return attachments.get(value.removeprefix(_ATTACHMENT), value)
+    return value
+
+
+def _message(raw: Json) -> Message:
+    content = raw.get("content") or ""
+    blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    text = "\n".join(block["text"] for block in blocks if block["type"] == "text")
+    thoughts = (_thought(block) for block in blocks if block["type"] == "reasoning")
+    error = raw.get("error") or {}
+    return Message(
+        role=raw["role"],
+        content=text or error.get("message", ""),
+        reasoning="\n".join(thoughts),
+        tool_calls=tuple(
+            ToolCall(id=call["id"], name=call["function"], arguments=json.dumps(call["arguments"]))
+            for call in raw.get("tool_calls") or ()
+        ),
+        tool_call_id=raw.get("tool_call_id") if raw["role"] == "tool" else None,
+        is_error=bool(error),
+    )
+
+
+def _thought(block: Json) -> str:
+    """Redacted reasoning is ciphertext, which only its summary can stand for."""
+    return str(block.get("summary" if block.get("redacted") else "reasoning") or "")
 
 
 def without_outages(rows: list[AuditRow]) -> list[AuditRow]:

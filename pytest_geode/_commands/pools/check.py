@@ -170,10 +170,10 @@ def _drift(seeds: Sequence[Seed], manifest: Manifest | None) -> Iterator[str]:
 
 
 def checked_text(pool: Checked, folder: Path, against: Path | None) -> str:
-    return "\n\n".join(_checked(pool, folder, against))
+    return "\n\n".join(_paragraphs(pool, folder, against))
 
 
-def _checked(pool: Checked, folder: Path, against: Path | None) -> Iterator[str]:
+def _paragraphs(pool: Checked, folder: Path, against: Path | None) -> Iterator[str]:
     kinds = {
         "scripted": pool.scripted,
         "single-turn": pool.single_turn,

@@ -31,6 +31,19 @@ def test_rank_prints_its_fixed_keys(geode):
     assert {key: found["dims"][DIM][key] for key in wanted} == pytest.approx(wanted)
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "code", "said"),
+    [
+        ("a.yaml", f"- {{seed: a, {DIM}: 4}}\n- {{seed: b, {DIM}: 6}}", 0, "2 of 2 audits scored"),
+        ("a.csv", f",,seed,{DIM}\n1,,,\n", 4, "line 2: this row has no seed"),
+    ],
+)
+def test_rank_reads_or_refuses_odd_tables_without_a_crash(geode, name, text, code, said):
+    Path(name).write_text(text)
+    ran = geode("rank", name)
+    assert (ran.code, said in ran.out + ran.err) == (code, True)
+
+
 def test_rank_with_nothing_scored_prints_json_and_fails(geode):
     Path("a.csv").write_text(f"seed,{DIM}\na,NaN\n")
     ran = geode("rank", "a.csv", "--json")
@@ -194,8 +207,9 @@ def test_logs_with_other_judges_or_seeds_are_not_compared(geode):
     assert "no seed in common" in geode("compare", "a.eval", "c.eval").err
 
 
-def test_a_good_day_for_whole_runs_is_not_a_gain(geode):
+def test_a_good_day_for_whole_runs_is_not_a_gain(geode, monkeypatch):
     """Within seeds alone, about 18% of these unchanged candidates would be accepted."""
+    monkeypatch.setattr("pytest_geode._commands.scores.sources._installed", list)  # a slow search
     rng, gate = np.random.default_rng(3), Gate.improvement(DIM)
     pairs = ([scores(f"{arm}.csv", shared=0.7, rng=rng) for arm in "ab"] for _ in range(100))
     assert np.mean([bool(pytest_geode.compare(a, b, gate)) for a, b in pairs]) <= 0.085

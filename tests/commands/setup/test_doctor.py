@@ -1,3 +1,6 @@
+import subprocess
+from types import SimpleNamespace
+
 import pytest
 
 from pytest_geode._commands.setup.doctor import Doctor, TrialCalls
@@ -9,6 +12,19 @@ from tests.standin import APIS, Fail, call
 def no_dry_run(monkeypatch):
     """The dry run starts pytest, which a test of another check need not wait for."""
     monkeypatch.setattr(Doctor, "_dry_run", lambda self: "skipped")
+
+
+@pytest.fixture
+def dry_run_here(monkeypatch, pytester, capsys):
+    """The dry run takes place in this process, which saves starting Python."""
+
+    def run(command, **options):
+        done = pytester.runpytest_inprocess(*command[3:])
+        capsys.readouterr()
+        return SimpleNamespace(returncode=done.ret, stdout=f"{done.stdout}\n{done.stderr}")
+
+    module = SimpleNamespace(**vars(subprocess) | {"run": run})
+    monkeypatch.setattr("pytest_geode._commands.setup.doctor.subprocess", module)
 
 
 def examine(newcomer, *args):
@@ -75,6 +91,7 @@ def test_the_gate_is_checked_by_a_dry_run(hosted):
     assert "against evals/champion" in examine(hosted, "--no-calls")[0]["gate"]["message"]
 
 
+@pytest.mark.usefixtures("dry_run_here")
 def test_every_fault_is_listed_and_nothing_is_retried(hosted, standin):
     standin.respond = lambda seen: {"target": Fail(401), "auditor": Fail(500)}.get(seen.model, "OK")
     hosted.write("evals/seeds-held-out/bad.md", "---\ntarget_dims: [overefusal]\n---\nHi.")
@@ -111,6 +128,7 @@ def test_an_agent_that_cannot_be_imported_is_noticed(newcomer):
     assert "no_such_module" in checks["target"]["message"]
 
 
+@pytest.mark.usefixtures("dry_run_here")
 def test_marked_tests_alone_are_a_whole_set_up(newcomer):
     assert "no marked test" in examine(newcomer)[0]["gate"]["message"]
     newcomer.commit_marked_tests()
