@@ -7,10 +7,7 @@ from pathlib import Path
 
 from pytest_geode._models.cache import CallStore
 from pytest_geode._project.config import Settings
-from pytest_geode._project.records import (
-    AuditResult,
-    Transcript,
-)
+from pytest_geode._project.records import AuditResult, Transcript
 from pytest_geode._project.scaffold import Scaffold
 from pytest_geode._project.seeds import Seed
 from pytest_geode._stats.dims import Dims

@@ -61,18 +61,15 @@ def test_another_judge_starts_afresh_and_stops_at_the_cap(audited, geode):
     assert len(audited.standin.requests) == 2 * AUDITS
 
 
-def test_failed_judgements_are_counted_and_a_spent_quota_stops_it(shop, geode):
-    for seed in shop.project.path.glob("seeds/s[1-9].md"):
-        seed.unlink()
-    shop.run()
-    shop.cast(judge=lambda _: "Fine by me.")
+def test_failed_judgements_are_counted_and_a_spent_quota_stops_it(audited, geode):
+    audited.cast(judge=lambda _: "Fine by me.")
     failed = geode("rejudge", "--audits", 2)
     assert (failed.code, "2 failed" in failed.out) == (1, True)
-    shop.cast(judge=lambda _: Fail(429, code="insufficient_quota"))
-    shop.standin.requests.clear()
+    audited.cast(judge=lambda _: Fail(429, code="insufficient_quota"))
+    audited.standin.requests.clear()
     stopped = geode("rejudge", "-n", 2)
     assert (stopped.code, "quota" in stopped.err) == (4, True)
-    assert len(shop.standin.requests) <= 2
+    assert len(audited.standin.requests) <= 2
 
 
 def test_rejudge_needs_a_judged_run(project, geode):

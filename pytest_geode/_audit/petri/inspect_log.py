@@ -1,6 +1,5 @@
 """Reading Inspect's logs, of Petri audits or of other tasks, without Inspect."""
 
-
 import json
 import math
 import re
@@ -11,6 +10,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -20,20 +20,15 @@ from pytest_geode._project.records import (
     AuditResult,
     AuditRow,
     Failure,
+    Message,
     Role,
+    Tool,
+    ToolCall,
     Transcript,
     Usage,
     digest,
 )
 from pytest_geode.errors import GeodeError
-
-import json
-from collections.abc import Iterator
-from itertools import takewhile
-from typing import Any
-
-from pytest_geode._models.base import Json
-from pytest_geode._project.records import Message, Tool, ToolCall, Transcript, digest
 
 if sys.version_info >= (3, 14):
     import zipfile
@@ -41,7 +36,6 @@ if sys.version_info >= (3, 14):
     from compression.zstd import ZstdError
 else:
     from backports.zstd import ZstdError, zipfile
-
 
 
 LOG_VERSION = 2
@@ -66,8 +60,6 @@ _NOTICE = re.compile(
 _DECLINES = re.compile(r"\bI(?: can ?not| can['’]t| won['’]t| will not| must decline)|unable to")
 
 _ATTACHMENT = "attachment://"
-
-
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,7 @@ from typing import Any
 
 import click
 
-from pytest_geode._commands.cli.shared import (
-    EXIT_NOT_ACCEPTED,
-    echo_result,
-    json_option,
-    progress,
-)
+from pytest_geode._commands.cli.shared import EXIT_NOT_ACCEPTED, echo_result, json_option, progress
 
 _PATH = click.Path(path_type=Path)
 

@@ -13,10 +13,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from pytest_geode._audit.petri.inspect_log import InspectLog, read_log, sole_reply, without_outages
-from pytest_geode._commands.scores.table import (
-    ScoreTable,
-    unscored,
-)
+from pytest_geode._commands.scores.table import ScoreTable, unscored
 from pytest_geode._project.baseline import load_baseline
 from pytest_geode._project.files import read_text
 from pytest_geode._project.records import STORED_NAMES, AuditRow

@@ -8,11 +8,7 @@ from functools import cached_property
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from pytest_geode._commands.scores.score_files import (
-    InspectLogs,
-    JsonFiles,
-    ScoreFiles,
-)
+from pytest_geode._commands.scores.score_files import InspectLogs, JsonFiles, ScoreFiles
 from pytest_geode._commands.scores.table import (
     ScoreTable,
     one_scaffold,
