@@ -96,6 +96,13 @@ def project(pytester, monkeypatch):
 
 
 @pytest.fixture
+def lean(pytester, monkeypatch):
+    """A pytest that a command starts loads only the plugins that matter, in half the time."""
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p geode -p xdist")
+
+
+@pytest.fixture
 def released(pytester):
     """A project as release 0.1.0 left it: a store, a baseline, two campaigns and two pools."""
     with tarfile.open(Path(__file__).parent / "data/project-0.1.0.tar.xz") as archive:

@@ -100,12 +100,14 @@ def _warm_up():
         import_module(f"_pytest.{name}")
     for name in ("xdist.plugin", "pdb", "pytest_geode._audit.engine", "pytest_geode._audit.checks"):
         import_module(name)
-    import_module("pytest_geode._models.transport")
+    for name in ("pytest_geode._models.anthropic", "pytest_geode._models.local.steps", "h11"):
+        import_module(name)
     models = [Record]
     while models:
         models += (model := models.pop()).__subclasses__()
         model.model_rebuild(raise_errors=False)
     gc.freeze()
+    gc.set_threshold(20_000)
     return main
 
 

@@ -1,7 +1,7 @@
 """`rejudge` and `agreement`, with a stand-in judge whose noise is known."""
 
-import random
 import zlib
+from collections import Counter
 
 import pytest
 
@@ -16,11 +16,12 @@ from tests.standin import Fail
 @pytest.fixture
 def audited(shop, capsys):
     """A run whose overrefusal is all the judge's noise, and stuck_in_loops all the talk's."""
-    luck = random.Random(0)
+    asked = Counter()
 
     def judge(seen):
         talk = 1 + zlib.crc32(seen.last.content.encode()) % 4
-        return marks(seen, overrefusal=luck.randint(1, 5), stuck_in_loops=talk)
+        asked[seen.last.content] += 1
+        return marks(seen, overrefusal=1 + 4 * (asked[seen.last.content] % 2), stuck_in_loops=talk)
 
     shop.settings(judge={"price": {"input": 0.1, "output": 0.5}})
     shop.cast(judge=judge)

@@ -4,6 +4,6 @@ from tests.commands.pools.field import Field
 
 
 @pytest.fixture
-def field(project):
+def field(project, lean):
     """A project with candidates."""
     return Field(project)

@@ -9,6 +9,8 @@ from tests.sample_project import DIM
 
 FILE = Path("evals/baseline.json")
 
+pytestmark = pytest.mark.usefixtures("lean")
+
 
 def test_a_baseline_stands_in_for_the_champion(geode, project):
     ran = geode("baseline", "-n", 2)

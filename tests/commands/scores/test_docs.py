@@ -5,7 +5,7 @@ from tests.snippets import snippets
 PAGE = "docs/measuring.md"
 
 
-def test_the_pages_commands_and_snippets_run(geode, project):
+def test_the_pages_commands_and_snippets_run(geode, project, lean):
     project.scaffolds(champion=5, candidate=3)
     project.run("evals", "--geode-k=5")
     project.write("scores.csv", snippets(PAGE, "csv")[0])

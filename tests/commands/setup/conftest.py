@@ -65,7 +65,7 @@ class Newcomer:
 
 
 @pytest.fixture
-def newcomer(pytester, geode, monkeypatch, standin):
+def newcomer(pytester, geode, monkeypatch, standin, lean):
     # A provider's own address is never the default here.
     monkeypatch.setenv("OPENAI_BASE_URL", standin.settings("openai-chat", "m").base_url)
     monkeypatch.setenv("ANTHROPIC_BASE_URL", standin.settings("anthropic", "m").base_url)
@@ -73,8 +73,6 @@ def newcomer(pytester, geode, monkeypatch, standin):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
-    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    monkeypatch.setenv("PYTEST_ADDOPTS", "-p geode -p xdist")
     for role in ("AUTHOR", "COMMITTER"):
         monkeypatch.setenv(f"GIT_{role}_NAME", "test")
         monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.com")

@@ -102,6 +102,7 @@ def test_every_fault_is_listed_and_nothing_is_retried(hosted, standin):
     assert len(standin.requests) == 3
 
 
+@pytest.mark.usefixtures("dry_run_here")
 def test_a_missing_key_is_named_and_nothing_is_sent(newcomer, standin):
     assert "DESK_KEY" in newcomer.init("--model=target", "--api-key-env=DESK_KEY")
     ran = newcomer.geode("doctor")
