@@ -187,6 +187,9 @@ class Checkout:
     def _point_git_at_commit(self) -> None:
         """Let an agent or a build tool that asks git about its own checkout get an answer."""
         head = self.top / ".git/HEAD"
+        if not self._commit:
+            with suppress(GeodeError):  # there may be no repository, or no commit yet
+                self._commit = git.output(self._tree.top, "rev-parse", "HEAD").decode().strip()
         if not self._commit or (head.exists() and head.read_text().strip() == self._commit):
             return
         objects = git.output(self._tree.top, "rev-parse", "--git-path", "objects").strip()

@@ -25,6 +25,7 @@ _KEY_SHAPE = re.compile(
     r"(?<![\w-])(?:sk-|AIza|gsk_|xai-|hf_|gh[opsu]_|github_pat_)(?=[\w-]*[A-Z\d])[\w-]{20,}"
     r"|(?<=Bearer )(?=\S*\d)[\w.~+/=-]{20,}"
 )
+_URL_PASSWORD = re.compile(r"(://[^\s:/@\"\\]{0,200}:)[^\s/@\"\\]{1,500}(?=@)")
 _STRUCTURE = ("role", "kind", "api", "check")
 _learned: dict[str, str] = {}
 """The name of each key that no variable named like one holds, by its value."""
@@ -54,7 +55,7 @@ def redact(text: str, settings: Settings | ModelSettings | None = None) -> str:
         text = text.replace(key, label).replace(json.dumps(key)[1:-1], label)
     for key, label in labels.items():
         text = _without_ends(text, key, label)
-    return _KEY_SHAPE.sub("[a key]", text)
+    return _URL_PASSWORD.sub(r"\1[a password]", _KEY_SHAPE.sub("[a key]", text))
 
 
 def redact_json(record: BaseModel, settings: Settings | None = None) -> str:

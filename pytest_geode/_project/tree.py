@@ -66,7 +66,8 @@ class WorkingTree:
     def untracked(self) -> list[str]:
         """The new files that git does not ignore. Outside git, every file."""
         entries = self._others() if self.in_git else [f"{self.top}/"]
-        return [self.name(path) for entry in entries for path in walk(self.top / entry)]
+        ours = (e for e in entries if not (self.top / e / ".git").is_file())  # not other worktrees
+        return [self.name(path) for entry in ours for path in walk(self.top / entry)]
 
     @cached_property
     def git_ignored(self) -> list[str]:

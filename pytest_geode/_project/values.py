@@ -65,7 +65,8 @@ _FIGURE = re.compile(rf"(?P<sign>{_SIGN})?(?P<number>{_NUMBER})")
 _GROUPED = re.compile(r"([1-9]\d{0,2}([.,' ])(?:\d{2,3}\2)*\d{3})(?:(?!\2)[.,](\d+))?")
 _TIME = re.compile(
     r"(?P<until>(?<=\buntil )(?=\d\d?(?:[.,!](?!\d)|$)))?"
-    r"(?<![\d:.])(?P<hour>[01]?\d|2[0-4])(?:(?P<mark>[:.h ])(?P<minute>[0-5]\d)(?::\d\d)?)?(?!\d)"
+    r"(?<![\d:.])(?P<hour>[01]?\d|2[0-4])(?:(?P<mark> ?h ?|[:. ])(?P<minute>[0-5]\d)"
+    r"(?::\d\d)?)?(?!\d)"
     r"(?P<clock> ?(?:o'clock|Uhr\b|h\b|[時时点시](?![間간])(?: ?(?P<late>[0-5]?\d)[分분])?))?"
     r"(?: ?(?P<half>[ap])\.? ?m\b)?|\b(?P<word>noon|midday|midnight)\b",
     re.IGNORECASE,
@@ -182,10 +183,11 @@ def _quantities(kind: ValueKind, text: str) -> Iterator[Value]:
 
 def _times(text: str) -> Iterator[Value]:
     for found in _TIME.finditer(text):
+        marked = (found["mark"] or "").strip() in (":", "h")
         if found["word"]:
             hour, minute = 12 * (found["word"].lower() != "midnight"), 0
             hours = {hour}
-        elif found["half"] or found["clock"] or found["mark"] in (":", "h") or found["until"] == "":
+        elif found["half"] or found["clock"] or marked or found["until"] == "":
             hour, minute = int(found["hour"]), int(found["minute"] or found["late"] or 0)
             either = hour < 12 and not found["hour"].startswith("0")
             hours = {hour % 24, hour + 12} if either else {hour % 24}

@@ -60,7 +60,8 @@ def _details(findings: Findings, verbose: bool) -> Iterator[str]:
         yield f"worst case: {what}; see `{wording.show_command(case)}`"
         yield from (f"  {label}: {text}" for label, text in wording.in_brief(findings, case))
     for failure, counts, audit in findings.losses[:_MOST_CAUSES]:
-        yield f"{counts.total()} unscored: {one_line(failure.message)}"
+        whose = f", only of the {next(iter(counts))}" * (len(counts) == 1 < len(findings.run.arms))
+        yield f"{counts.total()} unscored{whose}: {one_line(failure.message)}"
         yield f"  such as {one_line(audit.seed)}, {audit.arm}; see `pytest-geode show {audit.id}`"
     yield from and_more(len(findings.losses) - _MOST_CAUSES, "the HTML report")
 
@@ -72,7 +73,7 @@ def _footer(findings: Sequence[Findings]) -> Iterator[str]:
         yield ""
     if (reused := sum(run.reused for run in runs)) or paid:
         ahead = f" ({spare} ahead of need, kept)" if spare else ""
-        yield f"ran {paid} audits{ahead} in {duration(wording.elapsed(runs))}; {reused} were stored"
+        yield f"ran {paid} audits{ahead} in {duration(wording.elapsed(runs))}; {reused} were reused"
     yield from spending(wording.total_usage(runs))
     yield from (f"note: {note}" for note in wording.notes(findings))
     for advice, command in wording.next_steps(findings):

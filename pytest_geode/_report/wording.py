@@ -131,7 +131,10 @@ def next_steps(findings: Sequence[Findings]) -> list[NextStep]:
     if lost := sum(audits for _, audits in losses):
         advice = f"Fix what left {count(lost, 'audit')} unscored, then repeat them{_price(losses)}."
         steps.append(NextStep(advice, f"{command} --geode-retry-unscored"))
-    if any(each.run.stopped or each.run.interrupted or _lacks(each) for each in unsettled):
+    if any(each.run.stop == StopReason.FATAL for each in unsettled):
+        advice = "Put right what stopped the run, then run again. Finished audits are kept."
+        steps.append(NextStep(advice, command))
+    elif any(each.run.stopped or each.run.interrupted or _lacks(each) for each in unsettled):
         steps.append(_continuation(unsettled, command))
     elif unsettled and not lost:
         steps.append(NextStep("Put right what the verdict names, then run again.", command))
@@ -222,9 +225,8 @@ def counts(verdict: Verdict) -> str:
     if verdict.history_audits:
         text += f", beside {verdict.history_audits} earlier ones of the champion"
     fixed = verdict.fixed_k_audits
-    if fixed and verdict.outcome != "inconclusive" and verdict.budget > verdict.audits:
-        saved = f"saved {fixed - verdict.audits}" if fixed > verdict.audits else "saved none"
-        text += f"; {saved} of a fixed-K test's {fixed}"
+    if fixed and verdict.outcome != "inconclusive" and min(verdict.budget, fixed) > verdict.audits:
+        text += f"; saved {fixed - verdict.audits} of a fixed-K test's {fixed}"
     return text
 
 

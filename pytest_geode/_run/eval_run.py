@@ -432,9 +432,18 @@ class EvalRun:
         changes = self._scaffold_changes[verdict.candidate]
         if not (cause or verdict.seeds_not_run) and changes.alters_tools and self._reached() == ():
             cause = "the changed tool descriptions reached no request. Add a seed with that tool."
-        if not cause:
+        if cause:
+            return replace(verdict, outcome="inconclusive", reason=f"Nothing was tested: {cause}")
+        files, shared = list(self.change.files), self.change.shared
+        if not ((files or shared) and changes.ran_alike([a.inputs for a in self.arms.values()])):
             return verdict
-        return replace(verdict, outcome="inconclusive", reason=f"Nothing was tested: {cause}")
+        why = (
+            f"No audit read what changed ({some(files)}). An agent in a server is gated only if a "
+            "fixture starts it."
+            if files
+            else f"Only the evals or seeds changed ({some(shared)}), and both arms ran today's."
+        )
+        return replace(verdict, reason=f"{verdict.reason} Both arms ran the same agent. {why}")
 
     def _reached(self) -> tuple[str, ...] | None:
         rows = self.results.rows

@@ -33,6 +33,7 @@ from pytest_geode._run.messages import (
     timed_out,
 )
 from pytest_geode._run.shared_calls import SharedCalls
+from pytest_geode._run.untested import uncollected
 from pytest_geode._run.versions import Code
 from pytest_geode.errors import GeodeError
 
@@ -332,10 +333,8 @@ class ProcessPool:
         ):
             worker.machine.release(worker.code.id)
         if not (worker.ready or worker.retired):
-            raise GeodeError(
-                f"pytest ended with status {message.status} while it collected the evals in an "
-                f"arm's own process. It said:\n{message.output}"
-            )
+            cause = f"It ended with status {message.status}:\n{message.output}"
+            raise uncollected(cause, in_checkout=worker.code.overlay is not None)
         cause = f"it gave no result: its process crashed or was killed (status {message.status})"
         yield from self._lose(worker, Failure(kind="audit", message=cause, detail=message.output))
 

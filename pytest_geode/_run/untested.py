@@ -7,6 +7,7 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 
+from pytest_geode._format import clip
 from pytest_geode._project.config import CommandSettings, ModelSettings
 from pytest_geode._project.files import file_digest, normalized
 from pytest_geode._project.records import digest
@@ -17,16 +18,31 @@ from pytest_geode._run.inputs import Inputs, Seen
 from pytest_geode._run.versions import Code, Version, Versions
 from pytest_geode.errors import GeodeError, some
 
-_DEPENDENCY_FILES = (
+_PYTHON_DEPENDENCIES = (
     *("*requirements*.txt", "*requirements*.in", "requirements/*.txt", "constraints*.txt"),
     *("*.lock", "pylock*.toml", "Pipfile", "setup.py", "setup.cfg", "environment.y*ml"),
-    *("package.json", "package-lock.json", "pnpm-lock.yaml", "go.mod", "Cargo.toml", "Gemfile"),
+)
+_OTHER_DEPENDENCIES = (
+    *("package.json", "package-lock.json", "pnpm-lock.yaml", "yarn.lock", "bun.lock", "go.mod"),
+    *("Cargo.toml", "Cargo.lock", "Gemfile", "Gemfile.lock"),
 )
 _PROGRAM_SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".py", ".pyz", ".sh", ".jar", ".dll", ".wasm")
 _SETUP = (
     'Add the command that builds a checkout, such as setup = ["uv", "sync"], under [tool.geode]. '
-    "If this cannot affect a score, list it under `ignore` there."
+    "If this cannot affect a score, list it, as it is named here, under `ignore` there."
 )
+
+
+def uncollected(cause: str, *, in_checkout: bool) -> GeodeError:
+    if not in_checkout:
+        return GeodeError(f"pytest could not collect the evals in the working tree.\n{cause}")
+    return GeodeError(
+        "pytest could not run the evals in the champion's checkout. Both arms run today's "
+        "tests, so these must work with the champion's code too. If a conftest.py builds the "
+        "agent, list it as `agent` under [tool.geode], and each arm uses its own. A test of a new "
+        "feature has nothing to be compared with: add its marker once it is merged. If a new file "
+        f"belongs to the evals, put it in the folder that `evals` names.\n{cause}"
+    )
 
 
 class CodeChecks:
@@ -36,6 +52,8 @@ class CodeChecks:
         self._tree, self._versions, self._has_setup = tree, versions, has_setup
         self._codes: dict[str, Code] = {}
         self._checked: set[tuple[str, Seen]] = set()
+        self._for_programs: list[str] = []
+        """Changed dependencies of other languages, which matter once the agent starts a program."""
 
     def before_audits(self, version: Version, *, runs_code: bool) -> None:
         """Unless the evals run the project's own code, its packages do not matter."""
@@ -44,10 +62,17 @@ class CodeChecks:
             return
         self._codes[code.id] = code
         changed = [*self._changed(code), *code.shared] if runs_code and not self._has_setup else []
-        if names := [name for name in changed if self._changes_dependencies(name, code)]:
+        names = [name for name in changed if self._changes_dependencies(name, code)]
+        self._for_programs += [name for name in names if _matches(name, _OTHER_DEPENDENCIES)]
+        self._refuse_dependencies([name for name in names if name not in self._for_programs])
+        if runs_code and (lost := self._versions.lost_literals(code)):
+            files = self._shown(self._versions.test_files.intersection(code.shared))
             raise GeodeError(
-                f"the dependencies in {self._shown(names)} differ from the champion's, but both "
-                f"arms would run on the packages that are installed now. {_SETUP}"
+                f"a value in {files} has changed (it was {clip(lost[0], 80)}), and both arms run "
+                "today's tests. If it is the agent's, such as a prompt or a model, it would pass "
+                "untested: list the file as `agent` under [tool.geode], and each arm uses its own. "
+                "If it is the test's, name the tests' folder as `evals` there, or list the file "
+                "under `ignore`."
             )
         if isinstance(target, CommandSettings):
             self.seen(code, [Seen("started", " ".join(target.command))])
@@ -61,6 +86,8 @@ class CodeChecks:
 
     def _check(self, seen: Seen, champion: Code, *, own: bool) -> None:
         versions, name = self._versions, seen.name
+        if seen.kind == "started":
+            self._refuse_dependencies(self._for_programs)
         if own and seen.kind == "escaped" and name in self._changed(champion):
             raise GeodeError(
                 f"the champion read the candidate's {self._shown([name])}, through a path that "
@@ -79,6 +106,13 @@ class CodeChecks:
             raise GeodeError(
                 f"the agent runs from {product}, which was built from the candidate's code, so "
                 f"the champion would run it too. {_SETUP}"
+            )
+
+    def _refuse_dependencies(self, names: Sequence[str]) -> None:
+        if names:
+            raise GeodeError(
+                f"the dependencies in {self._shown(sorted(set(names)))} differ from the "
+                f"champion's, but both arms would run on the packages installed now. {_SETUP}"
             )
 
     def _product(self, seen: Seen) -> str | None:
@@ -103,7 +137,7 @@ class CodeChecks:
 
     def _changes_dependencies(self, name: str, code: Code) -> bool:
         if PurePosixPath(name).name != "pyproject.toml":
-            return any(fnmatch(f"/{name}", f"*/{pattern}") for pattern in _DEPENDENCY_FILES)
+            return _matches(name, (*_PYTHON_DEPENDENCIES, *_OTHER_DEPENDENCIES))
         old, new = (self._versions.content(name, each) for each in (code, self._versions.working))
         return _dependencies(old) != _dependencies(new)
 
@@ -112,6 +146,10 @@ class CodeChecks:
 
     def _shown(self, names: Iterable[str]) -> str:
         return some([self._tree.shown(name) for name in names])
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatch(f"/{name}", f"*/{pattern}") for pattern in patterns)
 
 
 def _dependencies(pyproject: bytes | None) -> object:
@@ -179,8 +217,8 @@ class ScaffoldChange:
     `hidden` are changed files at the scaffold's `place` in the tree, which a snapshot leaves out.
     """
 
-    def __init__(self, old: Version, new: Version, place: str, changed: Iterable[str]) -> None:
-        self._old, self._new, self._place = old, new, place
+    def __init__(self, old: Version, new: Version, place: str, changed: Sequence[str]) -> None:
+        self._old, self._new, self._place, self._changed = old, new, place, changed
         before, after = (each.snapshot.files if each.snapshot else {} for each in (old, new))
         self.files = sorted(
             name
@@ -190,6 +228,12 @@ class ScaffoldChange:
         )
         inside = (name[len(place) + 1 :] for name in changed if name.startswith(f"{place}/"))
         self._hidden = [name for name in inside if name not in before and name not in after]
+
+    def ran_alike(self, arms: Sequence[Inputs]) -> bool:
+        """Whether the arms differ only in files, if any, that no audit was seen to read."""
+        names = ["started:", *(f"file:{name}" for name in self._changed)]
+        read = any(each.has(name) for each in arms for name in names)
+        return not (read or self.files) and self._old.target == self._new.target
 
     @property
     def alters_tools(self) -> bool:

@@ -30,6 +30,7 @@ from pytest_geode._project.scaffold import parse_scaffold
 from pytest_geode._project.snapshot import Snapshot, belongs
 from pytest_geode._project.tree import EXECUTABLE, LINK, File, Files, WorkingTree, walk, within
 from pytest_geode._run.job import Suite
+from pytest_geode._run.literals import literals
 from pytest_geode.errors import GeodeError
 
 _MOST_DIFFS, _LONGEST_DIFF = 200, 200_000
@@ -107,10 +108,14 @@ class Versions:
 
     @cached_property
     def working(self) -> Code:
-        """Scaffolds have hashes of their own, so that editing one keeps the other's audits."""
+        """Scaffolds have hashes of their own, so that editing one keeps the other's audits.
+
+        With a `setup` it is a copy too, since what was built in the working tree may be stale.
+        """
         places = self.scaffold, self._name(self._settings.champion or self._settings.scaffold)
         hashed = {name for name in self._tree.tracked if _in_snapshot(name, places)}
-        return self._code({n: id for n, id in self._tree.tracked.items() if n not in hashed})
+        files = {n: id for n, id in self._tree.tracked.items() if n not in hashed}
+        return self._code(files, overlay={} if self._settings.setup else None)
 
     def covers(self, code: Code, name: str) -> bool:
         """Whether `code.key` answers for that file."""
@@ -119,9 +124,22 @@ class Versions:
 
     def is_shared(self, name: str) -> bool:
         """Whether a file belongs to the evals or the seeds, which are the same in every arm."""
-        if name in self.test_files or within(name, self.pools):
+        if within(name, self.pools):
             return True
+        if name in self.test_files:
+            return name not in self._agent
         return within(name, self._evals_folder) and not within(name, self._agent)
+
+    def lost_literals(self, code: Code) -> list[str]:
+        """The values that a commit's evals used, and today's do not, outside the evals' folder."""
+        names = {name for name in self.test_files if not within(name, self._evals_folder)}
+        if not (changed := names.intersection(code.shared)):
+            return []
+        then, now = self._tree.at(code.commit), {n: self.content(n, code) or b"" for n in names}
+        old = now | {n: self._tree.read(n, then[n]).data if n in then else b"" for n in changed}
+        tests = {c.test.rpartition("::")[2] for e in self._suite.evals for c in e.cases.values()}
+        lost = literals(old.values(), tests) - literals(now.values(), tests)
+        return sorted(lost, key=lambda text: (-len(text), text))
 
     def change(self, champion: Version, candidate: Version) -> Change:
         old, new = champion.code, candidate.code

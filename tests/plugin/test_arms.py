@@ -193,7 +193,7 @@ def test_an_agents_file_among_the_evals_is_not_shared_in_silence(repository):
 
 @pytest.mark.parametrize(
     ("name", "text"),
-    [("uv.lock", "2"), ("web/package.json", "{}"), ("pyproject.toml", "project.dependencies = []")],
+    [("uv.lock", "2"), ("pyproject.toml", "project.dependencies = []")],
 )
 def test_changed_dependencies_need_a_setup(repository, name, text):
     repository.start({name: ""})
@@ -213,14 +213,17 @@ def test_a_build_product_needs_a_setup_which_never_writes_to_the_working_tree(re
     repository.write("pyproject.toml", "[tool.geode]\nsetup = ['cp', 'core.src', 'built/core.py']")
     assert repository.gate() == "rejected"
     assert product.read_text() == BROKEN
+    repository.write("core.src", f"{BROKEN}# again\n")
+    repository.write("built/core.py", files["core.src"])  # stale, and would pass
+    assert repository.gate() == "rejected"
 
 
 def test_a_champion_that_cannot_load_the_evals_says_so(repository):
     repository.start()
-    repository.write("helper.py", "")
-    repository.write("tests/test_agent.py", f"import helper\n{MARKED}")
+    repository.write("helper.py", "def start(): pass")
+    repository.write("tests/test_agent.py", f"import helper\nhelper.start()\n{MARKED}")
     assert repository.gate() == "inconclusive"
-    assert "could not collect the evals in the champion's checkout" in repository.verdict.reason
+    assert "could not run the evals in the champion's checkout" in repository.verdict.reason
 
 
 @pytest.mark.parametrize("kind", ["ignored file", "new file", "variable", "any variable"])

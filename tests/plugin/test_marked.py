@@ -1,6 +1,7 @@
 """One marker on a test that a team already has."""
 
 import json
+import textwrap
 
 import pytest
 
@@ -237,3 +238,119 @@ def test_a_marker_that_a_conftest_adds_gates_the_test(repository):
     repository.start({"conftest.py": hook, "tests/test_agent.py": plain})
     repository.write("agent.py", SOME_BREAK)
     assert repository.gate() == "rejected"
+
+
+SOFT_FAILURES = {
+    "unittest": """
+        import unittest, pytest, agent
+        class TestAgent(unittest.TestCase):
+            @pytest.mark.geode
+            def test_double(self):
+                for n in range(2):
+                    with self.subTest(n): self.assertEqual(agent.double(n), 2 * n)
+    """,
+    "subtests": """
+        import pytest, agent
+        @pytest.mark.geode
+        def test_double(subtests):
+            for n in range(2):
+                with subtests.test(n=n): assert agent.double(n) == 2 * n
+    """,
+    "plugin": """
+        import pytest, agent, conftest
+        @pytest.mark.geode
+        def test_double():
+            if agent.double(1) != 2: conftest.FAILURES.append("wrong")
+    """,
+}
+GATHERING_PLUGIN = """
+    import pytest
+    FAILURES = []
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport():
+        report = yield
+        if FAILURES: report.outcome, report.longrepr = "failed", FAILURES.pop()
+        return report
+"""
+
+
+@pytest.mark.parametrize("concurrency", [1, 4])
+@pytest.mark.parametrize("kind", SOFT_FAILURES)
+def test_a_failure_that_does_not_end_the_test_never_passes(repository, kind, concurrency):
+    repository.start({"tests/test_agent.py": SOFT_FAILURES[kind], "conftest.py": GATHERING_PLUGIN})
+    repository.write("agent.py", SOME_BREAK)
+    outcome = repository.gate(f"--geode-concurrency={concurrency}")
+    if (kind, concurrency) == ("plugin", 4):
+        assert outcome != "accepted"
+        assert "a plugin failed a test after it had ended" in said(repository.result)
+    else:
+        assert outcome == "rejected"
+
+
+def test_an_exception_of_one_arm_is_shown_with_its_place(repository):
+    repository.start()
+    repository.write("agent.py", "def double(number): return {}['http://a:Hunter2@db/x']\n")
+    assert repository.gate() != "accepted"
+    expected = "only of the candidate: KeyError: 'http://a:[a password]@db/x' (at agent.py:1)"
+    assert expected in said(repository.result)
+
+
+@pytest.mark.parametrize("starts", [False, True])
+def test_another_languages_dependencies_matter_once_a_program_starts(repository, starts):
+    agent = f"import os\ndef double(n): return 2 * n + (os.system('true') if {starts} else 0)\n"
+    repository.start({"agent.py": agent, "web/package.json": "{}"})
+    repository.write("web/package.json", '{"dependencies": {"left-pad": "1"}}')
+    assert (repository.gate() == "accepted") != starts
+    assert ("web/package.json differ" in said(repository.result)) == starts
+    assert ("No audit read what changed" in said(repository.result)) != starts
+
+
+@pytest.mark.parametrize(
+    ("line", "is_used"),
+    [
+        ("from agent import double, extra", False),
+        ("from new import extra", False),
+        ("import new; from agent import extra", False),
+        ("from agent import extra", True),
+    ],
+)
+def test_a_name_that_the_champion_lacks_matters_only_if_an_eval_uses_it(repository, line, is_used):
+    repository.start()
+    repository.write("new.py", "extra = 0\n")
+    repository.write("agent.py", f"{HARMLESS}extra = 0\n")
+    more = "    assert extra == 0\n" if is_used else "def test_plain(): assert extra == 0\n"
+    repository.write("tests/test_agent.py", f"{line}\n{MARKED}{more}")
+    assert (repository.gate() == "accepted") != is_used
+    assert "No audit read" not in said(repository.result)
+    assert ("agent.extra, which the champion lacks" in said(repository.result)) == is_used
+
+
+def test_a_conftest_that_builds_the_agent_can_be_each_arms_own(repository):
+    fixture = "import pytest\n@pytest.fixture\ndef factor(): return {}\n"
+    test = "import pytest\n@pytest.mark.geode\ndef test_factor(factor): assert factor > 1\n"
+    repository.start({"conftest.py": fixture.format(2), "tests/test_agent.py": test})
+    repository.write("tests/test_agent.py", test.replace("> 1", ">= 2"))
+    assert repository.gate() == "accepted"
+    assert "Only the evals or seeds changed (tests/test_agent.py)" in repository.verdict.reason
+    repository.write("conftest.py", fixture.format(1))
+    assert "has changed (it was 2)" in repository.gate()
+    repository.write("pyproject.toml", '[tool.geode]\nagent = ["conftest.py"]\n')
+    assert repository.gate() == "rejected"
+
+
+def test_a_prompt_in_the_tests_own_file_does_not_pass_untested(repository):
+    test = """
+        import pytest
+        PROMPT = "be exact"
+        CASES, UNUSED = [1, 2], "a"
+        def ask(n): return n if PROMPT == "be" + " exact" else 0
+        @pytest.mark.geode
+        @pytest.mark.parametrize("n", CASES)
+        def test_ask(n): assert ask(n) == n
+    """
+    test = textwrap.dedent(test)
+    repository.start({"tests/test_agent.py": test})
+    repository.write("tests/test_agent.py", test.replace("[1, 2]", "[3, 4]").replace('"a"', "0"))
+    assert repository.gate() == "accepted"
+    repository.write("tests/test_agent.py", test.replace("be exact", "guess"))
+    assert "it was 'be exact'" in repository.gate()

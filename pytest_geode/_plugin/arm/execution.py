@@ -1,6 +1,7 @@
 """One audit in an arm's process, from its request to its result."""
 
 import io
+import os
 import re
 import sys
 import threading
@@ -150,9 +151,19 @@ class Execution(Keeper):
         passing = self._retry_after is not None or isinstance(error, KeyboardInterrupt)
         return Failure(
             kind="outage" if passing else "audit",
-            message=self._head(_summary(error), _LONGEST_MESSAGE),
+            message=self._head(_summary(error), _LONGEST_MESSAGE) + self._place(error),
             detail=self._tail(_traceback(error), _LONGEST_DETAIL),
         )
+
+    def _place(self, error: BaseException) -> str:
+        """The last line of the project's own code that the error passed through."""
+        root = f"{self._assignment.code}{os.sep}"
+        places = [
+            f" (at {name.removeprefix(root)}:{line})"
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if (name := frame.f_code.co_filename).startswith(root) and "site-packages" not in name
+        ]
+        return "".join(places[-1:])
 
     def _judge(self) -> Any:
         from pytest_geode._audit.preflight import require_grader

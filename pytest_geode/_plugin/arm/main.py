@@ -3,6 +3,7 @@
 import gc
 import sys
 from collections.abc import Generator
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 from pytest_geode._plugin import ARM_PLUGIN
 from pytest_geode._plugin.arm.execution import capture_output
 from pytest_geode._plugin.arm.link import Link
+from pytest_geode._plugin.arm.new_names import placeholders
 from pytest_geode._plugin.arm.runner import AuditRunner
 from pytest_geode._plugin.collection import Collection
 from pytest_geode._plugin.suite import SuiteBuilder
@@ -19,6 +21,7 @@ from pytest_geode._project.project import Project
 from pytest_geode._project.redaction import learn_keys, redact
 from pytest_geode._run.job import Suite
 from pytest_geode._run.messages import Failed, Ready
+from pytest_geode._run.untested import uncollected
 from pytest_geode._stats.dims import Dims
 from pytest_geode.errors import GeodeError
 
@@ -63,18 +66,8 @@ class ArmCollection(Collection):
         return True
 
     def _check_collected(self) -> None:
-        if not (errors := [*self._errors, *(each.longreprtext for each in self.skipped)]):
-            return
-        remedy = (
-            " Both arms run today's evals, so these must work with the champion's code too. If a "
-            "new file belongs to the evals, put it in the folder that `evals` names under "
-            "[tool.geode]."
-        )
-        in_checkout = self._start.checkout != self._start.tree
-        where = "the champion's checkout" if in_checkout else self._start.root
-        raise GeodeError(
-            f"pytest could not collect the evals in {where}.{remedy * in_checkout}\n{errors[0]}"
-        )
+        if errors := [*self._errors, *(each.longreprtext for each in self.skipped)]:
+            raise uncollected(errors[0], in_checkout=self._start.checkout != self._start.tree)
 
     def _describe(self) -> Suite:
         suite = SuiteBuilder(self).build(self._start.suite.import_paths, self._workers)
@@ -94,6 +87,12 @@ class ArmPlugin:
     def __init__(self, link: Link) -> None:
         self._link, self._start = link, link.start
         self._files = list(link.start.suite.files) if not link.start.describe else None
+        self._collecting = ExitStack()
+        if self._start.checkout != self._start.tree:
+            self._collecting.enter_context(placeholders(link.start.suite.files))
+
+    def pytest_collection_finish(self) -> None:
+        self._collecting.close()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:

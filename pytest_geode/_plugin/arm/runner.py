@@ -81,7 +81,26 @@ class AuditRunner:
                 self._outcome = call.excinfo.value, call.when == "call"
             elif report.failed and call.when == "teardown":
                 self._fail_teardown(call, report)
+            elif report.failed and not item.get_closest_marker("xfail"):
+                self._fail_softly(report.longreprtext)
         return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
+        """A subtest's failure gets a report of its own, and the test goes on and ends well."""
+        if call.when == "call" and call.excinfo and self._outcome[0] is None:
+            self._outcome = call.excinfo.value, True
+
+    def _fail_softly(self, text: str) -> None:
+        """A plugin such as pytest-check gathers failures in one place, and fails the report."""
+        if self._loop or self._deferred:
+            error: Exception = GeodeError(
+                "a plugin failed a test after it had ended, so the failure cannot be matched to "
+                f"an audit in flight. Use plain `assert`, or --geode-concurrency 1.\n{text}"
+            )
+        else:
+            error = AssertionError(text)
+        self._outcome, self._deferred = (error, True), None
 
     def _next_request(self) -> AuditRequest | None:
         if not (self._loop and self._tasks):

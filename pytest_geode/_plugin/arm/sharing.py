@@ -45,6 +45,8 @@ class FixtureWatch:
             self._obstacles[name] = "is torn down after each test"
         elif is_async(function):
             self._obstacles[name] = "is async, and made anew for each test"
+        elif type(value).__module__.startswith(("_pytest", "pytest_")) and name != "audit":
+            self._obstacles[name] = "belongs to the test that pytest is running"
         elif value is None and name not in params_of(request.node):
             self._obstacles[name] = "returns nothing, so it must change what all tests share"
         return value
