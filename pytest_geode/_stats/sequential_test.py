@@ -58,9 +58,12 @@ class SequentialTest:
             mean = total / (seen + 7 * self.caution) - self.caution * math.sqrt(variance / seen)
             hoped = max(hoped, mean)
         disasters = (self.disasters + PRIOR_PAIRS * disasters) / count
-        bet = hoped / max(
+        by_variance = min(
             (variance + hoped * hoped) / boldness,
-            worst_loss * (hoped / MOST_AT_STAKE + worst_loss * disasters),
+            worst_loss * (hoped + variance / (hoped + worst_loss)),  # less, at a wide margin
+        )
+        bet = hoped / max(
+            by_variance, worst_loss * (hoped / MOST_AT_STAKE + worst_loss * disasters)
         )
         self.bets.append(bet)
         self.total = total + gain

@@ -113,7 +113,9 @@ class GateSettings:
         if self.kind == "no-regression" and not known:
             guards = [max((d for d in dims.values() if d.bounded), key=self.share_of_scale)]
         needs = [clean_audits(SPAN * self.share_of_scale(dim), self.alpha) for dim in guards]
-        return max([math.ceil(-math.log2(self.alpha)), *needs])
+        if self.kind == "improvement" or not needs:  # such a pair can at most double the wealth
+            needs.append(math.ceil(-math.log2(self.alpha)))
+        return max(needs)
 
     def budget(
         self, seed_count: int, dims: Dims, k: int | None = None, scored: Iterable[str] = ()

@@ -117,3 +117,8 @@ def test_the_race_on_a_quiet_dim_keeps_its_error_rates(shared):
 @pytest.mark.shared
 def test_the_race_on_a_dataset(shared):
     assert harness(shared, "cases.py", "cases.csv") == "all bars hold"
+
+
+def test_a_very_wide_margin_is_settled_in_a_few_pairs():
+    gate = Gate.no_regression(margin=8.5, max_audits=6)
+    assert gate.run(lambda *_: {TARGET: 1}, pool(1)).accepted
