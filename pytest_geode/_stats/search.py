@@ -1,7 +1,7 @@
 """A search for a better scaffold: cheap provisional steps, and then one proof on fresh audits.
 
 Only the proof decides what is returned. Its tests share the gate's alpha: a first try, an earlier
-step if that fails, and the same share again for a proved scaffold with useless edits removed. A
+step if that fails, and the same share again for a scaffold that goes on from a proved one. A
 share is used again only after an acceptance, so the chance of any false one stays within alpha.
 """
 
@@ -24,6 +24,7 @@ FIRST_TRY = 0.8  # of alpha, where there is an earlier step to fall back on
 LEAST_KEPT, MOST_KEPT = 70, 0.5  # for the proof: in audits, and as a share of the budget
 SPARE = 1.2  # what is kept for the proof, over what it should take
 WORTH_PROVING = 0.7  # effects; with less to show, the search goes on in the hope of more
+PROOF_AGAIN = 1.6  # what is kept for a second proof, over what the first took
 PROOF_POWER = 0.98  # the audits are set aside already, so the proof is slow to give up
 SURE = 0.9  # an edit with this chance of helping is not tried for removal
 REMOVAL_RISK = 0.1  # the chance of removing an edit that gains the gate's effect
@@ -105,6 +106,7 @@ class Search(Generic[T]):
         self._undo = undo or (lambda scaffold, before, after: before if scaffold is after else None)
         self._pending: deque[AuditKey] = deque()
         self._told: dict[AuditKey, Scores | None] = {}
+        self._kept = 0.0
         self._plan = self._run()
         self._awaited: AuditKey | None = None
         self.exploring, self.finished = True, False
@@ -139,21 +141,31 @@ class Search(Generic[T]):
 
     def _run(self) -> Iterator[AuditKey]:
         explorer = self.explorer
-        yield from self._feed(
-            self._next_exploring,
-            lambda key, scores: explorer.tell(_number(key), key.seed, scores),
-        )
-        explorer.settle()
-        self.exploring = False
-        steps, alpha = explorer.lineage[1:], explorer.gate.alpha
+        steps = yield from self._explore()
+        alpha = explorer.gate.alpha
         share = alpha * FIRST_TRY if len(steps) > 1 else alpha
         verdict = yield from self._prove(steps, share)
         if verdict is not None and not verdict.accepted and share < alpha:
             harmed = [dim.name for dim in verdict.dims if dim.status == "regressed"]
             steps, share = steps[: explorer.before_harm(harmed) or len(steps) // 2], alpha - share
             verdict = yield from self._prove(steps, share)
+        elif verdict and self._left > (PROOF_AGAIN + 0.5) * verdict.audits + self._width:
+            # The proof was cheap, so there is enough for more steps and another like it.
+            self._kept = PROOF_AGAIN * verdict.audits + self._width
+            if (later := (yield from self._explore())) and later[-1] not in steps:
+                steps, verdict = later, (yield from self._prove(later, share))
         if verdict is not None and verdict.accepted:
-            yield from self._remove_useless(steps, share)
+            yield from self._remove_useless(steps, share, PROOF_AGAIN * verdict.audits)
+
+    def _explore(self) -> _Waits[list[int]]:
+        explorer, self.exploring = self.explorer, True
+        yield from self._feed(
+            self._next_exploring,
+            lambda key, scores: explorer.tell(_number(key), key.seed, scores),
+        )
+        explorer.settle()
+        self.exploring = False
+        return explorer.lineage[1:]
 
     def _feed(
         self,
@@ -172,10 +184,8 @@ class Search(Generic[T]):
             take(key, self._told.pop(key))
 
     def _next_exploring(self) -> AuditKey | None:
-        explorer, left = self.explorer, self._left - self._proposal_cost
-        late, champion = left < MOST_KEPT * self.budget, explorer.champion
-        provable = late and explorer.gain(champion) > WORTH_PROVING
-        if late and left <= max(LEAST_KEPT, self._kept_for_proof(champion) if provable else 0):
+        explorer = self.explorer
+        if self._left - self._proposal_cost <= (self._kept or self._kept_for_proof()):
             return None
         audit = explorer.next_audit({_number(key) for key in self._pending})
         return audit and AuditKey("", audit[1], f"scaffold-{audit[0]}", audit[2])
@@ -188,11 +198,14 @@ class Search(Generic[T]):
         self.scaffolds.append(scaffold)
         return True
 
-    def _kept_for_proof(self, number: int) -> float:
-        explorer = self.explorer
-        pairs = explorer.proof_pairs(number, explorer.gate.alpha * FIRST_TRY)
+    def _kept_for_proof(self) -> float:
+        explorer, most = self.explorer, MOST_KEPT * self.budget
+        if self._left - self._proposal_cost > most or explorer.gain() <= WORTH_PROVING:
+            return min(LEAST_KEPT, most)
+        pairs = explorer.proof_pairs(explorer.gate.alpha * FIRST_TRY)
         watched = len(self._proof_seeds) - pairs if explorer.watches_seeds() else 0
-        return SPARE * (2 * pairs + max(watched, len(self._must_pass))) + self._width
+        audits = 2 * pairs + max(watched, len(self._must_pass))
+        return max(SPARE * audits + self._width, LEAST_KEPT)
 
     def _prove(
         self, steps: Sequence[int], alpha: float, scaffold: T | None = None
@@ -203,14 +216,14 @@ class Search(Generic[T]):
         scaffold = self.scaffolds[steps[-1]] if scaffold is None else scaffold
         return (yield from self._test("proof", gate, self.scaffolds[0], scaffold, steps))
 
-    def _remove_useless(self, steps: list[int], alpha: float) -> Iterator[AuditKey]:
+    def _remove_useless(self, steps: list[int], alpha: float, reserve: float) -> Iterator[AuditKey]:
         """Drop each doubtful edit that the champion does as well without, and prove the rest."""
         nodes, gate = self.explorer.nodes, self.explorer.gate
         assert gate.target
         effect = gate.effect or gate.effect_on(self._dims[gate.target]).units or "10%"
         margin = {**gate.named_margins, gate.target: effect}
         test = GateSettings("no-regression", alpha=REMOVAL_RISK, margin=margin)
-        kept, scaffold, reserve = steps, self.scaffolds[steps[-1]], self._kept_for_proof(steps[-1])
+        kept, scaffold = steps, self.scaffolds[steps[-1]]
         for step in sorted(steps, key=lambda step: nodes[step].chance):
             if nodes[step].chance > SURE or len(kept) == 1:
                 break

@@ -131,21 +131,20 @@ class Explorer:
             self.nodes[self.champion].hint = known.without(self._own(self.champion))
             self.lineage = [*self.lineage, to] if to in children else self.lineage[:-1]
 
-    def gain(self, number: int) -> float:
-        """A step's gain over the start, in effects: the lesser of two flattering estimates."""
-        if not number:
+    def gain(self) -> float:
+        """The champion's gain on the start, in effects: the lesser of two flattering estimates."""
+        if not self.champion:
             return 0.0
-        own = self._value if number == self.champion else self._known(number)
-        steps = self.lineage[1 : self.lineage.index(number) + 1]
-        return min(own.mean - self._known(0).mean, sum(self.nodes[step].gain for step in steps))
+        by_steps = sum(self.nodes[step].gain for step in self.lineage[1:])
+        return min(self._value.mean - self._known(0).mean, by_steps)
 
-    def proof_pairs(self, number: int, alpha: float) -> float:
-        """The pairs that should prove a scaffold, guards included, even with some bad luck."""
-        needs = [0.0]
+    def proof_pairs(self, alpha: float) -> float:
+        """The pairs that should prove the champion, guards included, even with some bad luck."""
+        needs, number = [0.0], self.champion
         for dim, fit in self._fits.items():
             share, noise = self.gate.share_of_scale(dim), fit.noise / self._units[dim] ** 2
             if dim == self._target:
-                lead = min(max(DISCOUNT * self.gain(number), 1.0), MOST_LEAD)
+                lead = min(max(DISCOUNT * self.gain(), 1.0), MOST_LEAD)
             elif dim == UNSCORED:
                 continue
             elif fit.grain and len(fit.values) > number:

@@ -107,6 +107,23 @@ def test_spare_audits_remove_a_useless_edit_and_prove_what_is_left():
         assert gain(found.champion) == 3
 
 
+def test_a_cheap_proof_leaves_room_for_more_steps_and_a_second_one():
+    rng = random.Random(1)
+    hardness = {f"c{number}": rng.random() for number in range(200)}
+    results = [
+        Gate.improvement("passed").search(
+            lambda seed, skill: {"passed": hardness[seed] < skill},
+            hardness,
+            lambda skill: skill + rng.choice([0.15, 0, 0, -0.1]),
+            start=0,
+            budget=300,
+        )
+        for _ in range(6)
+    ]
+    twice = [found.attempts[:2] for found in results if len(found.attempts) > 1]
+    assert any(a.verdict and b.verdict and b.scaffold > a.scaffold for a, b in twice)
+
+
 def test_a_search_with_nothing_left_to_gain_stops_early():
     found = Agent([(4, 0)], noise=0).search(budget=5000)
     assert (gain(found.champion), found.spent < 300) == (8, True)

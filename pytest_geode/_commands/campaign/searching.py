@@ -171,7 +171,7 @@ class Searcher:
         write_junit(path, f"cycle {entry.cycle}", steps, "its steps are provisional")
         for number, attempt in enumerate(search.attempts, 1):
             rows = {n: r for n, r in result.audits.items() if n.startswith(f"proof-{number}-")}
-            if attempt.kind == "proof":
+            if attempt.kind == "proof" and rows:
                 write_junit(path, f"proof {number}", rows, attempt.verdict)
         champion = search.explorer.champion
         sample = sample_of(

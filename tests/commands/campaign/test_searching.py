@@ -43,7 +43,7 @@ def test_steps_are_provisional_until_one_proof_on_the_held_out_pool(tmp_path):
     proposer = mixed()
     loop, world = search(tmp_path, proposer, held_out=True)
     campaign = loop.run()
-    [proof] = campaign.conclusion.proofs
+    proof = [each for each in campaign.conclusion.proofs if each.verdict][-1]
     champion = world.folder.scaffolds.get(campaign.arms["gate"].champion)
     assert b"".join(champion.files.values()).count(b"gain 1") >= 2
     assert [n for n, t in enumerate(campaign.trials) if t.fate == "promoted"] == [*proof.steps]
@@ -192,7 +192,7 @@ def test_a_dataset_is_split_and_the_mutator_sees_only_working_answers(campaigner
     }
     campaign = campaigner.run(proposals=None, seeds="cases.jsonl", budget=160, effect=0.3)
     assert (campaign.aim.held_out, bool(campaign.arms["gate"].promoted)) == (16, True)
-    proved = {row.seed for row in project.stored[-campaign.conclusion.proofs[0].verdict.audits :]}
+    proved = {row.seed for row in project.stored[-campaign.conclusion.proofs[-1].verdict.audits :]}
     facts = [json.loads(seen.last.content) for seen in standin.requests]
     shown = [each for told in facts for each in told.get("failures", ())]
     assert {each["expected"] for each in shown} == {
