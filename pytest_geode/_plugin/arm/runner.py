@@ -121,7 +121,9 @@ class AuditRunner:
         execution = Execution(self._link, request, assignment, marked=bool(marker(item)))
         item.stash[AUDIT], self._last = execution.audit, original
         self._outcome, self._deferred = (None, True), None
-        if self._link.start.at_once > 1:
+        # A command's first process starts before the options are read, and so before its share.
+        start, asked = self._link.start, item.config.option.geode_concurrency or 1
+        if start.at_once > 1 or (start.describe and asked > 1):
             self._defer_body(item, execution)
         self._execution = execution
         try:

@@ -155,6 +155,16 @@ def test_the_command_searches_within_a_cost_cap_and_resumes(campaigner, project,
     assert campaigner.ledger.trials[0].proposal.proposer == "nudge 1"
 
 
+def test_a_commands_audits_run_side_by_side_in_one_process(campaigner, project):
+    project.evals(
+        "import threading\n"
+        'assert threading.current_thread() is not threading.main_thread(), "it runs alone"'
+    )
+    campaigner.offer(p1="2 better")
+    campaign = campaigner.run("--geode-concurrency=4", budget=300)
+    assert (campaign.aim.width, campaign.arms["gate"].promoted) == (6, ["p1"])
+
+
 MARKED = """\
 import pathlib, pytest
 
