@@ -127,20 +127,25 @@ def fixed(k=3):
     yield f"seconds at K={k}, against the ideal", timing.wall, calls * SECONDS / IN_FLIGHT, 1.15
 
 
-def pushes():
+def pushes(in_flight=IN_FLIGHT):
     """Calls only, so the model is quicker here. Separate comparisons each have an empty store."""
-    versions, apart = range(1, PUSHES + 1), 0
-    with model(SECONDS / 4) as standin:
+    versions, apart, option = range(1, PUSHES + 1), 0, f"--geode-concurrency={in_flight}"
+    with model(SECONDS * in_flight / IN_FLIGHT / 4) as standin:
         with project() as root:
-            together = sum(push(root, standin, version)[1] for version in versions)
+            together = sum(push(root, standin, version, option)[1] for version in versions)
         for version in versions:
             with project() as root:
-                apart += push(root, standin, version)[1]
-    yield f"calls of {PUSHES} pushes, against separate comparisons", together, apart, 0.7
+                apart += push(root, standin, version, option)[1]
+    yield f"calls of {PUSHES} pushes at {in_flight} in flight, against apart", together, apart, 0.7
+
+
+def narrow():
+    """The pushes again, with too few in flight for many audits to be spare."""
+    return pushes(16)
 
 
 def main():
-    parts = {part.__name__: part for part in (verdict, fixed, pushes)}
+    parts = {part.__name__: part for part in (verdict, fixed, pushes, narrow)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=parts, help="by default, all of them")
     chosen = parser.parse_args().part
