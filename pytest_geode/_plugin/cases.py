@@ -27,7 +27,7 @@ _ACTIVE_MARKERS = {
 _NO_DATA = (SEED, "anyio_backend")
 
 
-class Pools:
+class SeedPools:
     """Parametrizes evals by their pools. `error` is why one could not be read, if so.
 
     It is raised only once such an eval is selected, so that it stops no run of other tests.

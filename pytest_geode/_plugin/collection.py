@@ -14,7 +14,7 @@ import pytest
 
 if TYPE_CHECKING:
     from pytest_geode._plugin.audit import Audit
-    from pytest_geode._plugin.cases import Pools
+    from pytest_geode._plugin.cases import SeedPools
     from pytest_geode._project.project import Project
     from pytest_geode._stats.verdict import Verdict
 
@@ -59,10 +59,10 @@ class Collection:
         return Project.load(next(roots, self.config.rootpath))
 
     @cached_property
-    def pools(self) -> "Pools":
-        from pytest_geode._plugin.cases import Pools
+    def pools(self) -> "SeedPools":
+        from pytest_geode._plugin.cases import SeedPools
 
-        return Pools(self)
+        return SeedPools(self)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:

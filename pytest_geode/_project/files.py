@@ -19,7 +19,8 @@ def decode(data: bytes, source: object) -> str:
         return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         raise GeodeError(
-            f"{source} is not UTF-8 text (at byte {error.start}). Save it as UTF-8."
+            f"{source} is not UTF-8 text (at byte {error.start}). Save it as UTF-8"
+            + (', which Excel calls "CSV UTF-8".' if str(source).lower().endswith("sv") else ".")
         ) from None
 
 

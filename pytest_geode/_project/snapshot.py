@@ -32,7 +32,7 @@ class Snapshot(Record):
         if not path.exists():
             raise GeodeError(
                 f"the scaffold {path} does not exist. Check `scaffold` and `champion` under "
-                "[tool.geode]."
+                "[tool.geode], or the option. A branch or commit is written as git:NAME."
             )
         found = {path.name: path} if path.is_file() else _walk(path)
         if not found:

@@ -80,7 +80,7 @@ class Failed(Record):
     message: str
 
 
-class Started(Record):
+class AuditStarted(Record):
     type: Literal["started"] = "started"
     id: int
 
@@ -144,7 +144,7 @@ class Exited(Record):
 
 
 ToArm = ArmSetup | AuditRequest | Call | Pause
-FromArm = Ready | Failed | Started | Fixtures | Finished | Checkpoint | Call | Pause | Exited
+FromArm = Ready | Failed | AuditStarted | Fixtures | Finished | Checkpoint | Call | Pause | Exited
 TO_ARM: TypeAdapter[ToArm] = TypeAdapter(Annotated[ToArm, Field(discriminator="type")])
 FROM_ARM: TypeAdapter[FromArm] = TypeAdapter(Annotated[FromArm, Field(discriminator="type")])
 

@@ -18,6 +18,7 @@ from pytest_geode._run.messages import (
     FROM_ARM,
     ArmSetup,
     AuditRequest,
+    AuditStarted,
     Call,
     Checkpoint,
     Exited,
@@ -28,7 +29,6 @@ from pytest_geode._run.messages import (
     Pause,
     Ready,
     Start,
-    Started,
     line,
     timed_out,
 )
@@ -271,7 +271,7 @@ class ProcessPool:
                 self._on_seen(worker.code, message.seen)
             case Failed():
                 yield from self._failed(worker, message)
-            case Started() if message.id in worker.tasks:
+            case AuditStarted() if message.id in worker.tasks:
                 worker.tasks[message.id].started = time.monotonic()
             case Fixtures():
                 self.obstacles[message.test] = self.obstacles.get(message.test) or message.obstacle

@@ -11,11 +11,11 @@ from pytest_geode._run.job import Case
 from pytest_geode._run.messages import (
     ArmSetup,
     AuditRequest,
+    AuditStarted,
     Exited,
     Finished,
     Fixtures,
     Ready,
-    Started,
     line,
 )
 from pytest_geode._run.pool import ProcessPool, Task
@@ -32,7 +32,7 @@ class Process:
     def send(self, data):
         if (message := json.loads(data))["type"] == "audit":
             self.running[message["id"]] = message["case"][0]["id"]
-            self.receive(line(Started(id=message["id"])))
+            self.receive(line(AuditStarted(id=message["id"])))
             self.receive(line(Fixtures(test="t", obstacle=None)))
 
     def stop(self, grace):

@@ -32,7 +32,14 @@ from pytest_geode._project.redaction import redact
 from pytest_geode._project.scaffold import Scaffold, parse_scaffold
 from pytest_geode._run.job import Suite
 from pytest_geode._run.machine import relocate
-from pytest_geode._run.messages import AuditRequest, Failed, Fixtures, Pause, Started, timed_out
+from pytest_geode._run.messages import (
+    AuditRequest,
+    AuditStarted,
+    Failed,
+    Fixtures,
+    Pause,
+    timed_out,
+)
 from pytest_geode._stats.dims import Dims
 from pytest_geode.errors import AuditError, GeodeError
 
@@ -109,7 +116,7 @@ class AuditRunner:
         return self._loop.run_until_complete(waiting)
 
     def _start(self, request: AuditRequest) -> None:
-        self._link.send(Started(id=request.id))
+        self._link.send(AuditStarted(id=request.id))
         try:
             item, original = self._items.make(request)
             assignment = self._assignment(request)

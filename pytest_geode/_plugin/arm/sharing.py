@@ -8,6 +8,7 @@ makes a value and has nothing to undo.
 import inspect
 from collections.abc import Callable, Generator
 from typing import Any
+from unittest import mock
 
 import pytest
 
@@ -53,9 +54,17 @@ class FixtureWatch:
 
     def obstacle(self, item: pytest.Function, body: object) -> str | None:
         """Why not, once the item's fixtures are set up."""
-        if hasattr(body, "patchings"):
-            return f"{item.originalname} is decorated with mock.patch"
+        if hasattr(body, "patchings") or _patches(body):
+            return f"{item.originalname} uses mock.patch"
         if "request" in item._fixtureinfo.argnames:
             return f"{item.originalname} takes `request`"
         name = next((name for name in item.fixturenames if name in self._obstacles), None)
         return name and f"the fixture `{name}` {self._obstacles[name]}"
+
+
+def _patches(body: Any) -> bool:
+    """Whether the function itself names `mock.patch`, whose effect all threads would see."""
+    function = inspect.unwrap(body)
+    names = function.__code__.co_names if hasattr(function, "__code__") else ()
+    used = [function.__globals__.get(name) for name in names]
+    return "patch" in names and any(each is mock or each is mock.patch for each in used)
