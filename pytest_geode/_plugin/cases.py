@@ -73,11 +73,15 @@ class SeedPools:
         return self._marks(seed.markers)
 
     def _marks_for(self, names: tuple[str, ...]) -> list[pytest.MarkDecorator]:
+        return [getattr(pytest.mark, name) for name in self.declare(names)]
+
+    def declare(self, names: tuple[str, ...]) -> list[str]:
+        """Register markers for these dims or tags, and give the markers' names."""
         safe = [f"tag_{n}" if n in _ACTIVE_MARKERS or n.startswith("_") else n for n in names]
         known = {re.split(r"[:(]", line)[0].strip() for line in self._config.getini("markers")}
         for name in set(safe) - known:
             self._config.addinivalue_line("markers", f"{name}: the seeds with this dim or tag.")
-        return [getattr(pytest.mark, name) for name in safe]
+        return safe
 
     def _path(self, test: pytest.Function) -> Path | None:
         """The pool of a test that takes `audit`. None if its own parameters are its seeds."""

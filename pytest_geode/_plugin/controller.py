@@ -29,7 +29,7 @@ class Controller(Collection):
         if config.option.markers:
             with suppress(GeodeError):
                 for seed in self.pools.load(self.project.root / self.project.settings.seeds):
-                    self.pools.marks(seed)
+                    self.pools.declare(seed.markers)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._broken += report.failed

@@ -59,6 +59,7 @@ class SuiteBuilder:
             cwd=str(config.invocation_params.dir.resolve()),
             rootdir=str(config.rootpath.resolve()),
             inifile=str(config.inipath.resolve()) if config.inipath else None,
+            markers=tuple(config.getini("markers")),
             import_paths=tuple(import_paths),
             files=tuple(sorted({str(item.path.resolve()) for item in tests})),
             pools=tuple(map(str, sources)),

@@ -50,6 +50,7 @@ class Suite(Record):
     cwd: str
     rootdir: str = ""
     inifile: str | None = None
+    markers: tuple[str, ...] = ()
     import_paths: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
     pools: tuple[str, ...] = ()

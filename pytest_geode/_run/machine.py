@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import site
 import subprocess
 import sys
@@ -76,8 +77,8 @@ class LocalMachine:
         paths = start.model_dump(include={"root": True, "suite": _PATH_FIELDS})
         moved = json.loads(relocate(json.dumps(paths), _escaped(start.tree), _escaped(str(top))))
         suite, log = start.suite.model_copy(update=moved["suite"]), str(scratch / "seen")
-        if checkout and suite.inifile and suite.inifile != start.suite.inifile:
-            suite = suite.model_copy(update={"inifile": self._share_ini(Path(suite.inifile), top)})
+        if suite.inifile and start.suite.inifile and not Path(suite.inifile).exists():
+            shutil.copy(start.suite.inifile, suite.inifile)  # else each arm has its own settings
         logs = {"logs": str(self._tree.root / STATE_FOLDER / "logs")}
         update = logs | {
             "suite": suite,
@@ -122,15 +123,6 @@ class LocalMachine:
                 checkout.build(self._setup, variables)
                 self._checkouts[code.id] = checkout, stack.pop_all()
         return self._checkouts[code.id][0]
-
-    def _share_ini(self, path: Path, top: Path) -> str:
-        """pytest's settings are the candidate's, like the evals. The arm keeps its own file too."""
-        is_pytests = path.stem.lstrip(".") == "pytest"
-        copy = path if is_pytests else path.with_name(f".geode-{path.name}")
-        data = (self._tree.top / path.relative_to(top)).read_bytes()
-        if not (copy.exists() and copy.read_bytes() == data):
-            copy.write_bytes(data)
-        return str(copy)
 
     def _environment(
         self, top: Path, checkout: Checkout | None, scratch: Path, log: str

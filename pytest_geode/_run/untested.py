@@ -1,5 +1,6 @@
 """Changes that the audits would not test, and that must therefore not pass."""
 
+import re
 import time
 import tomllib
 from collections.abc import Iterable, Sequence
@@ -136,10 +137,12 @@ class CodeChecks:
         ]
 
     def _changes_dependencies(self, name: str, code: Code) -> bool:
-        if PurePosixPath(name).name != "pyproject.toml":
-            return _matches(name, (*_PYTHON_DEPENDENCIES, *_OTHER_DEPENDENCIES))
-        old, new = (self._versions.content(name, each) for each in (code, self._versions.working))
-        return _dependencies(old) != _dependencies(new)
+        is_project = PurePosixPath(name).name == "pyproject.toml"
+        if not (is_project or _matches(name, (*_PYTHON_DEPENDENCIES, *_OTHER_DEPENDENCIES))):
+            return False
+        texts = [self._versions.content(name, each) for each in (code, self._versions.working)]
+        old, new = (_dependencies(text) if is_project else text for text in texts)
+        return (old != new or not is_project) and not _only_adopts_plugin(old, new)
 
     def _changed(self, code: Code) -> list[str]:
         return self._versions.differing(code, self._versions.working)
@@ -150,6 +153,16 @@ class CodeChecks:
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatch(f"/{name}", f"*/{pattern}") for pattern in patterns)
+
+
+def _only_adopts_plugin(old: object, new: object) -> bool:
+    """The change that first brings in this plugin adds packages, and alters none."""
+    before, after = (set(re.findall(r"[\w.-]+", _as_text(each))) for each in (old, new))
+    return "pytest-geode" in after - before and before <= after
+
+
+def _as_text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value or "")
 
 
 def _dependencies(pyproject: bytes | None) -> object:

@@ -164,7 +164,7 @@ class Dims(Mapping[str, Dim]):
             raise GeodeError(
                 f"unknown dim {name!r}.{did_you_mean(str(name), self)} To declare a new one, add "
                 f"this to pyproject.toml (or pass dims=[Dim({name!r})] to gate.run):\n"
-                f'  [tool.geode.dims.{name}]\n  min = 1\n  max = 10\n  better = "lower"'
+                f'  [tool.geode.dims.{name}]\n  min = 1\n  max = 10\n  better = "higher" or "lower"'
             )
         return self._dims[name]
 

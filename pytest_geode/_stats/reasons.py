@@ -88,15 +88,19 @@ def _held(evidence: Evidence) -> str:
     ruled_out = f"regression {size} is ruled out on {where}."
     if evidence.gate.kind == "no-regression":
         return f"A {ruled_out}"
-    improved = f"{evidence.gate.target} improved {_moved(claims[0])}"
+    improved = f"{_named(claims[0].dim.name)} improved {_moved(claims[0])}"
     return f"{improved}, and a {ruled_out}" if guards else f"{improved}."
+
+
+def _named(dim: str) -> str:
+    return "The pass rate" if dim == "passed" else dim
 
 
 def _regressed(evidence: Evidence) -> str:
     failed = [claim for claim in evidence.measured() if claim.failed and claim.role == "guard"]
     worst, *others = sorted(failed, key=Claim.lead)
     text = (
-        f"{worst.dim.name} regressed {_moved(worst)}, which is more than noise; "
+        f"{_named(worst.dim.name)} regressed {_moved(worst)}, which is more than noise; "
         f"its margin is {_width(worst)}."
     )
     return f"{text} So did {listed([claim.dim.name for claim in others])}." if others else text

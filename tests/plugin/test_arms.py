@@ -359,3 +359,24 @@ def test_redaction_changes_no_score(repository, monkeypatch):
     repository.write("agent.py", f"{agent}\n")
     assert repository.gate() == "accepted"
     assert repository.stored[0].result.transcript.replies[0].content == "[DB_PASSWORD]"
+
+
+def test_the_change_that_brings_in_the_plugin_needs_no_setup(repository):
+    repository.start(
+        {"requirements.txt": "httpx==1\n", "pyproject.toml": "project.dependencies = []"}
+    )
+    repository.write("requirements.txt", "httpx==1\nnumpy==2\npytest-geode\n")
+    repository.write("pyproject.toml", "project.dependencies = ['pytest-geode>=0.1']")
+    assert repository.gate() == "accepted"
+    repository.write("requirements.txt", "httpx==3\npytest-geode\n")
+    assert "Add the command that builds a checkout" in repository.gate()
+
+
+def test_each_arm_has_its_own_pytest_settings_and_todays_markers(repository):
+    ini = "[pytest]\npythonpath = .\naddopts = --strict-markers --factor={}\n"
+    option = "def pytest_addoption(parser): parser.addoption('--factor')"
+    test = "@pytest.mark.geode\ndef test_it(pytestconfig): assert pytestconfig.option.factor == '2'"
+    repository.start({"pytest.ini": ini.format(2), "conftest.py": option})
+    repository.write("pytest.ini", ini.format(3) + "markers = fresh\n")
+    repository.write("tests/test_agent.py", f"import pytest\n@pytest.mark.fresh\n{test}")
+    assert repository.gate() == "rejected"

@@ -6,23 +6,26 @@ from tests.sample_project import said
 
 TEST = """
 import asyncio, os, threading, time, pytest
-now = []
+now, most = [], []
+from unittest import mock
 {fixtures}
 
 @pytest.mark.geode
 @pytest.mark.parametrize("number", range(12))
 {define} test_it(number, audit{arguments}):
     now.append(number)
+    most.append(len(now))
     try:
         {wait}
-        audit.record({{"tokens": len(now)}})
+        audit.record({{"tokens": max(most)}})
         print("case", number)
         {fault}
     finally:
         now.remove(number)
 """
-ASYNC = {"define": "async def", "wait": "await asyncio.sleep(0.05)"}
-PLAIN = {"define": "def", "wait": "time.sleep(0.05)"}
+UNTIL_OVERLAP = "for _ in range(500): max(most) > 3 or {}(0.01)"
+ASYNC = {"define": "async def", "wait": UNTIL_OVERLAP.format("await asyncio.sleep")}
+PLAIN = {"define": "def", "wait": UNTIL_OVERLAP.format("time.sleep")}
 ONE = "if (number, audit.arm) == (3, 'champion'): "
 
 
@@ -88,6 +91,7 @@ def test_a_wide_fixture_is_shared_on_its_own_loop_and_a_value_is_each_audits(rep
     [
         ({"arguments": ", monkeypatch"}, "the fixture `monkeypatch` is torn down"),
         ({"fixtures": "@pytest.fixture(autouse=True)\ndef reset(): pass"}, "`reset` returns noth"),
+        ({"fault": "with mock.patch.object(os, 'altsep'): pass"}, "test_it uses mock.patch"),
     ],
 )
 def test_a_test_whose_fixtures_cannot_be_shared_runs_alone(repository, parts, cause):
@@ -107,6 +111,7 @@ def test_a_test_whose_fixtures_cannot_be_shared_runs_alone(repository, parts, ca
 )
 def test_a_timeout_or_a_crash_costs_one_audit(repository, monkeypatch, kind, fault, reason):
     monkeypatch.setattr("pytest_geode._run.pool._UNWIND", 0.5)
+    kind = kind | {"wait": "pass"}
     repository.write("pyproject.toml", "[tool.geode]\naudit_timeout = 1.5")
     run(repository, fault=ONE + fault, **kind)
     [lost] = [audit for audit in repository.stored if not audit.scores]

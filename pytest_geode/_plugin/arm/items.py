@@ -69,8 +69,8 @@ class Items:
             return original, copy.deepcopy(params) if case.params else params  # a test may alter it
         raise GeodeError(
             f"the champion's code gives {case.test} other cases than the candidate's, and they "
-            "cannot be matched. Put the file that holds the cases in the folder that `evals` names "
-            "under [tool.geode], so that both arms share it."
+            "cannot be matched. Put the files of cases in a folder for both arms to share, "
+            'and name it under [tool.geode], as in evals = "golden".'
         )
 
     def _overlaps(self, test: str) -> bool:

@@ -32,6 +32,7 @@ _OPTIONS = {
     "capture": "no",
     "tbstyle": "native",  # the other styles are slow, and show values that may be keys
 }
+_ALREADY_IMPORTED = "-Wignore:Module already imported:pytest.PytestAssertRewriteWarning"
 
 
 class ArmCollection(Collection):
@@ -117,6 +118,8 @@ class ArmPlugin:
     def pytest_configure(self, config: pytest.Config) -> None:
         if not config.pluginmanager.is_registered(sys.modules["pytest_geode._plugin"]):
             raise pytest.UsageError("pytest-geode is not enabled. Add `-p geode`.")
+        for line in self._start.suite.markers:  # the champion's settings may lack a new one
+            config.addinivalue_line("markers", line)
         config.pluginmanager.register(ArmCollection(config, self._link, take_specs(config)))
 
 
@@ -128,7 +131,7 @@ def main() -> int:
     capture_output()
     places = {"--rootdir": suite.rootdir, "--config-file": suite.inifile}
     fixed = [f"{option}={place}" for option, place in places.items() if place]
-    status = pytest.main([*suite.args, *fixed], plugins=[ArmPlugin(link)])
+    status = pytest.main([*suite.args, *fixed, _ALREADY_IMPORTED], plugins=[ArmPlugin(link)])
     gc.freeze()  # which makes Python exit sooner
     return status
 

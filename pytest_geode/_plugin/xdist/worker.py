@@ -10,8 +10,8 @@ FILES = "geode_files"
 class Worker(Collection):
     def __init__(self, config: pytest.Config) -> None:
         super().__init__(config)
-        # Only a node id needs the seeds' names here, since pytest must find what it names.
-        self.lists_seeds = any("[" in arg for arg in config.args)
+        # Seeds are needed here only because pytest must find the ids and markers it is given.
+        self.lists_seeds = bool(config.option.markexpr) or any("[" in arg for arg in config.args)
 
     def after_filters(self, items: list[pytest.Item]) -> None:
         if self.config.option.geode_dry_run:
