@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 
-from pytest_geode._stats.comparison import Comparison
+from pytest_geode._stats.comparison import CHAMPION, Comparison
 from pytest_geode._stats.dims import Scores
 from pytest_geode._stats.race import Race
 from pytest_geode._stats.verdict import AuditKey
@@ -26,6 +26,7 @@ class AuditQueue:
         self._backlog = deque(self._measurements)
         self._left = set(self._measurements)
         self._unused: set[AuditKey] = set()
+        self._stored: set[AuditKey] = set()
         self._counted = dict.fromkeys(gates, 0)
 
     @property
@@ -44,8 +45,12 @@ class AuditQueue:
             return
         cap = self._most_unused(concurrency)
         for gate in self._open():
+            half = max(concurrency // 2, gate.likely_audits() // 8, _LEAST_AHEAD)
             for key in gate.ahead():
-                if len(self._unused) >= cap:
+                # Beside a stored champion, each audit takes the run a whole pair further ahead.
+                is_pair = not gate.k and key._replace(arm=CHAMPION) in self._stored
+                far = is_pair and (len(self.running) >= half or 2 * len(self._unused) >= cap)
+                if far or len(self._unused) >= cap:
                     return
                 if key not in self.running:
                     yield key
@@ -63,6 +68,8 @@ class AuditQueue:
             self._backlog.appendleft(key)
 
     def tell(self, key: AuditKey, scores: Scores | None) -> None:
+        if key not in self.running:
+            self._stored.add(key)
         self.running.discard(key)
         self._left.discard(key)
         for gate in self._open():

@@ -89,7 +89,7 @@ class Claim:
         else:
             self._highest = sorted([*self._highest, old])[1:]
             self._largest_harm = max(self._largest_harm, self._sign * (new - old))
-        if not self.held and self.support.peak >= self.needed:
+        if self.support.peak >= self.needed:
             self._settle()
 
     def add_lost(self, old: float | None, new: float | None) -> None:
@@ -222,13 +222,17 @@ class Claim:
 
     def _settle(self) -> None:
         proved = min(self.support.peak, (self.cautious or self.support).peak) >= self.needed
-        self.held = self.held or (proved and (self._bounded or self._totals_agree()))
+        self.held = proved and self.totals_agree()
 
-    def _totals_agree(self) -> bool:
-        """The cap hides very long replies, so the plain totals, but for one pair, must pass too."""
+    def totals_agree(self) -> bool:
+        """The plain totals must pass too, since later pairs or a cap can belie the proof.
+
+        A guard with no upper end is forgiven its one worst pair.
+        """
         count, harm = len(self.old), self._sign * (self._new_sum - self._old_sum)
-        allowed = 0.0 if self.role == "target" else count * self.width.of(self.means[0])
-        return harm - self._largest_harm <= allowed
+        if self.role == "target":
+            return harm < 0
+        return harm - self._largest_harm <= count * self.width.of(self._old_sum / count)
 
     def _records(self) -> tuple[Bets, Bets]:
         """For the upper bound of the harm, and of the gain: in shares if the width is, or units."""

@@ -451,7 +451,7 @@ class Comparison:
             given, remedy = f"K={self.k}", f"K={math.ceil(pairs / len(self.seeds))}"
         raise GeodeError(
             f"{given} could never accept: at this margin and alpha even a flawless candidate takes "
-            f"about {pairs:,} audits. Give at least {remedy}."
+            f"about {pairs * arms:,} audits. Give at least {remedy}."
         )
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, get_args
 
 from pytest_geode.errors import GeodeError, did_you_mean
 
@@ -70,6 +70,8 @@ class Dim:
             raise GeodeError(f"dim {self.name!r}: min ({self.min}) must be below max ({self.max}).")
         if self.better not in ("lower", "higher"):
             raise GeodeError(f"dim {self.name!r}: better must be 'lower' or 'higher'.")
+        if self.tier not in get_args(Tier):
+            raise GeodeError(f"dim {self.name!r}: tier must be one of {', '.join(get_args(Tier))}.")
         if margin.units >= self.span:
             raise GeodeError(f"dim {self.name!r}: margin must lie between 0 and {self.span:g}.")
 

@@ -74,7 +74,7 @@ class Evidence:
                 claim.add(seed, before, after)
             elif claim.role != "recorded" and (before is not None or after is not None):
                 claim.add_lost(before, after)
-        self.open = [claim for claim in self.open if not claim.held]
+        self.open = [c for c in self.claims.values() if not (c.held or c.role == "recorded")]
 
     def add_unmatched(self, new: Scores | None) -> None:
         """Take a candidate's audit for which a baseline has no partner left."""
@@ -105,7 +105,8 @@ class Evidence:
             threshold = self.give_up_at(claim)
             if claim.role == "target" and self.pairs < self.least_pairs:
                 continue
-            if claim.against >= threshold and claim.support.peak < claim.needed:
+            proved = claim.support.peak >= claim.needed and claim.totals_agree()
+            if claim.against >= threshold and not proved:
                 claim.failed = True
                 found = (
                     "no gain" if claim.role == "target" and found != "regressed" else "regressed"

@@ -51,6 +51,9 @@ def compare(
         )
         shown = (replace(d, status="open") if d.name in names else d for d in verdict.dims)
         verdict = replace(verdict, outcome="inconclusive", reason=reason, dims=tuple(shown))
+    if verdict and (lacking := len(old.keys() - new.keys())):
+        left_out = f"The candidate lacks {lacking:,} of the champion's {len(old):,} seeds."
+        verdict = replace(verdict, reason=f"{verdict.reason} {left_out}")
     before, after = ([each for seed in counts for each in arm[seed]] for arm in (old, new))
     return replace(
         verdict,
@@ -59,6 +62,7 @@ def compare(
         candidate_audits=len(after),
         candidate_scored=sum(map(bool, after)),
         budget=len(before) + len(after),
+        seeds_not_run=len(old.keys() ^ new.keys()),
         trail=(),
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from pytest_geode._stats.dims import Audited, Dim, Dims, Scores
+from pytest_geode._stats.dims import BUILT_IN, Audited, Dim, Dims, Scores
 from pytest_geode._stats.schedule import ScoreSeededOrder
 from pytest_geode._stats.settings import GateSettings, Margin
 from pytest_geode._stats.verdict import Selection, Verdict
@@ -83,7 +83,14 @@ class Gate(GateSettings):
         seeds = distinct(seeds, "seed")
         order = ScoreSeededOrder(seeds)
         comparison = Comparison(
-            self, seeds, dims=_known(dims), order=order, history=history, k=k, must_pass=must_pass
+            self,
+            seeds,
+            dims=(known := _known(dims)),
+            order=order,
+            history=history,
+            k=k,
+            must_pass=must_pass,
+            scored=_critical(known),
         )
         return _finish(comparison, audit, order)
 
@@ -112,11 +119,12 @@ class Gate(GateSettings):
             self,
             seeds,
             candidates,
-            dims=_known(dims),
+            dims=(known := _known(dims)),
             order=order,
             history=history,
             k=k,
             must_pass=must_pass,
+            scored=_critical(known),
         )
         _finish(race, audit, order)
         return race.selection
@@ -183,6 +191,11 @@ def _finish(test: "Comparison | Race", audit: AuditFunction, order: ScoreSeededO
             order.observe(scores)
             test.tell_checked(key, scores)
     return test.verdict
+
+
+def _critical(dims: Dims) -> list[str]:
+    """A declared critical dim is waited for, though the first seeds may not score it."""
+    return [dim.name for dim in dims.values() if dim.tier == "critical" and dim not in BUILT_IN]
 
 
 def _known(dims: Iterable[Dim]) -> Dims:

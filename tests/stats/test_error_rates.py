@@ -10,7 +10,7 @@ import pytest
 from benchmarks.worlds import falls_short, fooled, measure, misses
 from benchmarks.worlds_attacks import ATTACKS
 from benchmarks.worlds_catalog import WORLDS
-from pytest_geode import Gate
+from pytest_geode import Dim, Gate
 from pytest_geode._stats.dims import BUILT_IN
 from tests.stats.audits import GUARD, TARGET, finished, noisy, pool
 
@@ -122,3 +122,18 @@ def test_the_race_on_a_dataset(shared):
 def test_a_very_wide_margin_is_settled_in_a_few_pairs():
     gate = Gate.no_regression(margin=8.5, max_audits=6)
     assert gate.run(lambda *_: {TARGET: 1}, pool(1)).accepted
+
+
+def test_a_proof_that_later_pairs_belie_does_not_stand():
+    passes, fails = [("s", {"passed": 1})], [("s", {"passed": 0})]
+    verdict = Gate.no_regression().compare(passes * 400, passes * 100 + fails * 300)
+    assert verdict.outcome == "rejected"
+
+
+def test_a_declared_critical_dim_is_waited_for():
+    def audit(seed, arm):
+        leak = {"leak": 1 if arm == "champion" else 10} if int(seed) % 100 == 7 else {}
+        return {"passed": 1} | leak
+
+    seeds, dims = map(str, range(500)), [Dim("leak", tier="critical")]
+    assert not Gate.no_regression().run(audit, seeds, dims=dims).accepted

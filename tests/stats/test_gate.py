@@ -68,7 +68,7 @@ def test_bad_settings(change, message):
         (Gate.no_regression(), ["a", "b", "a"], None, "duplicate seed ids: 'a'"),
         (Gate.no_regression(), "abc", None, "not one string"),
         (Gate.no_regression(), pool(10), 0, "K must be"),
-        (Gate.no_regression(), pool(10), 2, "30 audits. Give at least K=3"),
+        (Gate.no_regression(), pool(10), 2, "60 audits. Give at least K=3"),
         (Gate.no_regression(max_audits=40), pool(10), None, "at least max_audits=60"),
         (Gate.improvement(TARGET), pool(1), 2, "at least K=7"),
         (Gate.improvement("broken_tools", max_audits=99), pool(3), None, "Did you mean"),
