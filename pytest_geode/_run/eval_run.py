@@ -51,6 +51,7 @@ class EvalRun:
         self.stop: StopError | None = None
         self.notes: list[str] = []
         self._started = time.time()
+        self._added: list[AuditKey] = []
         self._scaffold_changes: dict[str, ScaffoldChange] = {}
         self._outages: dict[str, OutageDetector] = defaultdict(OutageDetector)
         self._asked: dict[AuditKey, AuditKey] = {}
@@ -226,7 +227,16 @@ class EvalRun:
             self.identical = alike and not contest.audit_identical
             if self.identical and not champion.code.commit:
                 workspace.refuse_change_of_code_alone(self.eval.id)
+            if not (self.change.files or any(gate.max_audits for gate in self.gates.values())):
+                self._run_added_seeds(champion, cases)
         self._note_rejections(comparison_id)
+
+    def _run_added_seeds(self, champion: Version, cases: dict[str, Case]) -> None:
+        """A change that only adds seeds runs each once, though the gate may not draw it."""
+        ids = (id for id, case in cases.items() if case.from_pool)
+        if added := self._workspace.versions.added_seeds(champion.code, ids):
+            self._added = [AuditKey(self.eval.id, id, self.candidates[0], 1) for id in added]
+            self.notes.append(f"each added seed runs at least once: {some(added)}.")
 
     def _read_candidates(self, contest: Contest) -> dict[str, Version]:
         found = [self._read(source) for source in contest.scaffolds or [None]]
@@ -341,7 +351,7 @@ class EvalRun:
             if replicate <= each.fewer.get(seed, each.k)
         ]
         compared = {name: self._compare(gate, contest) for name, gate in gates.items() if contest}
-        self.queue = AuditQueue(compared, measurements)
+        self.queue = AuditQueue(compared, [*self._added, *measurements])
         for key in self.results.rows:
             self.queue.tell(key, self.results.scores(key))
 

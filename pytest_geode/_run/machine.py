@@ -87,7 +87,7 @@ class LocalMachine:
             "scratch": str(scratch),
             "log": log,
         }
-        variables = self._environment(top, checkout, scratch, log)
+        variables = self._environment(top, checkout, scratch, log) | code.variables
         variables |= {
             n: str(v)
             for n, k in _XDIST_VARIABLES.items()

@@ -3,7 +3,9 @@
 import ast
 import os
 import posixpath
+import re
 import tomllib
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from difflib import unified_diff
@@ -27,6 +29,7 @@ from pytest_geode._project.redaction import redact
 from pytest_geode._project.root import has_settings
 from pytest_geode._project.runs import BASELINE, GIT, Change
 from pytest_geode._project.scaffold import parse_scaffold
+from pytest_geode._project.seeds import seed_source
 from pytest_geode._project.snapshot import Snapshot, belongs
 from pytest_geode._project.tree import EXECUTABLE, LINK, File, Files, WorkingTree, walk, within
 from pytest_geode._run.job import Suite
@@ -47,6 +50,8 @@ class Code(Record):
     commit: str = ""
     overlay: dict[str, File | None] | None = None
     shared: tuple[str, ...] = ()
+    variables: dict[str, str] = {}
+    """The commit's values of variables that a changed file sets, and that the run inherited."""
 
     @property
     def id(self) -> str:
@@ -77,7 +82,7 @@ class Versions:
     """Reads the versions that paths and git refs stand for. Files are named from the tree's top."""
 
     def __init__(self, project: Project, tree: WorkingTree, suite: Suite, scratch: Path) -> None:
-        self._root, self._settings = project.root, project.settings
+        self._root, self._settings, self._dims = project.root, project.settings, project.dims
         self._tree, self._suite, self._scratch = tree, suite, scratch
         self.scaffold = self._name(project.settings.scaffold)
         self._covered: dict[str, set[str]] = {}
@@ -129,6 +134,19 @@ class Versions:
         if name in self.test_files:
             return name not in self._agent
         return within(name, self._evals_folder) and not within(name, self._agent)
+
+    def added_seeds(self, code: Code, ids: Iterable[str]) -> list[str]:
+        """Those of `ids` that a commit's pools lack, if the change has edited any of them."""
+        pools = [self._name(path) for path in self._suite.pools]
+        if not any(within(name, pools) for name in code.shared):
+            return []
+        top, files, known = Path(mkdtemp(dir=self._scratch)), self._tree.at(code.commit), set[str]()
+        for pool in pools:
+            with suppress(GeodeError):  # the pool is new, or only a hook can read it
+                self._export(pool, files, top, code.commit)
+                source = seed_source(top / pool, self._dims, self._settings.dataset)
+                known |= {seed.id for seed in source.load()}
+        return [id for id in ids if known and id not in known]
 
     def lost_literals(self, code: Code) -> list[str]:
         """The values that a commit's evals used, and today's do not, outside the evals' folder."""
@@ -244,7 +262,7 @@ class Versions:
         for name in {*self._with_gates, *self.test_files, self._name("pyproject.toml")}:
             if data := self.content(name, overlay):
                 ids[name] = _without_gates(name, data)
-        self._covered[key := digest(ids)] = set(ids)
+        self._covered[key := digest(ids | overlay.variables)] = set(ids)
         return overlay.model_copy(update={"key": key})
 
     @cached_property
@@ -273,9 +291,20 @@ class Versions:
         own = {name: id for name, id in files.items() if not self.is_shared(name)}
         own |= {name: id for name, id in tree.tracked.items() if self.is_shared(name)}
         shown = tuple(name for name in shared if not tree.is_ignored(name))
-        code = self._code(own, commit=commit, overlay=overlay, shared=shown)
+        code = self._code(
+            own, commit=commit, overlay=overlay, shared=shown, variables=self._own_values(overlay)
+        )
         settings, snapshot = self._as_committed(files, label)
         return Version(label, code, settings, snapshot)
+
+    def _own_values(self, overlay: dict[str, File | None]) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for name, file in overlay.items():
+            if file and (then := _assignments(file.data)).keys() & os.environ:
+                now = _assignments(self.content(name, self.working) or b"")
+                exported = (n for n in then.keys() & now if now[n] == os.environ.get(n))
+                found |= {n: then[n] for n in exported if then[n] != now[n]}
+        return found
 
     def _as_committed(self, files: Files, label: str) -> tuple[Settings, Snapshot | None]:
         """A commit's scaffold, and today's settings with that commit's target."""
@@ -343,6 +372,13 @@ class Versions:
 
     def _shown(self, name: str) -> str:
         return encodable(self._tree.shown(name))
+
+
+def _assignments(data: bytes) -> dict[str, str]:
+    """Lines such as MODEL=small or `MODEL: small`, as in a .env file or a CI job."""
+    line = r"""(?m)^[ \t]*(?:export )?([A-Z]\w*)(?:=|: )(["']?)([^\0\r\n$]*)\2\r?$"""
+    text = data[:MEGABYTE].decode(errors="replace")
+    return {name: value for name, _, value in re.findall(line, text)}
 
 
 def _in_snapshot(name: str, places: tuple[str, ...] | list[str]) -> bool:

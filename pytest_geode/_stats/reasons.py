@@ -113,9 +113,9 @@ def _no_gain(evidence: Evidence) -> str:
         return f"{dim.name} got worse, {_moved(claim)}."
     if dim.headroom(champion) < claim.width.of(champion):
         return (
-            f"{dim.name} has no headroom: the champion scores {_number(champion)} and the best is "
-            f"{_number(dim.best)}, so nothing can gain {_width(claim)}. Use harder seeds or "
-            "another target."
+            f"{dim.name} has no headroom: the champion has scored {_number(champion)} and the best "
+            f"is {_number(dim.best)}, so a gain of {_width(claim)} is unlikely. Use harder seeds "
+            "or another target."
         )
     how = "the wrong way for" if gain < 0 else "short of"
     return f"{dim.name} went {_moved(claim)}, {how} the gain of {_width(claim)} asked for."

@@ -380,3 +380,11 @@ def test_each_arm_has_its_own_pytest_settings_and_todays_markers(repository):
     repository.write("pytest.ini", ini.format(3) + "markers = fresh\n")
     repository.write("tests/test_agent.py", f"import pytest\n@pytest.mark.fresh\n{test}")
     assert repository.gate() == "rejected"
+
+
+def test_the_champion_gets_its_own_value_of_an_exported_setting(repository, monkeypatch):
+    agent = "import os\ndef double(n): return int(os.environ['FACTOR']) * n"
+    repository.start({"agent.py": agent, "settings.env": 'export FACTOR="2"\n'})
+    repository.write("settings.env", "FACTOR=3\n")
+    monkeypatch.setenv("FACTOR", "3")
+    assert repository.gate() == "rejected"

@@ -354,3 +354,20 @@ def test_a_prompt_in_the_tests_own_file_does_not_pass_untested(repository):
     assert repository.gate() == "accepted"
     repository.write("tests/test_agent.py", test.replace("be exact", "guess"))
     assert "it was 'be exact'" in repository.gate()
+
+
+def test_a_change_that_only_adds_cases_runs_them(repository):
+    def cases(ids):
+        return "".join(json.dumps({"id": f"c{n}", "input": str(n)}) + "\n" for n in ids)
+
+    test = """
+        import pytest
+        @pytest.mark.geode(seeds="cases.jsonl")
+        def test_case(audit): assert int(audit.seed.text) < 300
+    """
+    repository.start({"cases.jsonl": cases(range(300)), "tests/test_agent.py": test})
+    repository.write("cases.jsonl", cases(range(303)))
+    assert repository.gate() == "accepted"
+    missed = {audit.seed for audit in repository.stored if not audit.scores["passed"]}
+    assert missed == {"c300", "c301", "c302"}
+    assert len(repository.stored) < 100
