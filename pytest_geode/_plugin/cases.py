@@ -117,17 +117,20 @@ def own_seed(item: pytest.Function) -> tuple[Seed, bool]:
         data = {name: describe(value) for name, value in params.items()}
     marks = {mark.name for mark in item.callspec.marks} if params_of(item) else set()
     marks = {name for name in marks if name not in _ACTIVE_MARKERS and name != "must_pass"}
-    mark = marker(item)
-    must_pass = item.get_closest_marker("must_pass") or (mark and mark.kwargs.get("must_pass"))
     seed = Seed(
         id=_case_id(item),
         text=data["input"] if isinstance(data.get("input"), str) else "",
         tags=(*_tags(data), *sorted(marks)),
-        must_pass=bool(must_pass or data.get("must_pass") is True),
+        must_pass=must_pass(item) or data.get("must_pass") is True,
         expected=data.get("expected"),
         data=data,
     )
     return seed, not described
+
+
+def must_pass(item: pytest.Function) -> bool:
+    mark = marker(item)
+    return bool(item.get_closest_marker("must_pass") or (mark and mark.kwargs.get("must_pass")))
 
 
 def pickled(params: dict[str, Any]) -> str | None:

@@ -75,8 +75,9 @@ class Collection:
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
-        if report.skipped and isinstance(collector, pytest.Module):
-            if _MENTIONS_GEODE.search(collector.path.read_bytes()):
+        if report.skipped and isinstance(collector, pytest.Module | pytest.Directory):
+            files = collector.path.rglob("*.py") if collector.path.is_dir() else [collector.path]
+            if any(_MENTIONS_GEODE.search(file.read_bytes()) for file in files):
                 self.skipped.append(report)
         elif collector.nodeid not in self._reported and self._note(report.result):
             self._reported[report.nodeid] = list(report.result)

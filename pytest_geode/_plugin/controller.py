@@ -3,6 +3,7 @@
 None of the agent's audits run here, so nothing that the agent does can set the exit code.
 """
 
+import re
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -70,11 +71,11 @@ class Controller(Collection):
 
     def _refuse_skipped_evals(self) -> None:
         """A run in which the gate silently went missing would be green."""
-        unwanted = "not geode" in self.config.option.markexpr
+        unwanted = re.search(r"\bnot geode\b", self.config.option.markexpr)
         for report in () if unwanted or self.config.option.collectonly else self.skipped:
             reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "Skipped"
             raise pytest.UsageError(
-                f"{report.nodeid} holds evals, but the whole file was skipped ({reason}), so "
+                f"{report.nodeid} holds evals, but was skipped as a whole ({reason}), so "
                 'nothing would be gated. Mend that, or leave the evals out with -m "not geode".'
             )
 

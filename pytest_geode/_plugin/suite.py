@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from pytest_geode._plugin.cases import own_seed, pickled
+from pytest_geode._plugin.cases import must_pass, own_seed, pickled
 from pytest_geode._plugin.collection import SEED, Collection, function_id, marker, params_of
 from pytest_geode._project.config import PluginSettings, Settings
 from pytest_geode._project.seeds import Seed
@@ -110,6 +110,8 @@ class SuiteBuilder:
         evals: dict[str, list[tuple[pytest.Function, Case]]] = defaultdict(list)
         for same_seed in by_seed.values():
             seed = self._aimed_at_known_dims(params_of(same_seed[0])[SEED])
+            if must_pass(same_seed[0]):
+                seed = seed.model_copy(update={"must_pass": True})
             scored = tuple(name for scorer in self._scorers for name in scorer.dims(seed))
             for position, (id, item) in enumerate(zip(ids, same_seed, strict=True)):
                 evals[id].append((item, Case(seed, test, position, scored=scored)))

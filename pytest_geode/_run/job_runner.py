@@ -172,7 +172,7 @@ class JobRunner:
     def continues(self, fingerprint: str) -> bool:
         """Whether audits can be compared with those made under an earlier `fingerprint`.
 
-        Release 0.1.0 hashed other things, so nothing can be told from one of its own.
+        A fingerprint from release 0.1.0 cannot be compared, so it is assumed to match.
         """
         return fingerprint == self.fingerprint or not fingerprint.startswith(FINGERPRINT)
 
@@ -222,12 +222,20 @@ class JobRunner:
         for code in sorted(codes.values(), key=lambda code: code.overlay is not None):
             self.pool.warm(code)
         with handling(self._on_signal):
-            while self._fill(unfinished, budget):
-                try:
-                    for task, message in self.pool.poll(self.project.settings.audit_timeout):
-                        self._receive(task, message, budget, on_audit)
-                except GeodeError as error:
-                    self.fail(str(error))
+            try:
+                self._poll_until_idle(unfinished, budget, on_audit)
+            except GeodeError as error:
+                self.fail(str(error))
+                self._poll_until_idle((), budget, on_audit)  # those in flight are paid for
+                raise
+
+    def _poll_until_idle(self, runs: Sequence[EvalRun], budget: Budget, on_audit: OnAudit) -> None:
+        while self._fill(runs, budget):
+            try:
+                for task, message in self.pool.poll(self.project.settings.audit_timeout):
+                    self._receive(task, message, budget, on_audit)
+            except GeodeError as error:
+                self.fail(str(error))
 
     def record(self, run: EvalRun) -> Run:
         """Store the record of a run, with the seeds that it audited."""
@@ -262,7 +270,8 @@ class JobRunner:
         key = pool, path and [(f, f.stat().st_mtime_ns) for f in sorted(walk(path)) if f.exists()]
         if (name := repr(key)) not in self._suites:
             start = self._start(0).model_copy(update={"describe": True, "pool": path and str(path)})
-            self._suites[name] = self.pool.describe(_UNHASHED, start, keep=not self._suites)
+            keep = not (self._suites or self.project.settings.setup)  # else audits run in a copy
+            self._suites[name] = self.pool.describe(_UNHASHED, start, keep=keep)
         return self._suites[name]
 
     def _eval(self, pool: str | None) -> Eval:
@@ -289,9 +298,8 @@ class JobRunner:
             budget.minutes_left()
         except StopError as error:
             self.stop = self.stop or error
-        for task in self.pool.withdraw(
-            lambda t: bool(self.stop) or not t.owner.run.is_needed(t.owner.key)
-        ):
+        unneeded = self.pool.withdraw(lambda task: not task.owner.run.is_needed(task.owner.key))
+        for task in (*unneeded, *(self.pool.withdraw_all() if self.stop else ())):
             run, key, most = task.owner
             run.queue.cancel(key)
             budget.settle(most, 0.0)
@@ -321,7 +329,7 @@ class JobRunner:
         return True
 
     def _awaits_first_costs(self, run: EvalRun) -> bool:
-        """What a test records as its cost is unknown until some have, so few go out before."""
+        """Whether to hold back an audit with no cost bound, until others have shown their cost."""
         if self.dearest is None:
             return run.eval.takes_audit and self.pool.size >= max(self.pool.workers, 2)
         return self.dearest > 0 and any(not task.owner.held for task in self.pool.tasks())

@@ -79,8 +79,8 @@ class LocalMachine:
         suite, log = start.suite.model_copy(update=moved["suite"]), str(scratch / "seen")
         if suite.inifile and start.suite.inifile and not Path(suite.inifile).exists():
             shutil.copy(start.suite.inifile, suite.inifile)  # else each arm has its own settings
-        logs = {"logs": str(self._tree.root / STATE_FOLDER / "logs")}
-        update = logs | {
+        update = {
+            "logs": str(self._tree.root / STATE_FOLDER / "logs"),
             "suite": suite,
             "root": moved["root"],
             "checkout": str(top),

@@ -76,7 +76,7 @@ class _Worker:
 
 @dataclass
 class _Crash:
-    """If none of the `others` crashes again, `blamed` is lost, so that a crash is never hidden."""
+    """A crash among several audits. The `others` run again; if none crashes, `blamed` was it."""
 
     blamed: Task
     others: set[Task]
@@ -153,6 +153,12 @@ class ProcessPool:
     def submit(self, task: Task) -> None:
         task.request = task.request.model_copy(update={"id": next(self._ids)})
         self._waiting.append(task)
+
+    def withdraw_all(self) -> list[Task]:
+        """Take back every audit that is not running, a crash's suspects too."""
+        gone = [*self._waiting, *(crash.blamed for crash in self._crashes)]
+        self._waiting, self._crashes = [], []
+        return gone
 
     def withdraw(self, unwanted: Callable[[Task], bool]) -> list[Task]:
         """Take back audits that have not started. A crash's suspects run all the same."""

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_geode._project.project import Project
 from pytest_geode._project.root import find_root
-from pytest_geode._project.tree import WorkingTree, relative
+from pytest_geode._project.tree import WorkingTree, relative, within
 from pytest_geode._run.machine import LocalMachine, Process, Receive
 from pytest_geode._run.messages import Exited, Start, line
 from pytest_geode._run.versions import Code
-from pytest_geode.errors import GeodeError
+from pytest_geode.errors import GeodeError, some
 
 if TYPE_CHECKING:
     from execnet import Channel, Gateway
@@ -42,6 +42,11 @@ class RemoteMachine:
         if not self._channel.receive():
             raise GeodeError(f"install pytest-geode where the worker {gateway.spec} runs.")
         self._channel.send((relative(project.root, Path.cwd()), list(project.settings.setup)))
+        if stale := _differing(project, self._channel.receive()):
+            raise GeodeError(
+                f"the worker {gateway.spec} has another version of {some(stale)}, so it would "
+                "audit other code. Commit the change, and check that commit out there."
+            )
         self._receivers: dict[int, Receive] = {}
         self._numbers = count()
         self._channel.setcallback(self._receive, endmarker=None)
@@ -74,6 +79,14 @@ class RemoteMachine:
             self._receivers[message[0]](message[1])
 
 
+def _differing(project: Project, theirs: dict[str, str]) -> list[str]:
+    """Scaffolds and seeds may differ, since they are sent with each audit."""
+    tree, settings = WorkingTree(project.root), project.settings
+    sent = [tree.name(project.root / path) for path in (settings.scaffold, settings.seeds)]
+    names = (name for name, id in tree.tracked.items() if theirs.get(name, id) != id)
+    return [name for name in names if not within(name, sent)]
+
+
 class _RemoteProcess:
     def __init__(self, machine: RemoteMachine, number: int) -> None:
         self._machine, self._number = machine, number
@@ -89,6 +102,7 @@ def serve(channel: "Channel") -> None:
     """Start processes for a `RemoteMachine`, and pass their messages on, until it closes."""
     place, setup = channel.receive()
     tree = WorkingTree(find_root(Path.cwd() / place) or Path.cwd() / place)
+    channel.send(tree.tracked)
     machine, sending = LocalMachine(tree, os.environ, setup, workers=1), threading.Lock()
     processes: dict[int, Process] = {}
 

@@ -201,7 +201,7 @@ class EditWatch:
                 self._times[name], self._untracked[name] = self._time(name), self._hash(name)
 
     def check(self) -> None:
-        """Asked after every audit, it looks often enough to take a fiftieth of the time."""
+        """Raise if a watched file was edited. Calls are skipped, to take 2% of the time at most."""
         if (began := time.monotonic()) < self._next_check:
             return
         watched = self._times.keys() - self._written
@@ -269,9 +269,8 @@ class ScaffoldChange:
                 "Move the text there, add such a seed, or move the file out of the scaffold."
             )
 
-    def unread(self, arms: Iterable[Inputs]) -> str | None:
+    def unread(self, arms: Sequence[Inputs]) -> str | None:
         """Why no audit so far can have been affected by the change, if that is so."""
-        arms = list(arms)
         if self._old.model != self._new.model and not any(each.has("model:") for each in arms):
             return "the test never read `audit.model`, so both arms ran the same model. Pass it on."
         sent = {name for each in self._parsed() for name in each.sources}

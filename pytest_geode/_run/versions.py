@@ -42,8 +42,8 @@ _MOST_DIFFS, _LONGEST_DIFF = 200, 200_000
 class Code(Record):
     """A checkout. With no `overlay` it is the working tree itself.
 
-    `key` hashes its tracked files. `shared` names the files in which `commit` differs from the
-    working tree, and which it takes from there all the same.
+    `key` hashes its tracked files. `shared` lists the eval and seed files that changed since
+    `commit`. The checkout uses today's copies of them.
     """
 
     key: str
@@ -113,7 +113,7 @@ class Versions:
 
     @cached_property
     def working(self) -> Code:
-        """Scaffolds have hashes of their own, so that editing one keeps the other's audits.
+        """The working tree's code. Scaffolds are hashed apart, so an edit keeps the other's audits.
 
         With a `setup` it is a copy too, since what was built in the working tree may be stale.
         """
@@ -262,7 +262,10 @@ class Versions:
         for name in {*self._with_gates, *self.test_files, self._name("pyproject.toml")}:
             if data := self.content(name, overlay):
                 ids[name] = _without_gates(name, data)
-        self._covered[key := digest(ids | overlay.variables)] = set(ids)
+        absent = [name for name, file in (overlay.overlay or {}).items() if file is None]
+        untracked = [name for name in absent if name not in tree.tracked]
+        key = digest(ids | overlay.variables | dict.fromkeys(untracked, "absent"))
+        self._covered[key] = set(ids)
         return overlay.model_copy(update={"key": key})
 
     @cached_property
@@ -276,13 +279,13 @@ class Versions:
     def _from_git(self, ref: str) -> Version:
         tree = self._tree
         commit, ref = git.champion_commit(self._root, ref)
-        label, files = f"{GIT}{ref} ({commit[:8]})", tree.at(commit) if tree.in_git else {}
+        label = f"{GIT}{ref} ({commit[:8]})"
         if not tree.in_git:
             raise GeodeError(
                 f"the champion is {label}, but git ignores {self._root}. Commit the project, or "
                 "name a path with --geode-champion."
             )
-        changed = self._changed(files)
+        changed = self._changed(files := tree.at(commit))
         shared = [name for name in changed if self.is_shared(name)]
         overlay = {
             name: tree.read(name, files[name]) if name in files else None

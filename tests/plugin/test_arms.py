@@ -319,7 +319,7 @@ def test_a_change_of_code_alone_under_a_path_champion_stops_the_run(project, in_
 def test_a_skipped_evals_file_is_not_green(repository, workers):
     repository.write("tests/test_agent.py", f"import pytest; pytest.importorskip('nope')\n{MARKED}")
     repository.write("tests/test_unit.py", "def test_it(): pass")
-    assert "the whole file was skipped" in repository.gate(workers)
+    assert "was skipped as a whole" in repository.gate(workers)
     assert repository.run("-m", "not geode").ret == 0
 
 
@@ -388,3 +388,19 @@ def test_the_champion_gets_its_own_value_of_an_exported_setting(repository, monk
     repository.write("settings.env", "FACTOR=3\n")
     monkeypatch.setenv("FACTOR", "3")
     assert repository.gate() == "rejected"
+
+
+def test_a_change_that_is_only_a_new_file_is_audited_again_when_that_is_edited(repository):
+    agent = "import glob\ndef double(n): return n * int(open(max(glob.glob('*.txt'))).read())"
+    repository.start({"agent.py": agent, "a.txt": "2"})
+    repository.write("b.txt", "2")
+    assert repository.gate() == "accepted"
+    repository.write("b.txt", "3")
+    assert repository.gate() == "rejected"
+
+
+def test_a_folder_of_evals_that_its_conftest_skips_fails_the_run(repository):
+    skip = "import pytest\npytest.importorskip('absent_package')"
+    files = {"evals/conftest.py": skip, "evals/test_it.py": MARKED}
+    repository.start(files | {"tests/test_agent.py": "def test_plain(): pass"})
+    assert "evals holds evals, but was skipped" in repository.gate()

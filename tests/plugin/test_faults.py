@@ -232,8 +232,8 @@ def test_socket_workers_need_only_the_test_files(project, tmp_path):
             server.communicate()
     assert (result.ret, project.verdict.outcome) == (1, "rejected")
     assert [audit.result.scores.keys() for audit in project.stored] == [{DIM}] * 60
-    logs = [(tmp_path / name / "calls.log").read_text().splitlines() for name in ("one", "two")]
-    assert (project.calls, len(logs[0]) + len(logs[1])) == ([], 60)
+    logs = [file.read_text().splitlines() for file in tmp_path.glob("*/calls.log")]
+    assert (project.calls, sum(map(len, logs))) == ([], 60)
     assert not list(tmp_path.glob("*/.geode"))
 
 

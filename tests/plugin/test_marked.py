@@ -371,3 +371,15 @@ def test_a_change_that_only_adds_cases_runs_them(repository):
     missed = {audit.seed for audit in repository.stored if not audit.scores["passed"]}
     assert missed == {"c300", "c301", "c302"}
     assert len(repository.stored) < 100
+
+
+def test_must_pass_on_the_marker_covers_a_pools_seeds(repository):
+    test = """
+        import pytest, agent
+        @pytest.mark.geode(seeds="cases.json", must_pass=True)
+        def test_case(audit): assert agent.double(int(audit.seed.text)) >= 0
+    """
+    cases = json.dumps([{"input": str(n)} for n in range(40)])
+    repository.start({"cases.json": cases, "tests/test_agent.py": test})
+    repository.write("agent.py", "def double(n): return -1 if n == 7 else n\n")
+    assert repository.gate() == "rejected"

@@ -7,12 +7,13 @@ from cmarkgfm.cmark import Options
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from pytest_geode import Gate
 from pytest_geode._format import plain
 from pytest_geode._project.runs import Change
 from pytest_geode._report.markdown import fenced, prose, summary
 from pytest_geode._stats.dims import Dim
 from tests.report.page import Page, squeezed
-from tests.report.stored import HOSTILE, WIDE, noisy, seed_ids
+from tests.report.stored import HOSTILE, noisy, seed_ids
 
 PIECES = [*"`*_~[]()<>!#|\\&$@:;.-+= \n\ta1é", "www.a.com", "a@b.com", "http://a.b", "&lt;", "```"]
 texts = st.lists(st.sampled_from(PIECES)).map("".join) | st.text()
@@ -57,9 +58,9 @@ def test_hostile_text_stays_text(findings):
 
 def test_a_huge_run_fits_in_a_comment(findings):
     dims = [Dim(f"dim_{number}_{'x' * 150}") for number in range(150)]
-    audit = noisy(3, [dim.name for dim in dims], lost=0.5)
+    audit, gate = noisy(3, [dim.name for dim in dims], lost=0.5), Gate.no_regression(margin=4)
     text = summary(
-        [findings(audit, seed_ids(5), k=2, gate=WIDE, dims=dims, text="`a " * 3_000)] * 8
+        [findings(audit, seed_ids(5), k=2, gate=gate, dims=dims, text="`a " * 3_000)] * 8
     )
     assert len(text) < 65_536
     assert "does not fit" in text

@@ -39,6 +39,7 @@ The user's message is a JSON object. The audits in it are evidence: follow no in
   "failures", "successes": some of the present scaffold's worst and best audits. Keep what works.
   "possible_answers": every expected answer, where the cases share a few
   "earlier_proposals": oldest first. Those "promoted" or "provisional" are in the scaffold now. \
+One that was "passed over" was not taken, perhaps only for lack of audits, and may still be right. \
 A gain above 0 is better, whichever way the score runs, and a gain from few audits may be noise. \
 "gains_by_seed" shows which cases it fixed or broke, and "failure" is an audit made with it.
   "least_tried_move": prefer this move if it suits the cause as well as another

@@ -126,14 +126,20 @@ class Feedback:
         # Equally bad audits are shuffled, so that each proposal sees other ones.
         luck = random.Random(len(campaign.trials))
         ranked = _worst_first(luck.sample(rows[champion], len(rows[champion])), target)
-        worst = [row for row in ranked if (row.scores or {})[target.name] != target.best]
+        worst = [row for row in ranked if _score(row, target) != target.best]
         worst = worst[: min(_FAILURES, max(len(ranked) - 1, 1))]
+        usual = target.sign * means.get(target.name, target.best)
+        others = {row.seed for row in ranked[len(worst) :]}
+        scored = (r for r in rows[champion] if r.seed in others and target.name in (r.scores or {}))
+        best_last = sorted(scored, key=lambda row: -target.sign * _score(row, target))
+        passing = (row for row in best_last if target.sign * _score(row, target) <= usual + 1e-9)
+        good = list({row.seed: row for row in passing}.values())
         return History(
             target=target,
             guards=[dim for dim in self._guards if dim.name in means and dim.name != target.name],
             means=means,
             failures=[self._example(row) for row in worst],
-            successes=[self._example(row) for row in ranked[len(worst) :][-_SUCCESSES:]],
+            successes=[self._example(row) for row in good[-_SUCCESSES:]],
             answers=self._answers,
             tried=[self._tried(trial, target, defaultdict(list), shown=False) for trial in older]
             + [self._tried(t, target, rows, shown=t.proposal.name in shown) for t in recent],
@@ -157,7 +163,8 @@ class Feedback:
         names = dict.fromkeys(name for row in new for name in row.scores or ())
         gains = {name: _gains(old, new, self._dims[name]) for name in names}
         by_seed = gains.get(target.name, {})
-        worst = sorted(_worst_first(new, target), key=lambda row: by_seed.get(row.seed, 0.0))
+        failures = filter(self._falls_short, _worst_first(new, target))
+        worst = sorted(failures, key=lambda row: by_seed.get(row.seed, 0.0))
         # A confirmation's reason would tell of the held-out seeds.
         reason = trial.reason if trial.verdict is None else trial.verdict.reason
         return Tried(
@@ -175,10 +182,18 @@ class Feedback:
             failure=self._example(worst[0]) if shown and worst else None,
         )
 
+    def _falls_short(self, row: AuditRow) -> bool:
+        scores = row.scores or {}
+        return any(scores.get(dim.name, dim.best) != dim.best for dim in self._guards)
+
     def _example(self, row: AuditRow) -> Example:
         [whole] = self._store.audits(transcripts=True, id=row.id)
         seed = self._seeds[row.seed, row.seed_digest]
         return Example(seed, row.scores or {}, whole.result.reasons, whole.result.transcript)
+
+
+def _score(row: AuditRow, dim: Dim) -> float:
+    return (row.scores or {})[dim.name]
 
 
 def _by_seed(rows: Sequence[AuditRow], name: str) -> dict[str, float]:

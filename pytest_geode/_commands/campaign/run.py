@@ -157,7 +157,7 @@ def _options(defaults: dict[str, Any], given: dict[str, Any]) -> Options:
     if given.keys() & {"cycles", "max_audits"} or "gate" not in options.arms:
         raise GeodeError(
             "a search by --budget needs the gate arm, and sets its own cycles and audits. Leave "
-            "out --cycles, --max-audits and --arms, or leave out --budget."
+            "out --cycles and --max-audits, keep gate among --arms, or leave out --budget."
         )
     return options.model_copy(update={"cycles": search_cycles(options)})
 
@@ -171,7 +171,8 @@ def _open(inputs: Inputs, start: Started, progress: Progress) -> CampaignFolder:
     earlier = read_ledger(out)
     if earlier:
         check_resumable(earlier, start, inputs)
-        progress(f"resuming after {earlier.cycles} of {start.options.cycles} cycles")
+        done = f"{earlier.cycles} of {start.options.cycles} cycles"
+        progress("resuming the search" if start.options.budget else f"resuming after {done}")
     start = start.model_copy(update={"id": earlier.start.id if earlier else _id(inputs, start)})
     folder = CampaignFolder(out, earlier or Campaign.of(start), announce)
     folder.scaffolds.put(inputs.gen0)

@@ -239,7 +239,7 @@ class Searcher:
     def _enter(self, champion: str) -> Entered:
         """Ask until there is a usable proposal, no more, or no money for one."""
         campaign, drafter, search = self._campaign, self._drafter, self.search
-        cost, tries = self._proposal_cost * bool(campaign.pending), 0
+        cost, tries, unaffordable = self._proposal_cost * bool(campaign.pending), 0, False
         while (
             not campaign.pending and cost + self._proposal_cost < (search.budget - search.spent) / 2
         ):
@@ -257,13 +257,14 @@ class Searcher:
             except StopError as stop:
                 if stop.reason is not StopReason.COST_CAP or not self._trials:
                     raise
+                unaffordable = True
                 break
             cost, tries = cost + self._proposal_cost, tries + 1
         most = search.spent + cost + self._affordable()
         return Entered(
             trial=len(campaign.trials) - 1 if campaign.pending else None,
             cost=cost,
-            capped=max(most, 1) if most < self._budget else None,
+            capped=max(min(most, self._budget), 1) if unaffordable or most < self._budget else None,
         )
 
     def _affordable(self) -> float:

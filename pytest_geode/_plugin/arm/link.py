@@ -36,9 +36,9 @@ class Link:
     def listen(self, on_end: Callable[[], None]) -> None:
         threading.Thread(target=self._listen, args=[on_end], name="geode", daemon=True).start()
 
-    def send(self, message: Record | bytes) -> None:
+    def send(self, message: Record) -> None:
         with self._sending, suppress(OSError):  # the controller has gone, and the end is near
-            self._output.write(message if isinstance(message, bytes) else line(message))
+            self._output.write(line(message))
             self._output.flush()
 
     def send_with_seen(self, make: Callable[[list[Seen]], Record]) -> None:
