@@ -23,7 +23,7 @@ from unittest import mock
     finally:
         now.remove(number)
 """
-UNTIL_OVERLAP = "for _ in range(500): max(most) > 3 or {}(0.01)"
+UNTIL_OVERLAP = "for _ in range(500): len(most) == 1 or max(most) > 3 or {}(0.01)"
 ASYNC = {"define": "async def", "wait": UNTIL_OVERLAP.format("await asyncio.sleep")}
 PLAIN = {"define": "def", "wait": UNTIL_OVERLAP.format("time.sleep")}
 ONE = "if (number, audit.arm) == (3, 'champion'): "
