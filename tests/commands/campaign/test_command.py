@@ -224,9 +224,11 @@ def test_kill_9_at_random_moments_loses_only_audits_in_flight(campaigner, projec
         return campaigner.calls + (30 * ledger.read_bytes().count(b"\n") if ledger.exists() else 0)
 
     while True:
-        goal, process = progress() + luck.randrange(50, 130), launch("-n", workers, kind)
+        early = kills < 2  # so that the campaign cannot end first
+        goal = progress() + (luck.randrange(35, 45) if early else luck.randrange(50, 130))
+        process = launch("-n", workers, kind)
         wait_for(lambda goal=goal: progress() >= goal, process)
-        time.sleep(luck.choice([0, 0.01, 0.3]))
+        time.sleep(luck.choice([0, 0.01, 0.02 if early else 0.3]))
         process.kill()
         if process.wait() != -signal.SIGKILL:
             break
