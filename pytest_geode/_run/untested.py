@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from pytest_geode._format import clip
@@ -250,13 +251,13 @@ class ScaffoldChange:
 
     @property
     def alters_tools(self) -> bool:
-        return len({digest(each.tools) for each in self._parsed()}) > 1
+        return len({digest(each.tools) for each in self._parsed}) > 1
 
     def check_requests(self, seeds: Sequence[Seed]) -> None:
         """For a model target, the requests are all that there is."""
         if not isinstance(self._new.settings.models.target, ModelSettings):
             return
-        sent = {name for each in self._parsed() for name in each.sources}
+        sent = set(self._sources)
         offered = {tool.name for seed in seeds if seed.script for tool in seed.script.tools}
         if not any(seed.free_form for seed in seeds):
             tools = (PurePosixPath(name) for name in sent if name.lower().startswith("tools/"))
@@ -273,7 +274,6 @@ class ScaffoldChange:
         """Why no audit so far can have been affected by the change, if that is so."""
         if self._old.model != self._new.model and not any(each.has("model:") for each in arms):
             return "the test never read `audit.model`, so both arms ran the same model. Pass it on."
-        sent = {name for each in self._parsed() for name in each.sources}
         names = ["started:", *(f"file:{self._place}/{name}" for name in self.files)]
         names += [f"file:{self._place}", f"folder:{self._place}"]
         if not (self._old.code.commit or self._new.code.overlay):
@@ -285,7 +285,7 @@ class ScaffoldChange:
         unseen = any(each.has("started:") for each in arms)  # a program may have been given a path
         names += [
             "scaffold:handed over",
-            *["scaffold:"] * (unseen or not sent.isdisjoint(self.files)),
+            *["scaffold:"] * (unseen or not self._sources.isdisjoint(self.files)),
         ]
         if not self.files or any(each.has(name) for each in arms for name in names):
             return None
@@ -295,6 +295,12 @@ class ScaffoldChange:
             "files at `audit.scaffold.path`."
         )
 
+    @cached_property
+    def _sources(self) -> frozenset[str]:
+        """The files that either scaffold's prompt, examples and tools are made from."""
+        return frozenset(name for each in self._parsed for name in each.sources)
+
+    @cached_property
     def _parsed(self) -> list[Scaffold]:
         snapshots = filter(None, (self._old.snapshot, self._new.snapshot))
         return [parse_scaffold(snapshot, Path(snapshot.name)) for snapshot in snapshots]
