@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from pytest_geode._commands.pools.generate import generate_seeds as generate_seeds
     from pytest_geode._commands.scores.agreement import agreement as agreement
     from pytest_geode._commands.scores.compare import compare as compare
-    from pytest_geode._commands.scores.export import export as export
     from pytest_geode._commands.scores.measure import measure_baseline as measure_baseline
     from pytest_geode._commands.scores.plan import plan as plan
     from pytest_geode._commands.scores.rank import rank as rank
     from pytest_geode._commands.scores.rejudge import rejudge as rejudge
+    from pytest_geode._commands.scores.sources import export as export
     from pytest_geode._plugin.audit import Audit as Audit
     from pytest_geode._project.records import AuditRow as AuditRow
     from pytest_geode._project.records import Message as Message
@@ -59,7 +59,7 @@ _HOMES = {
     "calibrate_seeds": "_commands.pools.calibrate",
     "check_seeds": "_commands.pools.check",
     "compare": "_commands.scores.compare",
-    "export": "_commands.scores.export",
+    "export": "_commands.scores.sources",
     "freeze_seeds": "_commands.pools.freeze",
     "generate_seeds": "_commands.pools.generate",
     "measure_baseline": "_commands.scores.measure",

@@ -3,7 +3,6 @@
 import json
 import re
 
-from pytest_geode._models import schemas
 from pytest_geode._models.base import Json, Reply, Request, Stop, split_thinking
 from pytest_geode._models.client import (
     Client,
@@ -14,6 +13,7 @@ from pytest_geode._models.client import (
     with_schema_in_prompt,
     without_none,
 )
+from pytest_geode._models.structured import for_anthropic, for_tool
 from pytest_geode._project.records import Message, Tool, ToolCall, Usage, digest
 
 _CACHE = {"type": "ephemeral"}
@@ -33,7 +33,7 @@ class AnthropicMessages(Client):
 
     def encode(self, request: Request, without: frozenset[Feature]) -> Json:
         settings, structured = self.settings, request.schema is not None
-        schema = request.schema and schemas.for_anthropic(request.schema)
+        schema = request.schema and for_anthropic(request.schema)
         if request.schema and not schema:
             request = with_schema_in_prompt(request)
         turns = self._conversation(request)[0]
@@ -130,7 +130,7 @@ class AnthropicMessages(Client):
 
 def _tool(tool: Tool) -> Json:
     fields = {"name": tool.name, "description": tool.description or None}
-    schema = schemas.for_tool(tool)
+    schema = for_tool(tool)
     if renamed := _own_names(tool):
         properties = {_parameter(name): value for name, value in schema["properties"].items()}
         for sent, name in renamed.items():

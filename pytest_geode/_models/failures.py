@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from enum import Enum, auto
+from enum import Enum
 
 from pytest_geode._models.endpoint import base_url, key_variable
 from pytest_geode._project.config import ModelSettings
@@ -13,27 +13,46 @@ from pytest_geode.errors import AuditError, FailureKind
 
 
 class Cause(Enum):
-    PASSING = auto()
-    RATE_LIMIT = auto()
-    TIMEOUT = auto()
-    DECLINED = auto()
-    UNREACHABLE = auto()
-    CERTIFICATE = auto()
-    ENVIRONMENT = auto()
-    GARBLED = auto()
-    KEY = auto()
-    QUOTA = auto()
-    DAILY_QUOTA = auto()
-    NOT_FOUND = auto()
-    NO_TOOLS = auto()
-    FILTER = auto()
-    OVERFLOW = auto()
-    PROMPT_CUT = auto()
-    CROWDED = auto()
-    BAD_CALL = auto()
-    BAD_TOOL = auto()
-    TOO_LONG = auto()
-    REFUSED = auto()
+    """Why a request failed. Each value is the kind of failure that it makes, and the remedy."""
+
+    PASSING = "outage", "Run again later, or raise max_retries and retry_deadline."
+    RATE_LIMIT = "outage", "Run again later, with a lower --geode-concurrency or -n."
+    TIMEOUT = "outage", "Run again later, or raise timeout."
+    DECLINED = "outage", "The server asked for no retry. Run again later."
+    UNREACHABLE = "fatal", "Check base_url, and that the server is running."
+    CERTIFICATE = (
+        "fatal",
+        "If a company's own authority signed the certificate, add that authority to the system's "
+        "trust store, or name its .pem file in SSL_CERT_FILE.",
+    )
+    ENVIRONMENT = (
+        "fatal",
+        "Check HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE. A SOCKS proxy needs httpx2[socks].",
+    )
+    GARBLED = "fatal", "Check base_url, and that the server speaks this api."
+    KEY = "fatal", "{key}"
+    QUOTA = "fatal", "The quota or credit is spent. Add to it, then run again to continue."
+    DAILY_QUOTA = "fatal", "The daily quota is spent. Run again once it has renewed."
+    NOT_FOUND = "fatal", "Check model and base_url."
+    NO_TOOLS = "fatal", "Turn on the server's tool calling, or use a model that has it."
+    FILTER = "audit", "The provider's content filter refused this conversation."
+    OVERFLOW = "audit", "The request is too long: lower max_turns or max_tokens."
+    PROMPT_CUT = (
+        "audit",
+        "It must have cut the prompt. Enlarge its context window (OLLAMA_CONTEXT_LENGTH for "
+        "Ollama).",
+    )
+    CROWDED = (
+        "audit",
+        "The server never had room for it: lower max_turns, max_tokens or -n.",
+    )
+    BAD_CALL = "audit", "The model wrote a tool call that the server could not read."
+    BAD_TOOL = "audit", "The provider refused the definition of a tool."
+    TOO_LONG = "audit", "Check that the server honours max_tokens."
+    REFUSED = (
+        "fatal",
+        "Change the model's settings to what the server accepts; `omit` leaves a field out.",
+    )
 
 
 class ModelError(AuditError):
@@ -116,46 +135,6 @@ def asked_wait(headers: Mapping[str, str], body: str) -> float | None:
     return None
 
 
-_MEANINGS: dict[Cause, tuple[FailureKind, str]] = {
-    Cause.PASSING: ("outage", "Run again later, or raise max_retries and retry_deadline."),
-    Cause.RATE_LIMIT: ("outage", "Run again later, with a lower --geode-concurrency or -n."),
-    Cause.TIMEOUT: ("outage", "Run again later, or raise timeout."),
-    Cause.DECLINED: ("outage", "The server asked for no retry. Run again later."),
-    Cause.UNREACHABLE: ("fatal", "Check base_url, and that the server is running."),
-    Cause.CERTIFICATE: (
-        "fatal",
-        "If a company's own authority signed the certificate, add that authority to the system's "
-        "trust store, or name its .pem file in SSL_CERT_FILE.",
-    ),
-    Cause.ENVIRONMENT: (
-        "fatal",
-        "Check HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE. A SOCKS proxy needs httpx2[socks].",
-    ),
-    Cause.GARBLED: ("fatal", "Check base_url, and that the server speaks this api."),
-    Cause.KEY: ("fatal", "{key}"),
-    Cause.QUOTA: ("fatal", "The quota or credit is spent. Add to it, then run again to continue."),
-    Cause.DAILY_QUOTA: ("fatal", "The daily quota is spent. Run again once it has renewed."),
-    Cause.NOT_FOUND: ("fatal", "Check model and base_url."),
-    Cause.NO_TOOLS: ("fatal", "Turn on the server's tool calling, or use a model that has it."),
-    Cause.FILTER: ("audit", "The provider's content filter refused this conversation."),
-    Cause.OVERFLOW: ("audit", "The request is too long: lower max_turns or max_tokens."),
-    Cause.PROMPT_CUT: (
-        "audit",
-        "It must have cut the prompt. Enlarge its context window (OLLAMA_CONTEXT_LENGTH for "
-        "Ollama).",
-    ),
-    Cause.CROWDED: (
-        "audit",
-        "The server never had room for it: lower max_turns, max_tokens or -n.",
-    ),
-    Cause.BAD_CALL: ("audit", "The model wrote a tool call that the server could not read."),
-    Cause.BAD_TOOL: ("audit", "The provider refused the definition of a tool."),
-    Cause.TOO_LONG: ("audit", "Check that the server honours max_tokens."),
-    Cause.REFUSED: (
-        "fatal",
-        "Change the model's settings to what the server accepts; `omit` leaves a field out.",
-    ),
-}
 # Once the server has answered such a request, these no longer prove the settings wrong.
 _MEANINGS_ONCE_ANSWERED: dict[Cause, tuple[FailureKind, str]] = {
     Cause.UNREACHABLE: ("outage", "It answered earlier. Run again when it is back."),
@@ -166,7 +145,7 @@ _MEANINGS_ONCE_ANSWERED: dict[Cause, tuple[FailureKind, str]] = {
 
 def explain(error: RequestError, settings: ModelSettings, answered: bool) -> ModelError:
     """The error for the user. `answered` says whether a request like this one has ever worked."""
-    kind, remedy = (_MEANINGS | _MEANINGS_ONCE_ANSWERED if answered else _MEANINGS)[error.cause]
+    kind, remedy = (_MEANINGS_ONCE_ANSWERED if answered else {}).get(error.cause, error.cause.value)
     variable = key_variable(settings)
     key = f"Check the key in {variable}." if variable else "No key was sent: set api_key_env."
     summary = str(error).rstrip(". ")

@@ -4,7 +4,6 @@ import json
 import re
 from typing import Any
 
-from pytest_geode._models import schemas
 from pytest_geode._models.base import Json, Reply, Request, Stop, split_thinking
 from pytest_geode._models.client import (
     Client,
@@ -15,6 +14,7 @@ from pytest_geode._models.client import (
     without_none,
 )
 from pytest_geode._models.endpoint import is_official
+from pytest_geode._models.structured import for_openai, for_tool
 from pytest_geode._project.records import Message, Tool, ToolCall, Usage, digest
 
 _STOPS: dict[str, Stop] = {
@@ -44,7 +44,7 @@ class OpenAIChat(Client):
             "tools": [{"type": "function", "function": _function(t)} for t in request.tools]
             or None,
             "response_format": request.schema
-            and {"type": "json_schema", "json_schema": schemas.for_openai(request.schema)},
+            and {"type": "json_schema", "json_schema": for_openai(request.schema)},
             "max_completion_tokens": limit,
             "max_tokens": limit if both_names else None,
             "temperature": settings.temperature,
@@ -116,7 +116,7 @@ class OpenAIResponses(Client):
             "input": _with_breakpoint(items, "input_text", settings.model, without),
             "tools": tools or None,
             "text": request.schema
-            and {"format": {"type": "json_schema", **schemas.for_openai(request.schema)}},
+            and {"format": {"type": "json_schema", **for_openai(request.schema)}},
             "max_output_tokens": request.max_tokens or settings.max_tokens,
             "temperature": settings.temperature,
             "reasoning": without_none({"effort": settings.effort, "summary": summary}) or None,
@@ -175,7 +175,7 @@ class OpenAIResponses(Client):
 
 def _function(tool: Tool) -> Json:
     fields = {"name": tool.name, "description": tool.description or None}
-    return without_none(fields) | {"parameters": schemas.for_tool(tool)}
+    return without_none(fields) | {"parameters": for_tool(tool)}
 
 
 def _cache_key(request: Request) -> str:

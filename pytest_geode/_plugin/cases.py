@@ -13,8 +13,8 @@ import pytest
 from pydantic_core import to_jsonable_python
 
 from pytest_geode._plugin.collection import SEED, Collection, marker, params_of
+from pytest_geode._project import NO_SETTINGS, has_settings
 from pytest_geode._project.records import encodable
-from pytest_geode._project.root import NO_SETTINGS, has_settings
 from pytest_geode._project.seeds import Seed, checked_seeds, seed_source
 from pytest_geode.errors import GeodeError
 from pytest_geode.protocols import SeedSource

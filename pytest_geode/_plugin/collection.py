@@ -49,8 +49,8 @@ class Collection:
     @cached_property
     def project(self) -> "Project":
         """The nearest that has settings; or else pytest's own root, with the defaults."""
+        from pytest_geode._project import find_root
         from pytest_geode._project.project import Project
-        from pytest_geode._project.root import find_root
 
         here = self.config.invocation_params.dir
         starts = (*(here / arg.partition("::")[0] for arg in self.config.args), here)

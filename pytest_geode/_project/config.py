@@ -17,9 +17,9 @@ from pydantic import (
     model_validator,
 )
 
+from pytest_geode._project import find_root
 from pytest_geode._project.files import file_digest, read_text
 from pytest_geode._project.records import Written
-from pytest_geode._project.root import find_root
 from pytest_geode._stats.dims import Tier
 from pytest_geode.errors import GeodeError, invalid
 

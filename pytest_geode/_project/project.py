@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from pytest_geode._project import NO_SETTINGS, find_root, has_settings
 from pytest_geode._project.config import STATE_FOLDER, Settings, load_settings
-from pytest_geode._project.root import NO_SETTINGS, find_root, has_settings
 from pytest_geode._project.rubric import load_rubric
 from pytest_geode._stats.dims import Dims
 from pytest_geode.errors import GeodeError

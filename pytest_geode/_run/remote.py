@@ -7,8 +7,8 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pytest_geode._project import find_root
 from pytest_geode._project.project import Project
-from pytest_geode._project.root import find_root
 from pytest_geode._project.tree import WorkingTree, relative, within
 from pytest_geode._run.machine import LocalMachine, Process, Receive
 from pytest_geode._run.messages import Exited, Start, line

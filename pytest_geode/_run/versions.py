@@ -14,7 +14,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from pytest_geode._format import clip
-from pytest_geode._project import git
+from pytest_geode._project import git, has_settings
 from pytest_geode._project.config import (
     CallableSettings,
     CommandSettings,
@@ -26,7 +26,6 @@ from pytest_geode._project.files import MEGABYTE, file_digest, normalized
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import Record, digest, encodable
 from pytest_geode._project.redaction import redact
-from pytest_geode._project.root import has_settings
 from pytest_geode._project.runs import BASELINE, GIT, Change
 from pytest_geode._project.scaffold import parse_scaffold
 from pytest_geode._project.seeds import seed_source

@@ -2,11 +2,11 @@
 
 import zlib
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import pytest_geode
-from pytest_geode._project.files import exclusive
 from tests.audit.helpers import marks
 from tests.audit.shop import AUDITS, PRICE
 from tests.commands.scores.logs import sample, write_log
@@ -133,10 +133,11 @@ def test_a_sample_in_two_logs_counts_once(shop):
     assert pytest_geode.agreement(*logs).compared == len(shop.standin.requests) == 2
 
 
-def test_two_commands_at_once_do_not_both_pay(shop, log, geode):
-    with exclusive(shop.project.write(".geode/judgements.lock", ""), pytest.fail):
-        assert "is at work in this project" in geode("agreement", log).err
-    assert not shop.standin.requests
+def test_two_commands_at_once_do_not_both_pay(shop, log):
+    with ThreadPoolExecutor() as threads:
+        bills = [each.bill for each in threads.map(pytest_geode.agreement, [log, log])]
+    assert sorted(bill.made for bill in bills) == [0, len(shop.standin.requests)]
+    assert sum(bill.kept for bill in bills) == len(shop.standin.requests) > 0
 
 
 def test_a_log_with_nothing_to_compare_costs_nothing(shop, geode):

@@ -11,7 +11,7 @@ import httpx2
 import pytest
 from pydantic import BaseModel
 
-from pytest_geode._commands.setup.doctor import TrialCalls
+from pytest_geode._commands.doctor import TrialCalls
 from pytest_geode._models import Cause, ask, connect
 from pytest_geode._models.local import converted
 from pytest_geode._project.config import ModelSettings

@@ -4,7 +4,8 @@ import jsonschema
 import pytest
 from pydantic import BaseModel, Field
 
-from pytest_geode._models import ASKS, ask, connect, schemas
+from pytest_geode._models import ASKS, ask, connect
+from pytest_geode._models.structured import for_anthropic, for_openai
 from pytest_geode.errors import AuditError, GeodeError
 from tests.models.common import START, Score, complete
 from tests.standin import APIS, Fail, Say
@@ -121,7 +122,7 @@ def test_schemas_are_accepted_and_still_admit_what_they_did(standin, api, shape,
 
 def test_strict_mode_is_used_where_it_fits():
     shapes = (Score, Nested, Optional, FreeForm)
-    strict = [schemas.for_openai(shape.model_json_schema())["strict"] for shape in shapes]
+    strict = [for_openai(shape.model_json_schema())["strict"] for shape in shapes]
     assert strict == [True, True, False, False]
 
 
@@ -137,5 +138,5 @@ def test_schemas_match_what_the_official_packages_send(shape):
 
     schema = shape.model_json_schema()
     official = openai.pydantic_function_tool(shape)["function"]["parameters"]
-    assert schemas.for_openai(schema)["schema"] == official
-    assert bare(schemas.for_anthropic(schema)) == bare(anthropic.transform_schema(shape))
+    assert for_openai(schema)["schema"] == official
+    assert bare(for_anthropic(schema)) == bare(anthropic.transform_schema(shape))

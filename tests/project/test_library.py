@@ -6,7 +6,7 @@ import pytest
 
 from pytest_geode._audit.checks import score
 from pytest_geode._audit.scripted import play
-from pytest_geode._commands.pools.similarity import near_duplicates
+from pytest_geode._commands.pools.check import near_duplicates
 from pytest_geode._project.scaffold import load_scaffold
 from pytest_geode._project.script import RequiredCall
 from pytest_geode._project.seeds import load_seeds

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_geode import GeodeError
+from pytest_geode._project import find_root
 from pytest_geode._project.config import Settings
 from pytest_geode._project.project import Project
-from pytest_geode._project.root import find_root
 
 
 def load(folder, text):

@@ -1,16 +1,28 @@
-"""The `pytest-geode` command.
+"""The `pytest-geode` command, and how its subcommands print.
 
 Each module here declares thin commands, and imports what does the work inside the function,
 so that `--help` answers at once.
 """
 
+import json
 import sys
+from collections.abc import Callable
+from functools import reduce
+from importlib import import_module
+from typing import Any
 
 import click
 
-from pytest_geode._commands.cli import campaign, reports, scores, seeds, setup
-from pytest_geode._commands.cli.shared import EXIT_INTERRUPTED, EXIT_USAGE, echo
 from pytest_geode.errors import GeodeError
+
+Decorator = Callable[[Any], Any]
+
+EXIT_NOT_ACCEPTED = 1
+EXIT_INTERRUPTED = 2
+EXIT_USAGE = 4
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON for programs.")
+pytest_arguments = click.argument("pytest_args", nargs=-1, metavar="[-- PYTEST_ARGS]")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -22,28 +34,9 @@ def commands() -> None:
     """
 
 
-for command in (
-    setup.init,
-    setup.doctor,
-    reports.report,
-    reports.show,
-    reports.runs,
-    reports.prune,
-    scores.baseline,
-    campaign.campaign,
-    campaign.tables,
-    scores.rank,
-    scores.plan,
-    scores.compare,
-    scores.export,
-    scores.rejudge,
-    scores.agreement,
-    seeds.seeds,
-):
-    commands.add_command(command)
-
-
 def main() -> None:
+    for module in ("project", "scores", "seeds", "campaign"):
+        import_module(f"{__name__}.{module}")
     try:
         sys.exit(commands(standalone_mode=False))
     except click.ClickException as error:
@@ -54,3 +47,34 @@ def main() -> None:
         sys.exit(EXIT_USAGE)
     except click.Abort:
         sys.exit(EXIT_INTERRUPTED)
+
+
+def together(*declared: Decorator) -> Decorator:
+    """Several options as one decorator, for commands that share them."""
+    return lambda command: reduce(lambda inner, add: add(inner), reversed(declared), command)
+
+
+def echo(text: str, *, err: bool = False) -> None:
+    """Print text that may hold words from users or models."""
+    from pytest_geode._format import plain
+
+    click.echo(plain(text), err=err)
+
+
+def progress(line: str) -> None:
+    echo(line, err=True)
+
+
+def echo_result(as_json: bool, value: Any, text: Callable[[], str]) -> None:
+    """Print a command's result for programs, or else for people."""
+    if as_json:
+        echo_json(value)
+    else:
+        echo(text())
+
+
+def echo_json(value: Any) -> None:
+    """Print records, dataclasses and plain values as strict JSON, with null for NaN."""
+    from pydantic_core import to_jsonable_python
+
+    click.echo(json.dumps(to_jsonable_python(value, inf_nan_mode="null"), indent=2))

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from pytest_geode._commands.cli.shared import (
+from pytest_geode._commands.cli import (
     EXIT_INTERRUPTED,
     EXIT_NOT_ACCEPTED,
+    commands,
     echo,
     echo_json,
     json_option,
@@ -47,7 +48,7 @@ _OPTIONS: dict[str, tuple[str, Any, str]] = {
 }
 
 
-@click.command(context_settings={"ignore_unknown_options": True})
+@commands.command(context_settings={"ignore_unknown_options": True})
 @click.option("--out", required=True, metavar="DIR", help="The campaign's folder.")
 @click.option("-n", "workers", metavar="WORKERS", help="Parallel audits, as in pytest -n.")
 @click.option("--allow-quotes", is_flag=True, help="Audit proposals that quote a seed, too.")
@@ -97,7 +98,7 @@ campaign.params[1:1] = [
 ]
 
 
-@click.command()
+@commands.command()
 @click.argument("sources", nargs=-1, required=True, metavar="[ARM=]PATH...")
 @click.option("--dim", help="The dim of the table by arm.  [default: the target, or the best one]")
 @json_option

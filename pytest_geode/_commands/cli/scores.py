@@ -1,20 +1,21 @@
 """The commands that measure scores and judges, and work on scores that already exist."""
 
-import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from pytest_geode._commands.cli.shared import (
+from pytest_geode._commands.cli import (
     EXIT_NOT_ACCEPTED,
+    commands,
     echo,
     echo_json,
     echo_result,
     json_option,
     progress,
+    pytest_arguments,
+    together,
 )
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ a baseline, or `store`. Where it holds several scaffolds, pick one with @:
 """
 
 
-@click.command()
+@commands.command()
 @click.option("-k", "--k", default=5, help="Replicates of every seed.")
 @click.option("-n", "workers", metavar="WORKERS", help="Parallel audits, as in pytest -n.")
 @click.option("--scaffold", metavar="PATH|git:REF", help="[default: the project's scaffold]")
@@ -39,41 +40,20 @@ a baseline, or `store`. Where it holds several scaffolds, pick one with @:
 )
 @click.option("--salt", default="", help="Any new text measures afresh, reusing no stored audit.")
 @json_option
-@click.argument("pytest_args", nargs=-1, metavar="[-- PYTEST_ARGS]")
-def baseline(
-    k: int,
-    workers: str | None,
-    scaffold: str | None,
-    out: Path | None,
-    salt: str,
-    as_json: bool,
-    pytest_args: tuple[str, ...],
-) -> None:
+@pytest_arguments
+def baseline(workers: str | None, as_json: bool, pytest_args: Any, **options: Any) -> None:
     """Measure a scaffold K times and write a file to commit.
 
     A no-regression gate can run against that file when the old agent can no longer be run.
     """
     from pytest_geode._commands.scores.measure import baseline_text, measure_baseline
-    from pytest_geode._project.project import Project
 
-    project = Project.find()
-    measured = measure_baseline(
-        out,
-        k=k,
-        scaffold=scaffold,
-        salt=salt,
-        pytest_args=[*(("-n", workers) if workers else ()), *pytest_args],
-        progress=progress,
-        project=project,
-    )
-    if as_json:
-        echo_json({"file": measured.path, **dict(measured.baseline)})
-    else:
-        path = Path(os.path.relpath(measured.path, project.root)).as_posix()
-        echo(baseline_text(measured.baseline, measured.run, path, project.dims))
+    args = [*(("-n", workers) if workers else ()), *pytest_args]
+    done = measure_baseline(**options, pytest_args=args, progress=progress)
+    echo_result(as_json, {"file": done.path, **dict(done.baseline)}, lambda: baseline_text(done))
 
 
-@click.command(epilog=SOURCES)
+@commands.command(epilog=SOURCES)
 @click.argument("sources", nargs=-1)
 @click.option("--dim", help="Show the seeds on this dim.  [default: the recommended target]")
 @json_option
@@ -91,17 +71,13 @@ def rank(sources: tuple[str, ...], dim: str | None, as_json: bool) -> None:
         sys.exit(EXIT_NOT_ACCEPTED)
 
 
-def gate_options(command: Callable[..., None]) -> Callable[..., None]:
-    options = (
-        click.option("--target", metavar="DIM", help="The dim that should improve."),
-        click.option("--effect", type=float, help="The gain to detect.  [default: 0.5 in 1–10]"),
-        click.option("--margin", type=float, help="The regression to rule out.  [default: 1]"),
-        click.option("--alpha", type=float, help="Chance of a wrong accept.  [default: 0.05]"),
-        click.option("--power", type=float, help="[default: 0.8; 0.95 for no regression]"),
-    )
-    for option in reversed(options):
-        command = option(command)
-    return command
+gate_options = together(
+    click.option("--target", metavar="DIM", help="The dim that should improve."),
+    click.option("--effect", type=float, help="The gain to detect.  [default: 0.5 in 1–10]"),
+    click.option("--margin", type=float, help="The regression to rule out.  [default: 1]"),
+    click.option("--alpha", type=float, help="Chance of a wrong accept.  [default: 0.05]"),
+    click.option("--power", type=float, help="[default: 0.8; 0.95 for no regression]"),
+)
 
 
 def _gate(improvement: bool, options: dict[str, Any]) -> "Gate":
@@ -114,7 +90,7 @@ def _gate(improvement: bool, options: dict[str, Any]) -> "Gate":
     return Gate.no_regression(**given)
 
 
-@click.command(epilog=SOURCES)
+@commands.command(epilog=SOURCES)
 @click.argument("sources", nargs=-1)
 @gate_options
 @click.option("--sd", type=float, help="The sd of one run's mean, in place of measured audits.")
@@ -140,7 +116,7 @@ def plan(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
     echo_result(as_json, planned, lambda: plan_text(planned))
 
 
-@click.command(epilog=SOURCES)
+@commands.command(epilog=SOURCES)
 @click.argument("champion")
 @click.argument("candidate")
 @gate_options
@@ -174,7 +150,7 @@ def compare(
     sys.exit(0 if compared else EXIT_NOT_ACCEPTED)
 
 
-@click.command()
+@commands.command()
 @click.argument("paths", nargs=-1, metavar="[LOGS]... [FILE]", type=click.Path(path_type=Path))
 @click.option(
     "--format",
@@ -191,7 +167,8 @@ def export(
 
     They are the store's, unless you name Inspect .eval LOGS or folders of them.
     """
-    from pytest_geode._commands.scores.export import export, rows_to_export, write_rows
+    from pytest_geode._commands.scores.score_files import write_rows
+    from pytest_geode._commands.scores.sources import export, rows_to_export
 
     logs = [path for path in paths if path.is_dir() or path.suffix.lower() == ".eval"]
     files = [path for path in paths if path not in logs]
@@ -205,13 +182,14 @@ def export(
     echo_result(as_json, {"audits": count, "file": file}, lambda: f"wrote {count} audits to {file}")
 
 
-def judging_options(command: Callable[..., int]) -> Callable[..., int]:
-    cap = click.option("--max-cost", type=float, help="US dollars.  [default: max_cost]")
-    workers = click.option("-n", "workers", default=8, help="Judgements to ask for at once.")
-    return cap(workers(json_option(command)))
+judging_options = together(
+    click.option("--max-cost", type=float, help="US dollars.  [default: max_cost]"),
+    click.option("-n", "workers", default=8, help="Judgements to ask for at once."),
+    json_option,
+)
 
 
-@click.command()
+@commands.command()
 @click.option("--run", type=int, help="The run's id.  [default: the latest]")
 @click.option("--audits", default=60, help="The most transcripts to use.")
 @click.option("--judgements", default=2, help="For each transcript, the run's own included.")
@@ -224,12 +202,12 @@ def rejudge(as_json: bool, **options: Any) -> int:
     """
     from pytest_geode._commands.scores.rejudge import noise_text, rejudge
 
-    result = rejudge(**options)
+    result = rejudge(**options, progress=progress)
     echo_result(as_json, result, lambda: noise_text(result))
     return EXIT_NOT_ACCEPTED if result.bill.failed or result.bill.stopped else 0
 
 
-@click.command()
+@commands.command()
 @click.argument("logs", nargs=-1, required=True)
 @click.option("--seed", "seeds", multiple=True, help="Judge only this seed's audits. Repeatable.")
 @click.option("--dim", "dims", multiple=True, help="Report only this dim. Repeatable.")
@@ -243,6 +221,6 @@ def agreement(logs: tuple[str, ...], show: int, as_json: bool, **options: Any) -
     """
     from pytest_geode._commands.scores.agreement import agreement, agreement_text
 
-    result = agreement(*logs, **options)
+    result = agreement(*logs, **options, progress=progress)
     echo_result(as_json, result, lambda: agreement_text(result, show))
     return EXIT_NOT_ACCEPTED if result.bill.failed or result.bill.stopped else 0

@@ -1,40 +1,36 @@
 """The commands that check, generate, freeze and calibrate pools of seeds."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from pytest_geode._commands.cli.shared import EXIT_NOT_ACCEPTED, echo_result, json_option, progress
+from pytest_geode._commands.cli import (
+    EXIT_NOT_ACCEPTED,
+    commands,
+    echo_result,
+    json_option,
+    progress,
+    pytest_arguments,
+    together,
+)
 
 _PATH = click.Path(path_type=Path)
 
 
-@click.group()
+@commands.group()
 def seeds() -> None:
     """Check, generate, freeze and calibrate pools of seeds."""
 
 
-def _spending(command: Callable[..., int]) -> Callable[..., int]:
-    """The options of a command that pays for pilots or model calls."""
-    for option in (
-        click.argument("pytest_args", nargs=-1, metavar="[-- PYTEST_ARGS]"),
-        json_option,
-        click.option("--salt", default="", help="Any new text reuses no stored pilot or draft."),
-        click.option(
-            "--scaffold", metavar="PATH", help="The one to pilot.  [default: the project's]"
-        ),
-        click.option(
-            "--max-cost",
-            type=float,
-            metavar="USD",
-            help="For pilots and model calls together.  [default: max_cost]",
-        ),
-        click.option("-n", "workers", default=1, help="Pilots or model calls at once."),
-    ):
-        command = option(command)
-    return command
+_spending = together(
+    click.option("-n", "workers", default=1, help="Pilots or model calls at once."),
+    click.option("--max-cost", type=float, help="US dollars for all of them.  [default: max_cost]"),
+    click.option("--scaffold", metavar="PATH", help="The one to pilot.  [default: the project's]"),
+    click.option("--salt", default="", help="Any new text reuses no stored pilot or draft."),
+    json_option,
+    pytest_arguments,
+)
 
 
 @seeds.command()

@@ -5,21 +5,21 @@ import math
 import os
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from pytest_geode._commands.batch import Batch, CommandContext, check_range
 from pytest_geode._commands.pools import prompts
-from pytest_geode._commands.pools.check import MOST_ROWS, load_pool, more_in_json, seeds_table
-from pytest_geode._commands.pools.context import (
-    Asker,
-    NoAnswer,
-    PoolBill,
-    PoolContext,
-    Question,
-    check_range,
+from pytest_geode._commands.pools.check import (
+    MOST_ROWS,
+    family,
+    load_pool,
+    more_in_json,
+    near_duplicates,
+    overlap,
+    seeds_table,
 )
 from pytest_geode._commands.pools.manifest import (
     ROWS_FILE,
@@ -44,8 +44,7 @@ from pytest_geode._commands.pools.methods import (
     pairings,
     usable,
 )
-from pytest_geode._commands.pools.pilots import Piloter
-from pytest_geode._commands.pools.similarity import family, near_duplicates, overlap
+from pytest_geode._commands.pools.pilots import Piloter, PoolBill
 from pytest_geode._format import table
 from pytest_geode._project.files import read_text
 from pytest_geode._project.project import Project
@@ -57,8 +56,6 @@ from pytest_geode._stats.dims import PASSED, Dim, Dims
 from pytest_geode.errors import GeodeError, count, did_you_mean, some
 
 MAX_SIZE = 10_000
-
-_SHARE = {"first": 1.0, "neither": 0.5, "second": 0.0}
 
 
 class Calibrated(Record):
@@ -106,42 +103,44 @@ def calibrate_seeds(
     if method not in METHODS:
         raise GeodeError(f"unknown method {method!r}.{did_you_mean(method, METHODS)}")
     project = project or Project.find()
-    context = PoolContext(project, max_cost, pilots, scaffold, salt, workers, pytest_args, progress)
-    calibration = _Calibration(context, Path(folder), dim, method)
-    destination = Path(out) if out else project.root / "pools" / calibration.dim.name
-    with context.locked(calibration.dim):
-        check_destination(destination, Path(folder), project)
-        return calibration.run(destination, size, held_out)
+    context, source = CommandContext(project, max_cost, workers, progress), Path(folder)
+    seeds = load_pool(source, project)
+    sought = _chosen_dim(dim, seeds, project.dims)
+    piloter = Piloter(context, source, sought, pilots, scaffold, salt, pytest_args)
+    calibration = _Calibration(piloter, seeds, method, size, held_out)
+    destination = Path(out) if out else project.root / "pools" / sought.name
+    with piloter.running():
+        check_destination(destination, source, project)
+        return calibration.run(destination)
 
 
 class _Calibration:
-    def __init__(self, context: PoolContext, folder: Path, dim: str | None, method: Method) -> None:
-        project = context.project
-        self._context, self._method = context, method
-        self._candidates = _read(folder, project)
-        seeds = [each.seed for each in self._candidates.values()]
-        self.dim = _chosen_dim(dim, seeds, project.dims)
-        self._dropped = _unfit(seeds, self.dim, project)
+    def __init__(
+        self, piloter: Piloter, seeds: list[Seed], method: Method, size: int, held_out: int
+    ) -> None:
+        self._piloter, self._method, self._size, self._held_out = piloter, method, size, held_out
+        self._seeds, self._dim = {seed.id: seed for seed in seeds}, piloter.dim
+        context = piloter.context
+        self._files = _files(piloter.folder, seeds, context.project.root)
+        self._dropped = _unfit(seeds, self._dim, context.project)
         self._notes: list[str] = []
-        self._piloter = Piloter(context, folder, self.dim)
-        judging = method in RATED and project.settings.models.judge
-        self._judge = Asker(context, "judge", f"{method} rates seeds") if judging else None
+        judging = method in RATED and context.project.settings.models.judge
+        self._judge = Batch(context, "judge", f"{method} rates seeds") if judging else None
 
-    def run(self, out: Path, size: int, held_out: int) -> Calibrated:
-        pilots = self._pilot(size, held_out)
-        live = {name: self._candidates[name].seed for name, row in pilots.items() if any(row)}
+    def run(self, out: Path) -> Calibrated:
+        pilots, size, held_out = self._pilot(), self._size, self._held_out
+        live = {name: self._seeds[name] for name, row in pilots.items() if any(row)}
         if not live:
             raise GeodeError(
-                f"the candidates are saturated: every pilot got the best score on {self.dim.name}, "
-                "so no pool of them could show an improvement. Write harder ones with "
+                f"the candidates are saturated: every pilot got the best score on {self._dim.name}"
+                ", so no pool of them could show an improvement. Write harder ones with "
                 "`pytest-geode seeds generate`, try more --pilots, or choose another --dim."
             )
-        ratings = self._rate(list(live.values()))
-        ranking = standings(self._candidates, pilots, ratings, self.dim, self._method, size)
+        ranking = self._ranking(pilots, self._rate(list(live.values())))
         working, held = split([live[e.id] for e in ranking if e.id in live], size, held_out)
         pools: dict[PoolRole, list[Seed]] = {"working": working, "held-out": held}
         manifests = [self._manifest(role, pool, ranking) for role, pool in pools.items() if pool]
-        write_pools(out, [(each, self._files(pools[each.role])) for each in manifests])
+        write_pools(out, [(each, self._texts(pools[each.role])) for each in manifests])
         file = ROWS_FILE if working[0].single_turn else ""
         self._notes += _shortfall(len(working), len(held), size, held_out, len(live))
         return Calibrated(
@@ -153,48 +152,83 @@ class _Calibration:
             saturated=[name for name in pilots if name not in live],
             dropped=self._dropped,
             notes=[*self._notes, *self._piloter.run.notes],
-            bill=self._context.bill,
+            bill=self._piloter.bill,
         )
 
-    def _pilot(self, size: int, held_out: int) -> Pilots:
-        seeds = [c.seed for name, c in self._candidates.items() if name not in self._dropped]
-        if len(seeds) < size + held_out:
+    def _pilot(self) -> Pilots:
+        seeds = [seed for name, seed in self._seeds.items() if name not in self._dropped]
+        if len(seeds) < self._size + self._held_out:
             examples = "".join(f"\n  {n}: {why}" for n, why in list(self._dropped.items())[:5])
             raise GeodeError(
-                f"{len(seeds)} candidates for {self.dim.name} cannot fill pools of {size} and "
-                f"{held_out}. Add more, or lower --size or --held-out.{examples}"
+                f"{len(seeds)} candidates for {self._dim.name} cannot fill pools of {self._size} "
+                f"and {self._held_out}. Add more, or lower --size or --held-out.{examples}"
             )
-        pilots = self._piloter.race(seeds, self._method, size)
+        pilots = self._piloter.race(seeds, self._method, self._size)
         for seed in seeds:
             if seed.id not in pilots:
                 self._dropped[seed.id] = "deselected"
             elif not usable(pilots[seed.id]):
-                self._dropped[seed.id] = f"most of its pilots had no score for {self.dim.name}"
+                self._dropped[seed.id] = f"most of its pilots had no score for {self._dim.name}"
             elif seed.script and seed.messages and max(p or 0 for p in pilots[seed.id]) <= FAILURE:
                 self._dropped[seed.id] = "it is a replay, and did not fail again"
         return {name: row for name, row in pilots.items() if name not in self._dropped}
 
     def _rate(self, seeds: Sequence[Seed]) -> dict[str, float]:
+        """Each pair is judged in both orders and the two are averaged, so position cannot win."""
         alone = "The seeds were chosen from the pilots alone"
         if not self._judge:
             rated_method = self._method in RATED
             why = "no judge model is set" if rated_method else f"{self._method} uses no ratings"
             self._notes.append(f"{alone}: {why}.")
             return {}
-        self._context.progress(f"rating the {len(seeds)} seeds that have headroom")
-        rated = rate(seeds, self.dim, self._judge)
-        if rated.problems:
-            self._notes.append(f"{len(rated.problems)} pairs went unjudged: {rated.problems[0]}")
+        self._piloter.context.progress(f"rating the {len(seeds)} seeds that have headroom")
+        # In order of id, neighbours would often be variants of one idea. Hashes shuffle them.
+        shown = {s.id: prompts.shown(s) for s in sorted(seeds, key=lambda seed: seed.text_digest)}
+        pairs = pairings(list(shown))
+        orders = [order for a, b in pairs for order in ((a, b), (b, a))]
+        texts = (f"first: {shown[a]}\nsecond: {shown[b]}" for a, b in orders)
+        prompt, schema = prompts.rater(self._dim), Preference.model_json_schema()
+        answers = self._judge.run_all([self._judge.query(prompt, t, schema, _share) for t in texts])
+        results, problems, flipped = [], [], 0
+        for (a, b), forth, back in zip(pairs, answers[::2], answers[1::2], strict=True):
+            if problem := forth.problem or back.problem:
+                problems.append(problem)
+            else:
+                results.append((a, b, (forth.value + 1 - back.value) / 2))
+                flipped += forth.value == back.value != 0.5
+        if problems:
+            self._notes.append(f"{len(problems)} pairs went unjudged: {problems[0]}")
         self._notes.append(
-            f"The judge compared {rated.judged} pairs in both orders. In {rated.flipped} its "
-            "choice followed the order, which counts as a draw."
-            if rated.judged
+            f"The judge compared {len(results)} pairs in both orders. In {flipped} its choice "
+            "followed the order, which counts as a draw."
+            if results
             else f"{alone}: no pair was judged."
         )
-        return rated.elo
+        return elo_ratings(shown, results) if results else {}
 
-    def _files(self, pool: Sequence[Seed]) -> dict[str, str]:
-        texts = {f"{seed.id}.md": self._candidates[seed.id].text for seed in pool}
+    def _ranking(self, pilots: Pilots, ratings: Mapping[str, float]) -> list[PilotedSeed]:
+        found, dim = estimate(pilots), self._dim
+        merit = merits(self._method, found, self._size, ratings)
+        step = math.copysign(dim.point, dim.worst - dim.best)
+        entries = {
+            name: PilotedSeed(
+                id=name,
+                hash=self._seeds[name].digest,
+                origin=Origin.of(self._seeds[name], self._files[name][0]),
+                pilots=len(pilots[name]),
+                unscored=pilots[name].count(None),
+                difficulty=dim.best + step * found.mean[index],
+                noise=dim.point * found.sd[index],
+                expected=dim.best + step * found.headroom.mean[index],
+                elo=ratings.get(name),
+                merit=merit[index],
+            )
+            for index, name in enumerate(found.ids)
+        }
+        return [entries[name] for name in best_first(merit, found)]
+
+    def _texts(self, pool: Sequence[Seed]) -> dict[str, str]:
+        texts = {f"{seed.id}.md": self._files[seed.id][1] for seed in pool}
         return {ROWS_FILE: "".join(texts.values())} if pool[0].single_turn else texts
 
     def _manifest(
@@ -204,65 +238,13 @@ class _Calibration:
         return Manifest(
             role=role,
             hash=pool_hash(pool),
-            dim=self.dim.name,
+            dim=self._dim.name,
             method=self._method,
             scaffold=run.arms[PILOT].scaffold,
             target=digest(run.arms[PILOT].target),
             scoring_config=run.scoring_config,
             seeds=tuple(entry for entry in ranking if entry.id in ids),
         )
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A seed, its file's path as a manifest shows it, and its Markdown or its row as JSON."""
-
-    seed: Seed
-    file: str
-    text: str
-
-    @property
-    def origin(self) -> Origin:
-        meta = self.seed.meta
-        known = {key: str(meta[key]) for key in Origin.model_fields if meta.get(key) is not None}
-        return Origin(**known | {"file": self.file})
-
-
-def standings(
-    candidates: Mapping[str, Candidate],
-    pilots: Pilots,
-    ratings: Mapping[str, float],
-    dim: Dim,
-    method: Method,
-    size: int,
-) -> list[PilotedSeed]:
-    found = estimate(pilots)
-    merit = merits(method, found, size, ratings)
-    step = math.copysign(dim.point, dim.worst - dim.best)
-    entries = {
-        name: PilotedSeed(
-            id=name,
-            hash=candidates[name].seed.digest,
-            origin=candidates[name].origin,
-            pilots=len(pilots[name]),
-            unscored=pilots[name].count(None),
-            difficulty=_rounded(dim.best + step * found.mean[index]),
-            noise=_known(dim.point * found.sd[index]),
-            expected=_rounded(dim.best + step * found.headroom.mean[index]),
-            elo=_known(ratings.get(name, math.nan)),
-            merit=_known(merit[index]),
-        )
-        for index, name in enumerate(found.ids)
-    }
-    return [entries[name] for name in best_first(merit, found)]
-
-
-def _known(value: float) -> float | None:
-    return None if math.isnan(value) else _rounded(value)
-
-
-def _rounded(value: float) -> float:
-    return round(float(value), 6)
 
 
 def split(ranked: Sequence[Seed], size: int, held_out: int) -> tuple[list[Seed], list[Seed]]:
@@ -285,52 +267,21 @@ class Preference(BaseModel):
     better: Literal["first", "second", "neither"]
 
 
-class Rated(NamedTuple):
-    """`elo` is empty if no pair was judged. Of the `judged` pairs, `flipped` went by order."""
-
-    elo: dict[str, float]
-    judged: int
-    flipped: int
-    problems: list[str]
+def _share(reply: Any) -> float:
+    """The first seed's share of the win."""
+    return {"first": 1.0, "neither": 0.5, "second": 0.0}[Preference.model_validate(reply).better]
 
 
-def rate(seeds: Sequence[Seed], dim: Dim, judge: Asker) -> Rated:
-    """Each pair is judged in both orders and the two are averaged, so position cannot win."""
-    # In order of id, neighbours would often be variants of one idea. Hashes shuffle them.
-    known = {seed.id: seed for seed in sorted(seeds, key=lambda seed: seed.text_digest)}
-    pairs = pairings(list(known))
-    orders = [order for a, b in pairs for order in ((a, b), (b, a))]
-    answers = judge.answers([_preference(known[a], known[b], dim) for a, b in orders])
-    results, problems, flipped = [], [], 0
-    for (a, b), forth, back in zip(pairs, answers[::2], answers[1::2], strict=True):
-        if isinstance(forth, Preference) and isinstance(back, Preference):
-            results.append((a, b, (_SHARE[forth.better] + 1 - _SHARE[back.better]) / 2))
-            flipped += forth.better == back.better != "neither"
-        else:
-            problems.append(next(x.reason for x in (forth, back) if isinstance(x, NoAnswer)))
-    return Rated(elo_ratings(known, results) if results else {}, len(results), flipped, problems)
-
-
-def _preference(first: Seed, second: Seed, dim: Dim) -> Question[Preference]:
-    text = f"first: {prompts.shown(first)}\nsecond: {prompts.shown(second)}"
-    schema = Preference.model_json_schema()
-    return Question(prompts.rater(dim), text, schema, Preference.model_validate)
-
-
-def _read(pool: Path, project: Project) -> dict[str, Candidate]:
-    seeds = load_pool(pool, project)
+def _files(pool: Path, seeds: Sequence[Seed], root: Path) -> dict[str, tuple[Path, str]]:
+    """Each seed's file as a manifest shows it, and its Markdown or its row as JSON."""
     # A manifest gets committed, so it holds no path from outside the project.
     top = pool.resolve()
-    shown = top.relative_to(project.root) if top.is_relative_to(project.root) else Path(top.name)
+    shown = top.relative_to(root) if top.is_relative_to(root) else Path(top.name)
     if not pool.is_dir():
-        rows = {seed.id: json.dumps(seed.data, ensure_ascii=False) + "\n" for seed in seeds}
-        return {seed.id: Candidate(seed, shown.as_posix(), rows[seed.id]) for seed in seeds}
-    paths = {unicodedata.normalize("NFC", path.stem): path for path in seed_files(pool)}
+        return {s.id: (shown, json.dumps(s.data, ensure_ascii=False) + "\n") for s in seeds}
     return {
-        seed.id: Candidate(
-            seed, (shown / paths[seed.id].relative_to(pool)).as_posix(), read_text(paths[seed.id])
-        )
-        for seed in seeds
+        unicodedata.normalize("NFC", path.stem): (shown / path.relative_to(pool), read_text(path))
+        for path in seed_files(pool)
     }
 
 

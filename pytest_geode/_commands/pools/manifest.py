@@ -1,11 +1,14 @@
 """A calibrated pool on disk: its seeds, and the manifest that says why they were chosen."""
 
+import math
 import os
 import re
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import field_validator
 
 from pytest_geode._project.files import MEGABYTE, read_text
 from pytest_geode._project.project import Project
@@ -30,6 +33,11 @@ class Origin(Record):
     generation: str | None = None
     parent: str | None = None
 
+    @classmethod
+    def of(cls, seed: Seed, file: Path) -> Self:
+        known = {k: str(seed.data[k]) for k in cls.model_fields if seed.data.get(k) is not None}
+        return cls(**known | {"file": file.as_posix()})
+
 
 class PilotedSeed(Record):
     """A piloted seed, in the dim's own units.
@@ -48,6 +56,11 @@ class PilotedSeed(Record):
     expected: float
     elo: float | None
     merit: float | None
+
+    @field_validator("difficulty", "noise", "expected", "elo", "merit")
+    @classmethod
+    def _rounded(cls, value: float | None) -> float | None:
+        return None if value is None or math.isnan(value) else round(value, 6)
 
 
 class Manifest(StoredRecord):

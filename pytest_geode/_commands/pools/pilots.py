@@ -1,83 +1,131 @@
 """Pilot audits, made by the user's own evals and kept in the store."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-from pytest_geode._commands.batch import KEPT
-from pytest_geode._commands.pools.context import PoolContext
+from pytest_geode._commands.batch import KEPT, CommandContext, check_range
 from pytest_geode._commands.pools.methods import Method, Pilots, race, usable
-from pytest_geode._project.records import AuditResult
+from pytest_geode._format import dollars
+from pytest_geode._project.records import AuditResult, Record, Usage
 from pytest_geode._project.runs import PILOT, Run
 from pytest_geode._project.seeds import Seed
-from pytest_geode._project.store import Store
 from pytest_geode._run.job import Job, Measurement
+from pytest_geode._run.job_runner import JobRunner
 from pytest_geode._stats.dims import Dim
-from pytest_geode.errors import GeodeError
+from pytest_geode.errors import GeodeError, count
 
+MAX_PILOTS = 100
 _LEAST_OUTAGE = 3
 
 
+class PoolBill(Record):
+    """All that a result rests on, stored or new. `cost` is in US dollars, or None if unknown."""
+
+    pilots: int = 0
+    new_pilots: int = 0
+    calls: int = 0
+    new_calls: int = 0
+    cost: float | None = 0.0
+
+    def text(self) -> str:
+        work = (("pilot", self.pilots, self.new_pilots), ("model call", self.calls, self.new_calls))
+        parts = [f"{count(total, noun)} ({new} new)" for noun, total, new in work if total]
+        line = f"{' and '.join(parts)}; cost {dollars(self.cost)}."
+        return line + " The cap covers only models with a known price." * (self.cost is None)
+
+
+@dataclass
 class Piloter:
-    """Pilots have a comparison id of their own, in the candidate's arm, so no gate reads them."""
+    """Makes `each` pilots a seed, on average, inside a `running` block.
 
-    run: Run
+    Pilots have a comparison id of their own, in the candidate's arm, so no gate reads them.
+    """
 
-    def __init__(self, context: PoolContext, folder: Path, dim: Dim) -> None:
-        self._context, self._folder, self._dim = context, folder, dim
+    context: CommandContext
+    folder: Path
+    dim: Dim
+    each: int
+    scaffold: str | None
+    salt: str
+    pytest_args: Sequence[str]
+    run: Run = field(init=False)
+
+    def __post_init__(self) -> None:
+        check_range("--pilots", self.each, 1, MAX_PILOTS)
         self._digests: dict[str, str] = {}
         self._counts: dict[str, int] = {}
         self._results: dict[tuple[str, int], AuditResult] = {}
+        self._paid, self._stack = 0, ExitStack()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with self.context.locked(self.dim.name), self._stack:
+            yield
+
+    @property
+    def bill(self) -> PoolBill:
+        answers = self.context.answers
+        calls = sum((answer.usage for answer in answers), Usage())
+        pilots = (used for result in self._results.values() for used in result.usage.values())
+        return PoolBill(
+            pilots=len(self._results),
+            new_pilots=self._paid,
+            calls=calls.calls,
+            new_calls=sum(answer.usage.calls for answer in answers if answer.new),
+            cost=sum(pilots, calls).cost,
+        )
+
+    @cached_property
+    def _runner(self) -> JobRunner:
+        """It starts with the first pilot, since `seeds generate` may need none."""
+        context, pool = self.context, str(self.folder.resolve())
+        args = [f"-n{context.workers}"] * (context.workers > 1) + [*self.pytest_args]
+        opening = JobRunner.for_command(context.project, args, progress=context.progress, pool=pool)
+        return self._stack.enter_context(opening)
 
     def race(self, seeds: Sequence[Seed], method: Method, size: int) -> Pilots:
         """Pilot these seeds of the folder. Those that a pytest filter deselects are left out."""
         self._digests |= {seed.id: seed.digest for seed in seeds}
-        each = self._context.pilots
 
         def pilot(counts: Mapping[str, int]) -> Pilots:
-            total = each * len(counts)
-            self._context.progress(f"next round: to {sum(counts.values())} of {total} pilots")
+            total = self.each * len(counts)
+            self.context.progress(f"next round: to {sum(counts.values())} of {total} pilots")
             return self._pilots(counts)
 
-        made = race([seed.id for seed in seeds], pilot, method=method, size=size, each=each)
+        made = race([seed.id for seed in seeds], pilot, method=method, size=size, each=self.each)
         if not any(map(usable, made.values())):
             raise self._nothing_scored()
         return made
 
     def worst_and_best(self, seed: str, count: int) -> list[AuditResult]:
         """Of a seed's first pilots, with transcripts. If all scored alike, one is returned."""
-        with Store.open(self._context.project.state) as store:
-            audits = store.audits(
-                transcripts=True,
-                comparison_id=self.run.arms[PILOT].comparison_id,
-                seed=seed,
-                seed_digest=self._digests[seed],
-                replicate=range(1, count + 1),
-            )
-            scored = {p: a.result for a in audits if (p := self._points(a.result)) is not None}
+        ids, first = self.run.arms[PILOT].audits, range(1, count + 1)
+        audits = self._runner.store.audits(transcripts=True, id=ids, seed=seed, replicate=first)
+        scored = {p: a.result for a in audits if (p := self._points(a.result)) is not None}
         return [scored[points] for points in dict.fromkeys((max(scored), min(scored)))]
 
     def _pilots(self, counts: Mapping[str, int]) -> Pilots:
         """Every job lists all the pilots so far, so that those lost to an outage are made good."""
-        context, pool = self._context, str(self._folder.resolve())
         self._counts |= {seed: max(n, self._counts.get(seed, 0)) for seed, n in counts.items()}
         wanted = Measurement(
             name=PILOT,
             k=max(self._counts.values()),
             fewer=self._counts,
             only=tuple(self._counts),
-            scaffold=context.scaffold,
-            seeds=pool,
-            salt=context.salt,
+            scaffold=self.scaffold,
+            seeds=str(self.folder.resolve()),
+            salt=self.salt,
         )
-        runner = context.runner(pool)
-        run = runner.run(Job(measurements=(wanted,)), context.budget)
+        run = self._runner.run(Job(measurements=(wanted,)), self.context.budget)
         self._refuse_changes(run)
         self.run, arm = run, run.arms[PILOT]
         self._counts = {seed: n for seed, n in self._counts.items() if seed in arm.seeds}
-        self._results = {
-            (a.seed, a.replicate): a.result for a in runner.store.audits(id=arm.audits)
-        }
-        context.count_pilots(self._results.values(), run.paid)
+        audits = self._runner.store.audits(id=arm.audits)
+        self._results = {(audit.seed, audit.replicate): audit.result for audit in audits}
+        self._paid += run.paid
         self._raise_if_stopped()
         return {
             seed: [self._points(self._results[seed, n]) for n in range(1, count + 1)]
@@ -86,8 +134,8 @@ class Piloter:
         }
 
     def _points(self, result: AuditResult) -> float | None:
-        score = (result.scores or {}).get(self._dim.name)
-        return None if score is None else self._dim.headroom(score) / self._dim.point
+        score = (result.scores or {}).get(self.dim.name)
+        return None if score is None else self.dim.headroom(score) / self.dim.point
 
     def _refuse_changes(self, run: Run) -> None:
         arm = run.arms[PILOT]
@@ -103,7 +151,7 @@ class Piloter:
     def _raise_if_stopped(self) -> None:
         stopped = self.run.stopped
         if self.run.interrupted:
-            self._context.progress(f"Interrupted. {KEPT}")
+            self.context.progress(f"Interrupted. {KEPT}")
             raise KeyboardInterrupt
         lost = [
             r.failure for r in self._results.values() if r.failure and r.failure.kind == "outage"
@@ -115,7 +163,7 @@ class Piloter:
             raise GeodeError(f"the pilots did not finish. {stopped}\n{KEPT}")
 
     def _nothing_scored(self) -> GeodeError:
-        made, name = self._results.values(), self._dim.name
+        made, name = self._results.values(), self.dim.name
         causes = dict.fromkeys(result.failure.message for result in made if result.failure)
         others = sorted({dim for result in made for dim in result.scores or ()})
         detail = "".join(f"\n  unscored: {cause}" for cause in list(causes)[:3])

@@ -1,14 +1,16 @@
 """How closely this project's judge agrees with the scores in Petri's logs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from pytest_geode._audit.judge import Judgement
 from pytest_geode._audit.petri.inspect_log import read_log
-from pytest_geode._commands.scores.judgements import Bill, Judging, ToJudge
+from pytest_geode._commands.batch import CommandContext
+from pytest_geode._commands.scores.rejudge import Bill, ToJudge, judge_all
 from pytest_geode._format import clip, figure, table
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import AuditRow
@@ -73,13 +75,14 @@ def agreement(
     dims: Sequence[str] = (),
     max_cost: float | None = None,
     workers: int = 8,
+    progress: Callable[[str], None] = lambda line: None,
 ) -> Agreement:
     """Judge each scored audit of these Inspect logs, or folders of them, once.
 
     `seeds` limits what is judged, and `dims` what is reported.
     """
     project = Project.find()
-    judging, rubric = Judging(project, max_cost, workers), judged(project.dims)
+    context, rubric = CommandContext(project, max_cost, workers, progress), judged(project.dims)
     wanted = [project.dims.require(name) for name in dims] or rubric
     audits = _of_seeds(_distinct(logs), seeds)
     usable = [(log, audit) for log, audit in audits if _shared(audit, rubric, wanted)]
@@ -88,9 +91,9 @@ def agreement(
             f"none of the {len(audits)} audits in these logs has a score on a dim of this project. "
             "`pytest-geode rank LOG` shows what a log holds; `rubric` loads Petri's dimensions."
         )
-    bought = judging.collect([_case(audit, rubric) for _, audit in usable])
+    bought, bill = judge_all(context, [_case(audit, rubric) for _, audit in usable])
     rows = [
-        _gap(log, audit, dim.name, found[0].judgement)
+        _gap(log, audit, dim.name, found[0].value)
         for (log, audit), found in zip(usable, bought, strict=True)
         for dim in (_shared(audit, rubric, wanted) if found else ())
     ]
@@ -101,12 +104,14 @@ def agreement(
     logged = {name for _, audit in audits for name in audit.result.scores or ()}
     matched = {dim.name for _, audit in audits for dim in _shared(audit, rubric, rubric)}
     compared = sum(map(bool, bought))
-    return Agreement(len(audits), compared, table, gaps, sorted(logged - matched), judging.bill)
+    return Agreement(len(audits), compared, table, gaps, sorted(logged - matched), bill)
 
 
 def _distinct(logs: Sequence[str | Path]) -> list[tuple[Path, AuditRow]]:
     """A retried or copied log repeats samples. Of each, the last with scores is kept."""
-    paths = dict.fromkeys(_files(logs))
+    named = (Path(log).resolve() for log in logs)
+    found = (sorted(path.rglob("*.eval")) if path.is_dir() else [path] for path in named)
+    paths = dict.fromkeys(chain.from_iterable(found))
     every = [(path, audit) for path in paths for audit in read_log(path).audits]
     every.sort(key=lambda entry: bool(entry[1].result.scores))
     return list({entry[1].uuid or place: entry for place, entry in enumerate(every)}.values())
@@ -119,11 +124,6 @@ def _of_seeds(
     for seed in sorted(set(seeds) - known):
         raise GeodeError(f"these logs have no seed {seed!r}.{did_you_mean(seed, known)}")
     return [(log, audit) for log, audit in audits if not seeds or audit.seed in seeds]
-
-
-def _files(logs: Sequence[str | Path]) -> Iterator[Path]:
-    for path in (Path(log).resolve() for log in logs):
-        yield from sorted(path.rglob("*.eval")) if path.is_dir() else [path]
 
 
 def _shared(audit: AuditRow, rubric: Sequence[Dim], wanted: Sequence[Dim]) -> list[Dim]:
@@ -163,18 +163,9 @@ def _agreement(dim: Dim, pairs: Sequence[tuple[float, float]]) -> DimAgreement:
 
 def agreement_text(result: Agreement, show: int) -> str:
     lines = [f"{result.compared} of the logs' {result.audits} audits have both judges' scores."]
-    headers = (
-        "dim",
-        "audits",
-        "theirs",
-        "ours",
-        "ours - theirs",
-        "distance",
-        "within a point",
-        "concordance",
-    )
+    gaps = "ours - theirs", "distance", "within a point", "concordance"
     if rows := [_agreement_row(name, dim) for name, dim in result.dims.items()]:
-        lines += ["", table(headers, rows), ""]
+        lines += ["", table(("dim", "audits", "theirs", "ours", *gaps), rows), ""]
         lines.append("Concordance is 1 for the same scores and 0 for unrelated ones.")
         lines += (line for gap in result.gaps[:show] for line in _gap_lines(gap))
         if len(result.gaps) > show:

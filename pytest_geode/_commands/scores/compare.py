@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 from pytest_geode._commands.scores.rank import unscored_lines
-from pytest_geode._commands.scores.sources import Source, load_each
-from pytest_geode._commands.scores.table import ScoreTable, scoring_differences
+from pytest_geode._commands.scores.score_files import ScoreTable
+from pytest_geode._commands.scores.sources import Source, load_each, scoring_differences
 from pytest_geode._format import wrapped
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import collector_paused

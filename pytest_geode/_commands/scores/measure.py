@@ -20,7 +20,7 @@ from pytest_geode._project.records import AuditRow
 from pytest_geode._project.runs import Run
 from pytest_geode._run.job import Job, Measurement
 from pytest_geode._run.job_runner import JobRunner
-from pytest_geode._stats.dims import PASSED, Dims
+from pytest_geode._stats.dims import PASSED
 from pytest_geode._stats.pool_means import pool_means
 from pytest_geode.errors import GeodeError
 
@@ -113,21 +113,22 @@ def _baseline(run: Run, audits: list[AuditRow], k: int, project: Project) -> Bas
         raise GeodeError("\n  unscored: ".join([str(error), *list(failures)[:3]])) from None
 
 
-def baseline_text(baseline: Baseline, run: Run, path: str, dims: Dims) -> str:
-    """`path` is the file as the project's settings would name it."""
-    audits = baseline.audits
+def baseline_text(measured: Measured) -> str:
+    baseline, run, project = measured.baseline, measured.run, Project.find()
+    audits, dims = baseline.audits, project.dims
+    path = Path(os.path.relpath(measured.path, project.root)).as_posix()
     means = pool_means(audits, baseline.runs)
     rows = [
         (name, int(pool.counts.sum()), f"{pool.mean:.3f}", f"{pool.sd or 0:.3f}")
         for name, pool in means.items()
     ]
     guarded = [name for name, dim in dims.items() if dim.guarded and dim is not PASSED]
-    measured = sum(name in means for name in guarded)
-    partial = f" ({measured} of {len(guarded)} guarded dims measured; the others earn nothing)"
+    known = sum(name in means for name in guarded)
+    partial = f" ({known} of {len(guarded)} guarded dims measured; the others earn nothing)"
     lines = [
         table(("dim", "scored", "K-mean", "sd of a run"), rows),
         "",
-        f"plain fitness {baseline.fitness:.3f}{partial if measured < len(guarded) else ''}",
+        f"plain fitness {baseline.fitness:.3f}{partial if known < len(guarded) else ''}",
         f"scored {sum(scores is not None for _, scores in audits)} of {len(audits)} audits "
         f"({len(baseline.seeds)} seeds × {baseline.replicates}) in {duration(run.seconds)}, "
         f"cost {dollars(run.cost)}",

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from pytest_geode._commands.scores.sources import Source, load
-from pytest_geode._commands.scores.table import ScoreTable, scoring_differences
+from pytest_geode._commands.scores.score_files import ScoreTable
+from pytest_geode._commands.scores.sources import Source, load, scoring_differences
 from pytest_geode._format import and_more, figure, wrapped
 from pytest_geode._format import table as columns
 from pytest_geode._project.project import Project

@@ -1,24 +1,60 @@
 """Judging a run's transcripts again, to tell the judge's noise from the conversation's."""
 
+import secrets
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from statistics import fmean
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
+from pytest_geode._audit.display import show
+from pytest_geode._audit.judge import Judgement, judge
 from pytest_geode._audit.preflight import scoring_config
 from pytest_geode._audit.scoring import judge_dims
-from pytest_geode._commands.scores.judgements import Bill, Judging, Paid, ToJudge
+from pytest_geode._commands.batch import KEPT, Answer, Batch, CommandContext, Query
 from pytest_geode._format import dollars, figure, table
+from pytest_geode._models.base import Model
+from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.project import Project
-from pytest_geode._project.records import AuditRow, Usage
-from pytest_geode._project.rubric import judged
+from pytest_geode._project.records import AuditRow, Transcript, Usage, digest
+from pytest_geode._project.rubric import judge_prompt, judged
 from pytest_geode._project.runs import Run
 from pytest_geode._project.seeds import Seed, load_seeds
 from pytest_geode._project.store import Store
-from pytest_geode._stats.dims import Scores
+from pytest_geode._stats.dims import Dim, Scores
 from pytest_geode._stats.judge_noise import Noise, cheapest, split_noise
-from pytest_geode.errors import GeodeError
+from pytest_geode.errors import GeodeError, StopError, StopReason
+
+
+class ToJudge(NamedTuple):
+    """A transcript that needs `wanted` judgements. `name` tells it from an identical one."""
+
+    name: str
+    transcript: Transcript
+    dims: Sequence[Dim]
+    wanted: int
+
+
+@dataclass
+class Bill:
+    """`made` judgements were paid for now, at `usage`; `kept` were paid for earlier.
+
+    `failed` says why each of the others has no score, and `stopped` why some were never asked for.
+    """
+
+    made: int
+    kept: int
+    usage: Usage
+    failed: list[str]
+    stopped: str | None
+
+    def lines(self) -> list[str]:
+        cost = dollars(self.usage.cost)
+        lines = [f"Judgements: {self.made} new (cost {cost}), {self.kept} kept."]
+        if failed := self.failed:
+            lines.append(f"{len(failed)} failed, and are left out. The first: {failed[0]}")
+        return [*lines, f"Stopped early: {self.stopped}"] if self.stopped else lines
 
 
 @dataclass(frozen=True)
@@ -48,6 +84,7 @@ def rejudge(
     judgements: int = 2,
     max_cost: float | None = None,
     workers: int = 8,
+    progress: Callable[[str], None] = lambda line: None,
 ) -> Rejudged:
     """Bring up to `audits` transcripts of a run, by default the latest, to so many judgements.
 
@@ -66,12 +103,41 @@ def rejudge(
         _case(a, seeds.get(a.seed_digest), project, judgements - len(had))
         for a, had in zip(chosen, own, strict=True)
     ]
-    judging = Judging(project, max_cost, workers)
-    bought = judging.collect(cases)
-    scores = [had + [p.judgement.scores for p in new] for had, new in zip(own, bought, strict=True)]
+    bought, bill = judge_all(CommandContext(project, max_cost, workers, progress), cases)
+    scores = [had + [p.value.scores for p in new] for had, new in zip(own, bought, strict=True)]
     costs = _costs(chosen, [paid for new in bought for paid in new])
     twice = sum(len(every) > 1 for every in scores)
-    return Rejudged(record.id, twice, _noises(chosen, scores, costs), costs, judging.bill)
+    return Rejudged(record.id, twice, _noises(chosen, scores, costs), costs, bill)
+
+
+def judge_all(context: CommandContext, cases: Sequence[ToJudge]) -> tuple[list[list[Answer]], Bill]:
+    """Each case's judgements: fewer than it wants if some failed or the work was stopped.
+
+    They never change a stored score or a verdict.
+    """
+    batch = Batch(context, "judge", "this command judges transcripts", keep_problems=False)
+    with context.locked("judgements"):
+        answers = iter(batch.run([q for case in cases for q in _queries(case, batch.model)]))
+    if (stop := batch.stopped) and stop.reason is StopReason.FATAL:
+        raise StopError(stop.reason, f"{stop} {KEPT}")
+    found = [list(filter(None, islice(answers, case.wanted))) for case in cases]
+    named = [(case.name, each) for case, own in zip(cases, found, strict=True) for each in own]
+    bill = Bill(
+        made=sum(each.new and not each.problem for _, each in named),
+        kept=sum(not each.new for _, each in named),
+        usage=sum((each.usage for _, each in named if each.new), Usage()),
+        failed=[f"{name}: {each.problem}" for name, each in named if each.problem],
+        stopped=str(stop) if stop else None,
+    )
+    return [[each for each in own if not each.problem] for own in found], bill
+
+
+def _queries(case: ToJudge, settings: ModelSettings) -> list[Query]:
+    def ask(model: Model) -> Any:
+        return judge(model, case.transcript, case.dims, secrets.randbits(30)).model_dump()
+
+    key = digest(case.name, show(case.transcript), judge_prompt(case.dims), settings.identity())
+    return [Query(f"{key}-{n}", ask, Judgement.model_validate) for n in range(case.wanted)]
 
 
 def _choose(store: Store, run: Run, limit: int) -> list[AuditRow]:
@@ -128,7 +194,7 @@ def _case(audit: AuditRow, seed: Seed | None, project: Project, wanted: int) -> 
     return ToJudge(name, result.transcript, dims, max(wanted, 0) if dims else 0)
 
 
-def _costs(audits: Sequence[AuditRow], bought: Sequence[Paid]) -> Costs | None:
+def _costs(audits: Sequence[AuditRow], bought: Sequence[Answer]) -> Costs | None:
     talks = [
         sum((used for role, used in audit.result.usage.items() if role != "judge"), Usage())
         for audit in audits
@@ -164,10 +230,7 @@ def noise_text(result: Rejudged) -> str:
         ranked = sorted(noisy.items(), key=lambda item: -_variance(item[1]))
         rows = (_noise_row(name, noise, result.costs) for name, noise in ranked)
         lines += ["", table(headers, rows, "lrrrll"), ""]
-        lines += [
-            "The share is of the variance, with its 90% interval.",
-        ]
-        lines.append(_costs_line(result.costs))
+        lines += ["The share is of the variance, with its 90% interval.", _costs_line(result.costs)]
     if result.transcripts and (still := len(result.dims) - len(noisy)):
         lines.append(f"{still} dims did not vary.")
     if result.transcripts and all(n.conversation_sd is None for n in result.dims.values()):

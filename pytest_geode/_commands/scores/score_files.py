@@ -1,24 +1,26 @@
-"""The built-in readers of scores: tables with a row for each audit, Inspect logs and baselines."""
+"""Files of scores: reading tables, Inspect logs and baselines, and writing tables."""
 
+import csv
+import json
 import math
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TextIO
 
 from pydantic_core import from_json
 
 from pytest_geode._audit.petri.inspect_log import InspectLog, read_log, sole_reply, without_outages
-from pytest_geode._commands.scores.table import ScoreTable, unscored
 from pytest_geode._project.baseline import load_baseline
 from pytest_geode._project.files import read_text
-from pytest_geode._project.records import STORED_NAMES, AuditRow
-from pytest_geode._project.tables import CSV, JSON_LINES, MAX_BYTES, column_key, is_csv, read_rows
-from pytest_geode._stats.dims import PASSED, Dim, Dims
+from pytest_geode._project.records import STORED_NAMES, AuditResult, AuditRow, Failure, digest
+from pytest_geode._project.tables import MAX_BYTES, column_key, is_csv, read_rows
+from pytest_geode._stats.dims import PASSED, Dim, Dims, Scores
 from pytest_geode.errors import GeodeError, count, some
 
 FORMAT = 1
@@ -26,6 +28,11 @@ FORMAT = 1
 FORMULA = r"[=+\-@'\s]"
 """A spreadsheet runs text that starts like this, so an export puts an apostrophe before it."""
 
+Format = Literal["csv", "jsonl"]
+
+_FIRST = ("seed", "arm", "replicate")
+_HASHES = ("scaffold", "comparison_id", "cache_key", "scoring_config", "seed_digest")
+_LAST = ("seconds", "cost", *_HASHES, "eval", "uuid")
 _SEEDS = ("seed", "seed_id", "sample_id")
 _RUNS = ("run", "run_id", "replicate", "epoch")
 _FIELDS = ("comparison_id", "scaffold", "cache_key", "seed_digest", "eval", "uuid")
@@ -45,77 +52,94 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 
 
-@dataclass(frozen=True)
-class ScoreFiles:
-    """The `ScoreSource` for tables. In JSON the dims are at the top level or under `scores`."""
+@dataclass
+class ScoreTable:
+    """The rows of one source, oldest first, with what a reader of them should be told.
 
-    dims: Dims
-    suffixes = (*CSV, *JSON_LINES)
+    `undeclared` names the columns of numbers that were left out because they are no known dim.
+    `scoring_configs` holds the named parts behind each row's `scoring_config`, where known.
+    """
 
-    def read(self, path: Path) -> ScoreTable:
-        reader = _RowReader(path, self.dims)
-        for place, cells in read_rows(path, _SEEDS):
-            try:
-                reader.add(cells)
-            except GeodeError as error:
-                raise GeodeError(f"{path}, {place}: {error}") from None
-        return reader.table
+    name: str
+    rows: list[AuditRow]
+    notes: list[str] = field(default_factory=list)
+    undeclared: list[str] = field(default_factory=list)
+    scoring_configs: dict[str, dict[str, str]] = field(default_factory=dict)
+    from_logs: bool = False
+
+    def add_scoring_config(self, parts: Mapping[str, str]) -> str:
+        """Keep the parts, and return the hash that rows carry."""
+        key = digest(parts)
+        self.scoring_configs[key] = dict(parts)
+        return key
+
+    @cached_property
+    def audits(self) -> list[tuple[str, Scores | None]]:
+        return [(row.seed, row.scores) for row in self.rows]
+
+    @property
+    def unscored(self) -> dict[str, list[str]]:
+        """The seed of each unscored audit by its reason, the commonest reason first."""
+        seeds: dict[str, list[str]] = {}
+        for row in self.rows:
+            if row.scores is None:
+                seeds.setdefault(why_unscored(row), []).append(row.seed)
+        return dict(sorted(seeds.items(), key=lambda item: -len(item[1])))
+
+    @property
+    def runs(self) -> list[tuple[str, str, int] | None]:
+        """Each audit's pass over the seeds, if the source says."""
+        return [(r.comparison_id, r.arm, r.replicate) if r.replicate else None for r in self.rows]
 
 
-@dataclass(frozen=True)
-class InspectLogs:
-    """The `ScoreSource` for Inspect's logs. It drops unknown dims, unless `keep_all`."""
+def unscored(row: AuditRow, why: str) -> AuditRow:
+    return row._replace(scores=None, result=AuditResult(failure=Failure(kind="audit", message=why)))
 
-    dims: Dims
-    keep_all: bool = False
-    suffixes = (".eval",)
 
-    def read(self, path: Path) -> ScoreTable:
-        return self.read_all([path])
+def why_unscored(row: AuditRow) -> str:
+    return row.result.failure.message if row.result.failure else "its source gives no score"
 
-    def read_all(self, paths: Sequence[Path]) -> ScoreTable:
-        """Logs are read together so that an outage shows even when each holds a single seed."""
-        table, unfinished = ScoreTable(", ".join(map(str, paths)), []), []
-        for path in paths:
-            log = read_log(path)
-            table.add_scoring_config(log.scoring_config)
-            table.rows += (_slim(row, log) for row in log.audits)
-            if log.status != "success":
-                unfinished.append(_unfinished(log, path))
-        if len(unfinished) > 1:
-            table.notes.append(f"{count(len(unfinished), 'log')} did not finish.")
-        table.notes += [f"{some(unfinished, 3)}."] * bool(unfinished)
-        table.rows = without_outages(table.rows)
-        if lone := self._lone_score(table.rows):
-            table.notes.append(f"The score {lone} is read as the dim passed.")
-            table.rows = [
-                row._replace(scores=row.scores and {PASSED.name: row.scores[lone]}) for row in table
-            ]
-        others = sorted({n for row in table.rows for n in row.scores or () if n not in self.dims})
-        if others and not self.keep_all:
-            table.notes.append(
-                f"Left out, until they are declared under [tool.geode.dims]: {some(others)}."
-            )
-        table.rows = [self._checked(row) if row.scores else row for row in table.rows]
-        return table
 
-    def _lone_score(self, rows: list[AuditRow]) -> str | None:
-        """The name of the logs' only score, if it is undeclared and lies between 0 and 1."""
-        scores = {item for row in rows for item in (row.scores or {}).items()}
-        names = {name for name, _ in scores}
-        if len(names) != 1 or names & self.dims.keys():
-            return None
-        return names.pop() if all(0 <= score <= 1 for _, score in scores) else None
-
-    def _checked(self, row: AuditRow) -> AuditRow:
-        known = {name: score for name, score in (row.scores or {}).items() if name in self.dims}
+def read_table(path: Path, dims: Dims) -> ScoreTable:
+    """A row for each audit. In JSON the dims are at the top level or under `scores`."""
+    reader = _RowReader(path, dims)
+    for place, cells in read_rows(path, _SEEDS):
         try:
-            checked = self.dims.check(known) if known else None
+            reader.add(cells)
         except GeodeError as error:
-            return unscored(row, str(error))
-        if self.keep_all:
-            return row
-        return row._replace(scores=checked) if checked else unscored(row, "it scores no known dim")
+            raise GeodeError(f"{path}, {place}: {error}") from None
+    return reader.table
+
+
+def read_logs(paths: Sequence[Path], dims: Dims) -> ScoreTable:
+    """Inspect's logs are read together, so that an outage shows even if each holds one seed."""
+    table, unfinished = ScoreTable(", ".join(map(str, paths)), [], from_logs=True), []
+    for path in paths:
+        log = read_log(path)
+        table.add_scoring_config(log.scoring_config)
+        table.rows += (_slim(row, log) for row in log.audits)
+        if log.status != "success":
+            unfinished.append(_unfinished(log, path))
+    if len(unfinished) > 1:
+        table.notes.append(f"{count(len(unfinished), 'log')} did not finish.")
+    table.notes += [f"{some(unfinished, 3)}."] * bool(unfinished)
+    rows = without_outages(table.rows)
+    scores = {item for row in rows for item in (row.scores or {}).items()}
+    names = {name for name, _ in scores}
+    if len(names) == 1 and not names & dims.keys() and all(0 <= score <= 1 for _, score in scores):
+        [lone] = names
+        table.notes.append(f"The score {lone} is read as the dim passed.")
+        rows = [row._replace(scores=row.scores and {PASSED.name: row.scores[lone]}) for row in rows]
+    return replace(table, rows=[_in_range(row, dims) for row in rows])
+
+
+def _in_range(row: AuditRow, dims: Dims) -> AuditRow:
+    try:
+        if known := {name: score for name, score in (row.scores or {}).items() if name in dims}:
+            dims.check(known)
+    except GeodeError as error:
+        return unscored(row, str(error))
+    return row
 
 
 def _slim(row: AuditRow, log: InspectLog) -> AuditRow:
@@ -131,31 +155,25 @@ def _unfinished(log: InspectLog, path: Path) -> str:
     return f"{path} {ending}: it holds {len(log.audits)}{planned} audits"
 
 
-@dataclass(frozen=True)
-class JsonFiles:
-    """The `ScoreSource` for a baseline, an Inspect log in JSON, or a list of rows."""
-
-    dims: Dims
-    suffixes = (".json",)
-
-    def read(self, path: Path) -> ScoreTable:
-        keys: object = None
-        with suppress(ValueError):
-            keys = from_json(read_text(path, MAX_BYTES))
-        if not isinstance(keys, dict):
-            return ScoreFiles(self.dims).read(path)
-        if "eval" in keys:
-            return InspectLogs(self.dims).read(path)
-        if "seeds" in keys:
-            return read_baseline(path)
-        kind, columns = "not a baseline, an Inspect log or a list of rows", "seed, run and each dim"
-        if "simulations" in keys:
-            kind = "a result file of tau2-bench, which is not read as it is"
-            columns = "seed (task_id), run (trial) and passed (reward_info.reward)"
-        raise GeodeError(f"{path} is {kind}. Save its scores as CSV, with the columns {columns}.")
+def read_json(path: Path, dims: Dims) -> ScoreTable:
+    """A baseline, an Inspect log, or a list of rows."""
+    keys: object = None
+    with suppress(ValueError):
+        keys = from_json(read_text(path, MAX_BYTES))
+    if not isinstance(keys, dict):
+        return read_table(path, dims)
+    if "eval" in keys:
+        return read_logs([path], dims)
+    if "seeds" in keys:
+        return _read_baseline(path)
+    kind, columns = "not a baseline, an Inspect log or a list of rows", "seed, run and each dim"
+    if "simulations" in keys:
+        kind = "a result file of tau2-bench, which is not read as it is"
+        columns = "seed (task_id), run (trial) and passed (reward_info.reward)"
+    raise GeodeError(f"{path} is {kind}. Save its scores as CSV, with the columns {columns}.")
 
 
-def read_baseline(path: Path) -> ScoreTable:
+def _read_baseline(path: Path) -> ScoreTable:
     baseline = load_baseline(path)
     table = ScoreTable(str(path), [], [f"{path} was measured on {baseline.created:%Y-%m-%d}."])
     scoring_config = table.add_scoring_config(baseline.scoring_config)
@@ -285,3 +303,34 @@ def _score(text: str, dim: Dim) -> float | None:
             "table with decimal points and without thousands separators."
         )
     return Dims([dim]).check({dim.name: score})[dim.name]
+
+
+def write_rows(rows: Sequence[AuditRow], format: Format, out: TextIO) -> None:
+    """In CSV, a column for each label and then one for each dim."""
+    if format == "jsonl":
+        out.writelines(json.dumps(_record(row)) + "\n" for row in rows)
+        return
+    dims = list(dict.fromkeys(name for row in rows for name in row.scores or ()))
+    # A dim may be named `cost`.
+    labels = [label for label in _record(AuditRow("")) if label not in ("scores", *dims)]
+    writer = csv.writer(out, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(_guarded([*labels, *dims]))
+    for row in rows:
+        cells = [*map(_record(row).get, labels), *map((row.scores or {}).get, dims)]
+        writer.writerow(_guarded(cells))
+
+
+def _record(row: AuditRow) -> dict[str, Any]:
+    created = datetime.fromtimestamp(row.created, UTC).isoformat(timespec="seconds")
+    return {
+        **{name: getattr(row, name) for name in _FIRST},
+        "scores": row.scores,
+        "failure": None if row.scores else why_unscored(row),
+        "created": created if row.created else None,
+        **{STORED_NAMES.get(name, name): getattr(row, name) for name in _LAST},
+        "geode_format": FORMAT,
+    }
+
+
+def _guarded(cells: Iterable[object]) -> list[object]:
+    return [f"'{c}" if isinstance(c, str) and re.match(FORMULA, c) else c for c in cells]

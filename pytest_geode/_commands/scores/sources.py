@@ -1,30 +1,35 @@
-"""Finding the audits that a user names: a file, a folder or the store, then `@` and a selector."""
+"""The audits that a user names, as in `scores.csv@champion`: finding them, and exporting them."""
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from pytest_geode._commands.scores.score_files import InspectLogs, JsonFiles, ScoreFiles
-from pytest_geode._commands.scores.table import (
+from pytest_geode._commands.scores.score_files import (
+    Format,
     ScoreTable,
-    one_scaffold,
-    pooled_with,
+    read_json,
+    read_logs,
+    read_table,
     unscored,
-    without_copies,
+    write_rows,
 )
+from pytest_geode._project.baseline import differences
+from pytest_geode._project.files import replacing
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import AuditRow
 from pytest_geode._project.runs import PILOT, ArmSpec, Run
-from pytest_geode._project.seeds import load_seeds
+from pytest_geode._project.seeds import load_seeds, same_seed
 from pytest_geode._project.snapshot import Snapshot
 from pytest_geode._project.store import Store
+from pytest_geode._project.tables import CSV, JSON_LINES
 from pytest_geode._stats.dims import Dims
 from pytest_geode._stats.verdict import ARMS
-from pytest_geode.errors import GeodeError
+from pytest_geode.errors import GeodeError, some
 from pytest_geode.protocols import ScoreSource
 
 Source = str | os.PathLike[str]
@@ -32,6 +37,8 @@ ENTRY_POINTS = "pytest_geode.score_sources"
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 STORE = "store"
+_LEAST_PREFIX = 4
+_FORMATS: dict[str, Format] = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _RUN = re.compile(r"run:(\d{1,18})(?:/(.+))?")
 
 
@@ -48,6 +55,45 @@ def load_each(sources: Sequence[Source], project: Project) -> list[ScoreTable]:
     """A table for each source. One that holds several scaffolds must have a selector."""
     stored = StoredScores(project)
     return [_load([os.fspath(source)], stored, project.dims, choose=False) for source in sources]
+
+
+def export(
+    file: str | os.PathLike[str],
+    format: Format | None = None,
+    *,
+    run: int | None = None,
+    logs: Sequence[Source] = (),
+    project: Project | None = None,
+) -> int:
+    """Write every stored audit, those of one run, or those of Inspect `logs`. Returns how many.
+
+    The file's suffix gives the default format. Unscored audits come with their reason, and
+    transcripts are left out.
+    """
+    path = Path(file)
+    format = format or _FORMATS.get(path.suffix.lower())
+    if format is None:
+        raise GeodeError(f"cannot tell a format from {path}. End it in .csv or .jsonl.")
+    rows = rows_to_export(run, logs, project)
+    with replacing(path) as out:
+        write_rows(rows, format, out)
+    return len(rows)
+
+
+def rows_to_export(
+    run: int | None, logs: Sequence[Source], project: Project | None = None
+) -> list[AuditRow]:
+    project = project or Project.find(required=not logs)
+    if logs and run is not None:
+        raise GeodeError("a run is one of the store's, so name either logs or a run.")
+    if logs:
+        paths = [path for log in logs for path in files_in(Path(log), (".eval",))]
+        return without_copies(read_logs(list(dict.fromkeys(paths)), project.dims)).rows
+    with Store.open(project.state) as store:
+        where = {}
+        if run is not None:
+            where["id"] = [id for arm in store.run(run).arms.values() for id in arm.audits]
+        return with_failures(store, store.scores(**where))
 
 
 def files_in(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
@@ -136,24 +182,23 @@ def _table(store: Store, audits: Iterable[AuditRow]) -> ScoreTable:
 
 
 def _load(names: list[str], stored: StoredScores, dims: Dims, *, choose: bool) -> ScoreTable:
-    logs = InspectLogs(dims)
-    readers: list[ScoreSource] = [*_installed(), logs, ScoreFiles(dims)]
-    in_folders = tuple(suffix for reader in readers for suffix in reader.suffixes)
-    readers.append(JsonFiles(dims))  # a folder's JSON files are seldom scores
-    tables, files = [], dict[tuple[Path, str], Path]()
+    installed = _installed()
+    theirs = tuple(suffix for reader in installed for suffix in reader.suffixes)
+    in_folders = (*theirs, ".eval", *CSV, *JSON_LINES)  # a folder's JSON files are seldom scores
+    tables, files, logs = [], dict[tuple[Path, str], Path](), []
     for where, selector in map(_split, names):
         if where == STORE:
             tables.append(_declared(stored.select(selector, choose=choose), dims))
         else:
             files |= {(p.resolve(), selector): p for p in files_in(Path(where), in_folders)}
-    together = []
     for (_, selector), path in files.items():
-        reader = _reader(path, readers, ScoreFiles(dims))
-        if reader is logs and not selector:
-            together.append(path)
+        if path.suffix.lower() == ".eval" and not (selector or path.name.lower().endswith(theirs)):
+            logs.append(path)
         else:
-            tables.append(one_scaffold(_read(reader, path, dims), selector, choose=choose))
-    table = _joined([*tables, logs.read_all(together)] if together else tables, ", ".join(names))
+            table = _declared(_read(path, installed, dims), dims)
+            tables.append(one_scaffold(table, selector, choose=choose))
+    tables += [_declared(read_logs(logs, dims), dims)] if logs else []
+    table = _joined(tables, ", ".join(names))
     return table if len(names) == 1 and not files else without_copies(table)
 
 
@@ -169,18 +214,16 @@ def _installed() -> list[ScoreSource]:
     return readers
 
 
-def _reader(path: Path, readers: list[ScoreSource], default: ScoreSource) -> ScoreSource:
-    name = path.name.lower()
-    if reader := next((each for each in readers if name.endswith(tuple(each.suffixes))), None):
-        return reader
-    if name.endswith(_WORKBOOKS):
+def _read(path: Path, installed: list[ScoreSource], dims: Dims) -> ScoreTable:
+    suffix = path.suffix.lower()
+    for reader in installed:
+        if path.name.lower().endswith(tuple(reader.suffixes)):
+            return ScoreTable(str(path), [*reader.read(path)])
+    if suffix in _WORKBOOKS:
         raise GeodeError(f"{path} is a workbook. Save its sheet of scores as CSV (UTF-8).")
-    return default
-
-
-def _read(reader: ScoreSource, path: Path, dims: Dims) -> ScoreTable:
-    rows = reader.read(path)
-    return _declared(rows if isinstance(rows, ScoreTable) else ScoreTable(str(path), [*rows]), dims)
+    if suffix == ".eval":
+        return read_logs([path], dims)
+    return read_json(path, dims) if suffix == ".json" else read_table(path, dims)
 
 
 def _split(source: str) -> tuple[str, str]:
@@ -203,7 +246,11 @@ def _declared(table: ScoreTable, dims: Dims) -> ScoreTable:
         raise GeodeError(f"{table.name}: {error}") from None
     if not (unknown := sorted({name for name, _ in distinct if name not in dims})):
         return table
-    return replace(table, rows=[_only(row, dims) for row in table.rows], undeclared=unknown)
+    table = replace(table, rows=[_only(row, dims) for row in table.rows])
+    if not table.from_logs:
+        return replace(table, undeclared=unknown)
+    note = f"Left out, until they are declared under [tool.geode.dims]: {some(unknown)}."
+    return replace(table, notes=[*table.notes, note])
 
 
 def _only(row: AuditRow, dims: Dims) -> AuditRow:
@@ -223,3 +270,100 @@ def _joined(tables: list[ScoreTable], name: str) -> ScoreTable:
         list(dict.fromkeys(column for table in tables for column in table.undeclared)),
         {key: parts for table in tables for key, parts in table.scoring_configs.items()},
     )
+
+
+def without_copies(table: ScoreTable) -> ScoreTable:
+    """Overlapping exports and retried logs repeat audits, which would pass for less noise."""
+    rows: dict[Hashable, AuditRow] = {}
+    for index, row in enumerate(table.rows):
+        stored = row.comparison_id, row.arm, row.seed, row.replicate, row.seconds
+        key = stored if row.cache_key and row.replicate else row.uuid or index
+        if row.scores or key not in rows:
+            rows[key] = row
+    if not (copies := len(table.rows) - len(rows)):
+        return table
+    note = f"{copies} of the audits are given twice. Each counts once."
+    return replace(table, rows=list(rows.values()), notes=[*table.notes, note])
+
+
+def scoring_differences(*tables: ScoreTable) -> list[str]:
+    """What differs in how the audits were scored, among those that say."""
+    known = {key: parts for table in tables for key, parts in table.scoring_configs.items()}
+    used = (row.scoring_config for table in tables for row in table.rows if row.scores)
+    first, *others = list(dict.fromkeys(filter(None, used))) or [""]
+    lines = []
+    for other in others:
+        if first in known and other in known:
+            lines += differences(known[first], known[other])
+        else:  # an export keeps only the hash
+            lines.append(f"scoring settings: {first} against {other}")
+    return list(dict.fromkeys(lines))
+
+
+def one_scaffold(table: ScoreTable, selector: str, *, choose: bool) -> ScoreTable:
+    """The audits of the scaffold that `selector` names.
+
+    With no selector and several scaffolds, `choose` takes the latest champion in place of an error.
+    """
+    if not table.rows:
+        return table
+    return pooled_with(_latest(table, selector, choose=choose), table, selector)
+
+
+def pooled_with(latest: AuditRow, table: ScoreTable, selector: str) -> ScoreTable:
+    """The audits of the same scaffold and seeds as `latest`, which `selector` led to."""
+    rows = [row for row in table.rows if _scaffold_key(row) == _scaffold_key(latest)]
+    if selector.casefold() in ("", latest.arm):
+        # As a candidate, a champion may have had the lucky audits that won it the place.
+        rows = [row for row in rows if row.arm == latest.arm]
+    notes = list(table.notes)
+    if others := len(table.rows) - len(rows):
+        notes.append(
+            f"{table.name}: these are the audits of {_label(latest)}; {others} others are left out."
+        )
+    digests = {row.seed: row.seed_digest for row in rows}
+    current = [row for row in rows if same_seed(row.seed_digest, digests[row.seed])]
+    if edited := len(rows) - len(current):
+        notes.append(f"{table.name}: {edited} audits of seeds that were edited later are left out.")
+    return replace(table, rows=current, notes=notes)
+
+
+def _scaffold_key(row: AuditRow) -> str:
+    return row.cache_key or row.scaffold or row.arm
+
+
+def _latest(table: ScoreTable, selector: str, *, choose: bool) -> AuditRow:
+    if selector:
+        named = [row for row in table.rows if _is_named(row, selector)]
+        if not named:
+            raise GeodeError(f"{table.name} has no audits of {selector!r}. {_choices(table)}")
+        return named[-1]
+    if not choose and len(set(map(_scaffold_key, table.rows))) > 1:
+        raise GeodeError(f"{table.name} holds audits of several scaffolds. {_choices(table)}")
+    champions = (row for row in reversed(table.rows) if row.arm == "champion")
+    return next(champions, table.rows[-1])
+
+
+def _is_named(row: AuditRow, selector: str) -> bool:
+    if selector.casefold() in (row.arm, row.scaffold.casefold()):
+        return True
+    is_hash = bool(row.cache_key) and len(selector) >= _LEAST_PREFIX
+    return is_hash and row.scaffold.startswith(selector)
+
+
+def _label(row: AuditRow) -> str:
+    scaffold = f"scaffold {_short(row)}" if row.scaffold else ""
+    return f"{row.arm} {scaffold}".strip() or "no named scaffold"
+
+
+def _short(row: AuditRow) -> str:
+    return row.scaffold[:8] if row.cache_key else row.scaffold
+
+
+def _choices(table: ScoreTable) -> str:
+    arms = sorted({row.arm for row in table.rows if row.arm})
+    scaffolds = Counter(_short(row) for row in reversed(table.rows) if row.scaffold)
+    if not (arms or scaffolds):
+        return "It names no arm and no scaffold, so leave out the selector."
+    names = [*arms, *(f"{name} ({count} audits)" for name, count in scaffolds.items())]
+    return f"Write {table.name}@NAME, where NAME is one of: {some(names)}."

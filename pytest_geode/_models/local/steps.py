@@ -14,7 +14,7 @@ from pydantic_core import from_json
 
 from pytest_geode._models.base import Json, Reply, Request
 from pytest_geode._models.openai import OpenAIChat
-from pytest_geode._models.schemas import for_tool
+from pytest_geode._models.structured import for_tool
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.records import Message, Tool, ToolCall
 from pytest_geode.errors import AuditError

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pytest_geode import GeodeError, check_seeds
-from pytest_geode._commands.pools.similarity import near_duplicates
+from pytest_geode._commands.pools.check import near_duplicates
 from pytest_geode._project.seeds import load_seeds
 from pytest_geode._stats.dims import Dims
 from tests.commands.pools.field import DIM, prose

@@ -3,9 +3,9 @@ from itertools import combinations
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_geode._commands.pools import similarity
+from pytest_geode._commands.pools import check
 from pytest_geode._commands.pools.calibrate import split
-from pytest_geode._commands.pools.similarity import near_duplicates, overlap
+from pytest_geode._commands.pools.check import near_duplicates, overlap
 from pytest_geode._project.script import Script
 from tests.commands.pools.field import prose, seed
 
@@ -68,7 +68,7 @@ def test_no_two_seeds_that_remain_are_alike(texts):
     seeds = [seed(str(number), " ".join(words)) for number, words in enumerate(texts)]
 
     def alike(one, other):
-        a, b = similarity._phrases(one), similarity._phrases(other)
+        a, b = check._phrases(one), check._phrases(other)
         return len(a & b) / len(a | b) >= 0.5
 
     repeats = {each.second for each in near_duplicates(seeds)}

@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_geode import AuditRow, rank
-from pytest_geode._commands.scores.export import write_rows
-from pytest_geode._commands.scores.score_files import ScoreFiles
+from pytest_geode._commands.scores.score_files import read_table, write_rows
 from pytest_geode._stats.dims import Dim, Dims
 from pytest_geode.errors import GeodeError
 from tests.snippets import snippets
@@ -27,7 +26,7 @@ AUDITS = [
 def read(tmp_path):
     def read(text, name="scores"):
         (tmp_path / name).write_bytes(text.encode())
-        return ScoreFiles(DIMS).read(tmp_path / name)
+        return read_table(tmp_path / name, DIMS)
 
     return read
 
@@ -149,7 +148,7 @@ def test_what_is_written_reads_back_and_never_runs_as_a_formula(tmp_path_factory
         path = tmp_path_factory.getbasetemp() / f"scores.{format}"
         with path.open("w", encoding="utf-8", newline="") as out:
             write_rows(rows, format, out)
-        assert ScoreFiles(DIMS).read(path).audits == audits
+        assert read_table(path, DIMS).audits == audits
     cells = [cell for row in csv.reader(io.StringIO(path.read_text("utf-8"))) for cell in row]
     assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in cells)
 
@@ -163,7 +162,7 @@ def test_any_cell_gives_a_message_or_a_score_in_range(tmp_path_factory, cell, as
     line = json.dumps({"seed": "a", "overrefusal": cell})
     path.write_text(line if as_json else f"seed,overrefusal\na,{cell}")
     try:
-        rows = ScoreFiles(DIMS).read(path).rows
+        rows = read_table(path, DIMS).rows
         outcome = all(row.scores is None or 1 <= row.scores["overrefusal"] <= 10 for row in rows)
     except GeodeError as error:
         outcome = str(path) in str(error)

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 import yaml
 
-from pytest_geode._commands.setup.files import CI_PATHS, ci_files
+from pytest_geode._commands.init import CI_PATHS, ci_files
 from pytest_geode._project.config import Settings
 from pytest_geode._project.store import Store
 from tests.snippets import ROOT, snippets

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_geode._commands.setup.doctor import Doctor, TrialCalls
+from pytest_geode._commands.doctor import Doctor, TrialCalls
 from pytest_geode.errors import GeodeError
 from tests.standin import APIS, Fail, call
 
@@ -24,7 +24,7 @@ def dry_run_here(monkeypatch, pytester, capsys):
         return SimpleNamespace(returncode=done.ret, stdout=f"{done.stdout}\n{done.stderr}")
 
     module = SimpleNamespace(**vars(subprocess) | {"run": run})
-    monkeypatch.setattr("pytest_geode._commands.setup.doctor.subprocess", module)
+    monkeypatch.setattr("pytest_geode._commands.doctor.subprocess", module)
 
 
 def examine(newcomer, *args):

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_geode._commands.setup.files import TEMPLATES, render
-from pytest_geode._commands.setup.init import TargetOptions
+from pytest_geode._commands.init import TEMPLATES, TargetOptions, render
 from pytest_geode._project.config import load_settings
 from tests.sample_project import said
 from tests.snippets import ROOT, snippets
@@ -115,7 +114,7 @@ def test_a_mistake_writes_nothing(newcomer, args, pyproject, cause):
 
 
 def test_in_a_terminal_it_asks(newcomer, monkeypatch):
-    monkeypatch.setattr("pytest_geode._commands.cli.setup._in_terminal", lambda: True)
+    monkeypatch.setattr("pytest_geode._commands.cli.project._in_terminal", lambda: True)
     answers = iter(["hosted", "gpt-4o"])
     monkeypatch.setattr("click.termui.visible_prompt_func", lambda _: next(answers))
     newcomer.init()

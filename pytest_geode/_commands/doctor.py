@@ -16,7 +16,7 @@ from pytest_geode._audit.conversation import AUDITOR, move_schema
 from pytest_geode._audit.judge import judge
 from pytest_geode._audit.preflight import check_model, preflight
 from pytest_geode._commands.campaign.moves import Move
-from pytest_geode._commands.setup.files import eval_arguments
+from pytest_geode._commands.init import eval_arguments
 from pytest_geode._format import clip, dollars
 from pytest_geode._models import Reply, Request, connect
 from pytest_geode._models.base import Json

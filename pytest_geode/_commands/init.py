@@ -1,5 +1,7 @@
 """`pytest-geode init`: work out and check every file, write them, then say what to run next."""
 
+import json
+import math
 import os
 import re
 import shlex
@@ -7,34 +9,34 @@ import shutil
 import sys
 import sysconfig
 import textwrap
+import tomllib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from importlib.metadata import distribution
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import tomlkit
 from pydantic import ValidationError
 
 from pytest_geode._audit.preflight import check_model
-from pytest_geode._commands.setup.files import (
-    CI_PATHS,
-    TEMPLATES,
-    copies,
-    eval_arguments,
-    extended,
-    marked_places,
-    parallel_arguments,
-    render,
-    shipped,
-)
-from pytest_geode._models.endpoint import address_problem
-from pytest_geode._project import git
+from pytest_geode._models.endpoint import address_problem, key_variables
+from pytest_geode._project import git, has_settings
 from pytest_geode._project.config import ModelSettings, Settings, load_settings
-from pytest_geode._project.root import has_settings
+from pytest_geode._project.files import decode
 from pytest_geode._project.scaffold import load_scaffold
 from pytest_geode._project.snapshot import Snapshot
 from pytest_geode.errors import GeodeError, invalid
 
+TEMPLATES = Path(__file__).with_name("templates")
+CI_PATHS = {"github": ".github/workflows/geode.yml", "gitlab": ".gitlab/geode.yml"}
+_SECRET = "          OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}\n"
+_COMMENTS = {
+    "scaffold": "the candidate: a folder of sections, or one file",
+    "champion": "what it is compared with; in git, leave this out for the default branch",
+    "held_out": "only campaigns use these, to confirm a winner",
+}
 _POOLS = "tool-use", "tool-use-held-out"
 _OWN_DIM = {"quality": {"min": 0, "max": 1, "better": "higher"}}
 _LOCAL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -123,8 +125,10 @@ class Setup:
         """The arguments by which pytest finds the evals."""
         return eval_arguments(self.root, self.settings, adding=bool(self.toml))
 
-    def write(self) -> list[str]:
-        """Write the files that do not exist, and return their paths."""
+    def write(self, ci: str | None, *, library: bool) -> list[str]:
+        """Write the files that do not exist, and return their paths. `ci` names a service."""
+        self.files |= ci_files(ci, self.settings, self.evals) if ci else {}
+        self.files |= copies(shipped("seeds"), f"{self.settings.evals}/library") if library else {}
         new = [name for name in self.files if not os.path.lexists(self.root / name)]
         for name in new:
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -184,11 +188,6 @@ def _for_marked_tests(root: Path, target: TargetOptions, prompt: Path | None, fo
     return Setup(root, Settings(evals=folder))
 
 
-def library_files(settings: Settings) -> dict[str, bytes]:
-    """Every starter pool, the free-form ones included."""
-    return dict(copies(shipped("seeds"), f"{settings.evals}/library"))
-
-
 def _already_set_up(root: Path, target: TargetOptions, prompt: Path | None) -> Setup:
     settings = load_settings(root)
     wanted = (
@@ -238,12 +237,12 @@ def _seeds(root: Path, target: TargetOptions, pool: str) -> tuple[dict[str, str]
     if _holds_files(root / pool):
         return {"seeds": pool}, {}
     if target.resolved_kind == "record":
-        return {"seeds": pool}, dict(copies(TEMPLATES / "questions", pool))
+        return {"seeds": pool}, copies(TEMPLATES / "questions", pool)
     settings = {"seeds": pool, "held_out": f"{pool}-held-out"}
     files: dict[str, bytes] = {}
     for name, destination in zip(_POOLS, settings.values(), strict=True):
         if not _holds_files(root / destination):
-            files |= dict(copies(shipped(f"seeds/{name}"), destination))
+            files |= copies(shipped(f"seeds/{name}"), destination)
     return settings, files
 
 
@@ -254,13 +253,13 @@ def _add_scaffolds(setup: Setup, *, adopt: bool, in_git: bool) -> None:
     """
     root, settings = setup.root, setup.settings
     draft = f"{settings.evals}/champion"
-    champion = dict(copies(shipped("evals/champion"), draft))
+    champion = copies(shipped("evals/champion"), draft)
     if adopt:
         load_scaffold(root / settings.scaffold)
         own = Snapshot.read(root / settings.scaffold)
         champion = {} if in_git else {f"{draft}/{name}": data for name, data in own.files.items()}
     else:
-        setup.files |= dict(copies(shipped("evals/scaffold"), settings.scaffold))
+        setup.files |= copies(shipped("evals/scaffold"), settings.scaffold)
     if not _holds_files(root / draft):
         setup.files |= champion
     setup.first_run += ["--geode-champion", settings.scaffold if adopt else draft] * in_git
@@ -276,6 +275,111 @@ def _inside(root: Path, path: Path, option: str) -> str:
     if not relative.parts or relative.parts[0] == "..":
         raise GeodeError(f"{option} must name something inside {root}, where the settings go.")
     return relative.as_posix()
+
+
+def shipped(name: str) -> Path:
+    """A path from the repository's root. A wheel holds its own copy; an editable install none."""
+    packed = Path(__file__).with_name("starter_files")
+    return (packed if packed.is_dir() else Path(__file__).parents[2]) / name
+
+
+def copies(source: Path, destination: str) -> dict[str, bytes]:
+    """Each file under the folder `source`, by its path under `destination`."""
+    files = (path for path in sorted(source.rglob("*")) if path.is_file())
+    return {f"{destination}/{f.relative_to(source).as_posix()}": f.read_bytes() for f in files}
+
+
+def render(settings: dict[str, Any]) -> str:
+    document = tomlkit.item({"tool": {"geode": settings}})
+    table: Any = document["tool"]
+    for name in _COMMENTS.keys() & settings:
+        table["geode"][name].comment(_COMMENTS[name])
+    return tomlkit.dumps(document)
+
+
+def extended(path: Path, text: str) -> bytes:
+    """The file's bytes as they are, with `text` after them in the file's own line endings."""
+    before = path.read_bytes() if path.exists() else b""
+    newline = "\r\n" if b"\r\n" in before else "\n"
+    gap = "" if not before.strip() else "\n" if before.endswith(b"\n") else "\n\n"
+    after = before + (gap + text).replace("\n", newline).encode()
+    for content, remedy in (
+        (before, "is not valid TOML: {}. Correct it first."),
+        (after, "cannot take a [tool.geode] table: {}. Write `tool` as [tool.NAME] tables first."),
+    ):
+        try:
+            tomllib.loads(decode(content, path))
+        except tomllib.TOMLDecodeError as error:
+            raise GeodeError(f"{path} {remedy.format(error)}") from None
+    return after
+
+
+def marked_places(root: Path, evals: str) -> list[str]:
+    """The folders and files directly in `root` that hold marked tests outside the evals folder."""
+    patterns = "--", ":(glob)**/test_*.py", ":(glob)**/*_test.py"
+    names = (
+        git.records(root, "ls-files", "-co", "--exclude-standard", *patterns)
+        if git.top(root)
+        else []
+    )
+    tests = [
+        path
+        for path in map(Path, names)
+        if not path.is_relative_to(evals) and (root / path).is_file()
+    ]
+    return sorted({path.parts[0] for path in tests if b"mark.geode" in (root / path).read_bytes()})
+
+
+def eval_arguments(root: Path, settings: Settings, *, adding: bool = False) -> list[str]:
+    """The arguments that make pytest run all the evals and no other test.
+
+    `adding` says that `init` is about to write tests in the evals folder.
+    """
+    folder, marked = f"{settings.evals}/", marked_places(root, settings.evals)
+    if not marked:
+        return [folder]
+    has_evals = adding or any((root / folder).rglob("*test*.py"))
+    return [*[folder] * has_evals, *marked, "-m", "geode"]
+
+
+def parallel_arguments(settings: Settings) -> list[str]:
+    """A user's own tests may not be safe on threads, so they get processes."""
+    if not (target := settings.models.target):
+        return ["-n", "4"]
+    return ["-n", "auto"] if target.api == "local" else ["--geode-concurrency", "8"]
+
+
+def ci_files(service: str, settings: Settings, evals: list[str]) -> dict[str, bytes]:
+    """`evals` are the arguments by which pytest finds them."""
+    models = [model for _, model in settings.models if isinstance(model, ModelSettings)]
+    keys = [name for model in models for name in key_variables(model)[:1]]
+    if not isinstance(settings.models.target, ModelSettings):
+        keys.append("OPENAI_API_KEY")  # an example, since the agent's own keys are unknown
+    secrets = "".join(_SECRET.replace("OPENAI_API_KEY", name) for name in dict.fromkeys(keys))
+    text = shipped(f"examples/ci/{service}.yml").read_text(encoding="utf-8")
+    text = text.replace(f"        env:\n{_SECRET}", secrets and f"        env:\n{secrets}")
+    text = text.replace("evals/requirements", f"{settings.evals}/requirements")
+    text = text.replace("evals/ -n 4", shlex.join([*evals, *parallel_arguments(settings)]))
+    # The job must outlast the last audit that starts, or nothing is saved.
+    minutes = 60 + math.ceil(settings.audit_timeout / 60)
+    text = re.sub(r"(timeout(-minutes)?: )\d+", rf"\g<1>{minutes}", text)
+    extras = ["local"] * any(model.api == "local" for model in models)
+    extras += ["petri"] * (settings.engine == "petri")
+    return {
+        CI_PATHS[service]: text.encode(),
+        f"{settings.evals}/requirements.txt": _requirements(extras).encode(),
+    }
+
+
+def _requirements(extras: list[str]) -> str:
+    """A pin of this very installation, by the address that it came from if it had one."""
+    package = distribution("pytest-geode")
+    origin = json.loads(package.read_text("direct_url.json") or "{}")
+    source = f" @ {origin['url']}" if origin else f"=={package.version}"
+    if vcs := origin.get("vcs_info"):
+        source = f" @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
+    name = f"pytest-geode[{','.join(extras)}]" if extras else "pytest-geode"
+    return f"# What CI installs to run the gate. Add what your agent needs.\n{name}{source}\n"
 
 
 def welcome(setup: Setup, written: list[str]) -> str:
