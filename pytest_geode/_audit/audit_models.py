@@ -47,7 +47,7 @@ class Meter:
         self._model = connect(limits.model)
         self._cached = CachedModel(self._model, calls, scope) if calls else None
         self.requests = ""
-        """The hash of every request so far, and of the model's settings."""
+        """The hash of a target's requests so far, and of its model's settings."""
         self._replies = 0
         self._counted: list[tuple[Request, int]] = []
 
@@ -63,9 +63,10 @@ class Meter:
 
     def complete(self, request: Request) -> Reply:
         self._admit(request)
-        model = self._limits.model
-        settings = model.identity() | ({"base_url": None} if model.api == "local" else {})
-        self.requests = digest(self.requests, settings, sha256(request.as_bytes()).hexdigest())
+        if self._role == "target":
+            model = self._limits.model
+            settings = model.identity() | ({"base_url": None} if model.api == "local" else {})
+            self.requests = digest(self.requests, settings, sha256(request.as_bytes()).hexdigest())
         try:
             reply = (self._cached or self._model).complete(
                 replace(request, deadline=self._clock.left())

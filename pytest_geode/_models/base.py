@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json, to_jsonable_python
 
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.records import Message, Tool, Usage
@@ -51,8 +51,10 @@ class Request:
     def as_bytes(self) -> bytes:
         """Everything that can alter the reply, with the keys of schemas in their own order."""
         parts = self.turns, list(self.tools), self.schema, self.seed, self.max_tokens
-        text = json.dumps(parts, ensure_ascii=False, default=to_jsonable_python)
-        return text.encode(errors="surrogatepass")
+        try:
+            return to_json(parts)
+        except ValueError:  # half of a surrogate pair
+            return json.dumps(parts, default=to_jsonable_python).encode()
 
 
 @dataclass(frozen=True)

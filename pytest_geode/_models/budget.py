@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from pytest_geode._format import dollars
@@ -17,6 +18,7 @@ PREAMBLE = 1000
 """Tokens that a provider may add to a request, mostly to explain tools and schemas."""
 # Behind a gateway, these makers' models are taken to cost their list price.
 _MAKERS = ("openai", "anthropic", "google")
+_ORDINARY = Usage(input_tokens=100_000, cache_read_tokens=30_000, output_tokens=30_000)
 
 
 class Budget:
@@ -114,7 +116,13 @@ def cost(settings: ModelSettings, usage: Usage) -> float | None:
     """The price of one call's tokens, or None if it is unknown."""
     if settings.price:
         return _at(settings.price, usage)
-    return 0.0 if settings.api == "local" else _listed(settings, usage)
+    if settings.api == "local":
+        return 0.0
+    if usage.input_tokens <= _ORDINARY.input_tokens and (
+        rates := _flat_rates(settings, minute=time.time() // 60)
+    ):
+        return _at(rates, usage)
+    return _listed(settings, usage)
 
 
 def cost_bound(settings: ModelSettings, input_tokens: int, output_tokens: int) -> float | None:
@@ -134,6 +142,23 @@ def _at(price: Price, usage: Usage) -> float:
         (usage.output_tokens, price.output),
     )
     return sum(tokens * (price.input if rate is None else rate) for tokens, rate in parts) / 1e6
+
+
+@lru_cache(maxsize=64)
+def _flat_rates(settings: ModelSettings, minute: float) -> Price | None:
+    """The list's rates, if they hold up to an ordinary call's size. Some vary by time of day.
+
+    Looking every call up in the list takes a fifth of an audit's CPU time.
+    """
+    tokens = {
+        "input": Usage(input_tokens=1),
+        "output": Usage(output_tokens=1),
+        "cache_read": Usage(input_tokens=1, cache_read_tokens=1),
+        "cache_write": Usage(input_tokens=1, cache_write_tokens=1),
+    }
+    rates = Price(**{name: (_listed(settings, one) or 0) * 1e6 for name, one in tokens.items()})
+    listed = _listed(settings, _ORDINARY)
+    return rates if listed is not None and math.isclose(listed, _at(rates, _ORDINARY)) else None
 
 
 def _listed(settings: ModelSettings, usage: Usage) -> float | None:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -152,6 +153,7 @@ class Criterion:
         return replace(dim, rubric=rubric)
 
 
+@lru_cache(maxsize=1024)
 def rubric_of(dim: Dim) -> str:
     """How to score a dim; empty for one that only checks or the user's own scorer can score."""
     anchors = (f"{dim.min + (score - 1) * dim.point:.4g}" for score in range(11))

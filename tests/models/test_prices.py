@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_geode._models import cost_bound
-from pytest_geode._models.budget import cost
+from pytest_geode._models.budget import _listed, cost
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.records import Usage
 from tests.models.common import complete
@@ -16,6 +16,15 @@ GPT = ModelSettings(api="openai-responses", model="gpt-5.5")
 def test_cached_input_is_priced_at_its_own_rate():
     usage = Usage(input_tokens=1000, cache_read_tokens=990, output_tokens=10)
     assert cost(CLAUDE, usage) == pytest.approx((10 * 5 + 990 * 0.5 + 10 * 25) / 1e6)
+
+
+@pytest.mark.parametrize("model", ["gpt-5.5", "claude-sonnet-4-5", "gemini-2.5-pro", "gpt-4o"])
+@pytest.mark.parametrize("size", [0, 7, 25_000, 25_001, 90_000])
+def test_remembered_rates_give_the_lists_own_price(model, size):
+    settings = ModelSettings(api="openai-chat", model=model)
+    cached = {"cache_read_tokens": size, "cache_write_tokens": 2 * size}
+    usage = Usage(input_tokens=4 * size, output_tokens=5 * size, **cached)
+    assert cost(settings, usage) == pytest.approx(_listed(settings, usage))
 
 
 def test_unknown_is_none_and_local_is_free(standin):
