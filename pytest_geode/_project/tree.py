@@ -3,6 +3,7 @@
 import os
 import posixpath
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -73,6 +74,12 @@ class WorkingTree:
     def git_ignored(self) -> list[str]:
         """The files and whole folders that git ignores, less caches of this plugin and Python."""
         return self._others("--ignored") if self.in_git else []
+
+    def modified(self, name: str) -> int:
+        """When a file was last written, in nanoseconds. 0 if it does not exist."""
+        with suppress(OSError):
+            return (self.top / name).stat().st_mtime_ns
+        return 0
 
     def at(self, commit: str) -> Files:
         return _committed(self.top, commit)

@@ -30,6 +30,7 @@ class Arm:
     ) -> None:
         self.spec, self.version, self.cases = spec, version, cases
         self.inputs = workspace.inputs(version.code)
+        self.phrases: dict[str, str] = {}
         self.bounds = cache(self._bounds)
         self._workspace, self._marked = workspace, marked
         self._scorers = [_OwnScorers(cases)] if workspace.suite.extensions else []
@@ -44,6 +45,7 @@ class Arm:
             settings=version.settings,
             snapshot=version.snapshot,
             model=version.model,
+            phrases=self.phrases,
         )
 
     @cached_property

@@ -14,8 +14,8 @@ from pytest_geode._run.arm import Arm
 from pytest_geode._run.audit_queue import AuditQueue
 from pytest_geode._run.job import AuditSource, Case, Contest, Eval, Job, Measurement
 from pytest_geode._run.messages import AuditRequest
+from pytest_geode._run.reach import Reach
 from pytest_geode._run.results import Results, total
-from pytest_geode._run.untested import ScaffoldChange
 from pytest_geode._run.versions import Version
 from pytest_geode._run.workspace import Workspace
 from pytest_geode._stats.comparison import CHAMPION, Comparison
@@ -27,7 +27,7 @@ from pytest_geode._stats.verdict import AuditKey, Verdict
 from pytest_geode.errors import GeodeError, StopError, StopReason, count, did_you_mean, some
 
 MAX_HISTORY = 5000
-_UNREAD_AFTER = 20  # audits that did not read a changed scaffold, after which no more are paid for
+_MISSED_AFTER = 20  # audits that did not meet the change, after which no more are paid for
 
 
 class EvalRun:
@@ -52,7 +52,7 @@ class EvalRun:
         self.notes: list[str] = []
         self._started = time.time()
         self._added: list[AuditKey] = []
-        self._scaffold_changes: dict[str, ScaffoldChange] = {}
+        self._reaches: dict[str, Reach] = {}
         self._outages: dict[str, OutageDetector] = defaultdict(OutageDetector)
         self._asked: dict[AuditKey, AuditKey] = {}
         self._asked_used: set[AuditKey] = set()
@@ -78,7 +78,7 @@ class EvalRun:
 
     @property
     def candidates(self) -> list[str]:
-        return list(self._scaffold_changes)
+        return list(self._reaches)
 
     @property
     def tests(self) -> set[str]:
@@ -102,7 +102,7 @@ class EvalRun:
     def request(self, key: AuditKey) -> AuditRequest:
         arm, results = self.arms[key.arm], self.results
         partner = key._replace(arm=CHAMPION)
-        is_borrowed = key.arm in self._scaffold_changes and partner in results.borrowed
+        is_borrowed = key.arm in self._reaches and partner in results.borrowed
         origin = results.rows[partner].comparison_id if is_borrowed else arm.spec.comparison_id
         pair = digest(origin, key.seed, key.replicate)
         # A repeated audit must not be given the replies that failed it.
@@ -139,7 +139,7 @@ class EvalRun:
             self._tell(key)
             self._watch_for_outage(key, row)
             alone = len(self._workspace.suite.evals) == 1  # else another may be the one to read it
-            if alone and len(self.results.paid) == _UNREAD_AFTER and (cause := self._unread()):
+            if alone and len(self.results.paid) == _MISSED_AFTER and (cause := self._missed()):
                 self.stop = StopError(StopReason.FATAL, f"The run stopped: {cause}")
         return row
 
@@ -217,11 +217,12 @@ class EvalRun:
             self._add_arm(name, name, version, cases, comparison_id)
         champion = entrants.get(CHAMPION)
         for name, version in candidates.items():
-            old = champion or version
-            changed = versions.differing(old.code, version.code)
-            self._scaffold_changes[name] = ScaffoldChange(old, version, versions.scaffold, changed)
-            self._scaffold_changes[name].check_requests([case.seed for case in cases.values()])
+            self._reaches[name] = Reach(workspace, champion or version, version)
+            self._reaches[name].check_requests([case.seed for case in cases.values()])
         if champion:
+            tests = {test.rpartition("::")[2] for test in self.tests}
+            for name in candidates:
+                self.arms[name].phrases = versions.new_phrases(champion.code, tests)
             self.change = versions.change(champion, next(iter(candidates.values())))
             alike = all(self._are_alike(champion, version) for version in candidates.values())
             self.identical = alike and not contest.audit_identical
@@ -233,8 +234,7 @@ class EvalRun:
 
     def _run_added_seeds(self, champion: Version, cases: dict[str, Case]) -> None:
         """A change that only adds seeds runs each once, though the gate may not draw it."""
-        ids = (id for id, case in cases.items() if case.from_pool)
-        if added := self._workspace.versions.added_seeds(champion.code, ids):
+        if added := self._workspace.added_seeds(champion.code, self.eval.id, cases):
             self._added = [AuditKey(self.eval.id, id, self.candidates[0], 1) for id in added]
             self.notes.append(f"each added seed runs at least once: {some(added)}.")
 
@@ -427,40 +427,21 @@ class EvalRun:
             cause = f"The audits of {key.arm} are no longer scored: {row.result.failure.message}"
             self.stop = StopError(StopReason.OUTAGE, cause)
 
-    def _unread(self, candidate: str | None = None) -> str | None:
+    def _missed(self) -> str | None:
         if not any(row.scores for row in self.results.rows.values()):
             return None
-        inputs = [arm.inputs for arm in self.arms.values()]
-        names = [candidate] if candidate else self.candidates
-        return next(filter(None, (self._scaffold_changes[n].unread(inputs) for n in names)), None)
+        return next(filter(None, (each.missed() for each in self._reaches.values())), None)
 
     def _tested(self, verdict: Verdict) -> Verdict:
-        """The verdict, unless it accepts a change that no audit can have met."""
-        if not verdict.accepted:
-            return verdict
-        cause = self._unread(verdict.candidate)
-        changes = self._scaffold_changes[verdict.candidate]
-        if not (cause or verdict.seeds_not_run) and changes.alters_tools and self._reached() == ():
-            cause = "the changed tool descriptions reached no request. Add a seed with that tool."
-        if cause:
-            return replace(verdict, outcome="inconclusive", reason=f"Nothing was tested: {cause}")
-        files, shared = list(self.change.files), self.change.shared
-        if not ((files or shared) and changes.ran_alike([a.inputs for a in self.arms.values()])):
-            return verdict
-        why = (
-            f"No audit read what changed ({some(files)}). An agent in a server is gated only if a "
-            "fixture starts it."
-            if files
-            else f"Only the evals or seeds changed ({some(shared)}), and both arms ran today's."
-        )
-        return replace(verdict, reason=f"{verdict.reason} Both arms ran the same agent. {why}")
+        reach = self._reaches.get(verdict.candidate)
+        return reach.applied(verdict, self._reached()) if reach else verdict
 
     def _reached(self) -> tuple[str, ...] | None:
         rows = self.results.rows
         pairs = [
             (key.seed, row.result.requests, rows[other].result.requests)
             for key, row in rows.items()
-            if key.arm in self._scaffold_changes and (other := key._replace(arm=CHAMPION)) in rows
+            if key.arm in self._reaches and (other := key._replace(arm=CHAMPION)) in rows
         ]
         known = [(seed, old != new) for seed, old, new in pairs if old and new]
         return tuple(sorted({seed for seed, differs in known if differs})) if known else None

@@ -10,6 +10,8 @@ import re
 import site
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from fnmatch import fnmatch
+from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,10 +19,11 @@ from pytest_geode._project.files import MEGABYTE, file_digest
 from pytest_geode._project.records import digest
 from pytest_geode._project.redaction import is_key_name
 from pytest_geode._project.store import Store
-from pytest_geode._project.tree import WorkingTree, walk
+from pytest_geode._project.tree import WorkingTree, walk, within
 from pytest_geode.errors import GeodeError
 
 _OUTPUT, _SEEN = "output", "seen"
+ENV_FILES = "*.env*"
 _LARGEST_HASHED = 100 * MEGABYTE
 # These describe the terminal, the login or the CI job, and differ every time.
 _INCIDENTAL = re.compile(
@@ -84,6 +87,11 @@ class Inputs:
         """Whether any audit under this key was seen to use that, such as `file:agent.py`."""
         return name in self._known
 
+    def named(self, kind: str) -> list[str]:
+        """All of one kind that audits under this key were seen to use, and did not write."""
+        names = (name.removeprefix(f"{kind}:") for name in self._known if name.startswith(kind))
+        return sorted(n for n in names if _OUTPUT not in self._known.get(f"file:{n}", ()))
+
     def close(self) -> None:
         """What a program or a database changed during the run is its output and not its input."""
         changed = [name for name, stamp in self._stamps.items() if self._stamp(name) != stamp]
@@ -97,9 +105,11 @@ class Inputs:
     def _names(self, seen: Seen) -> list[str]:
         match seen.kind:
             case "read" | "ran" | "escaped":
-                return [f"file:{seen.name}"]
+                return [f"file:{seen.name}", *self._if_ignored(seen.name)]
             case "connected":
-                return self._stamped([f"file:{seen.name}"])
+                return [*self._stamped([f"file:{seen.name}"]), *self._if_ignored(seen.name)]
+            case "server":
+                return _server(seen.name, self._tree.top)
             case "listed":
                 return [f"folder:{seen.name}"]
             case "variable":
@@ -109,9 +119,17 @@ class Inputs:
             case "started":  # a program's reads cannot be seen, so it may have read anything
                 others = self._stamped(self._others(self._tree))
                 return ["started:", "variables:", *self._all_variables(), *others]
-            case "scaffold" | "model":
+            case "scaffold" | "model" | "called":
                 return [f"{seen.kind}:{seen.name}"]
         return []
+
+    def _if_ignored(self, name: str) -> list[str]:
+        """A file that git ignores may be generated. One of variables is taken to be written."""
+        tree = self._tree
+        maybe_built = not (
+            name in tree.tracked or fnmatch(name, ENV_FILES) or tree.is_ignored(name)
+        )
+        return [f"ignored:{name}"] if maybe_built and within(name, tree.git_ignored) else []
 
     def _add(self, names: Iterable[str]) -> None:
         if digests := {name: self._digest(name) for name in names if name not in self._known}:
@@ -175,6 +193,34 @@ class Inputs:
 
     def _stamp(self, name: str) -> object:
         return [(file, _modified(file)) for file in walk(self._tree.top / name.partition(":")[2])]
+
+
+def _server(address: str, top: Path) -> list[str]:
+    """Name a server on this machine or its network that this run did not start."""
+    import psutil
+
+    host, _, port = address.rpartition(":")
+    with suppress(ValueError):  # a name, which asyncio or the C library was left to look up
+        host = "localhost" if (ip := ip_address(host)).is_loopback else host
+        if ip.is_global:
+            return []
+    if host != "localhost":
+        return [f"server:{address}"]
+    this = psutil.Process()
+    try:
+        sockets = psutil.net_connections("tcp")
+        for pid in {s.pid for s in sockets if s.status == "LISTEN" and s.laddr[1:] == (int(port),)}:
+            if not pid:  # another user's, as Docker's are
+                return [f"server:{address}"]
+            if (process := psutil.Process(pid)) not in (this, *this.parents()):
+                if Path(process.cwd()).is_relative_to(top):
+                    return [f"project's server:{address}"]
+                return [] if this in process.parents() else [f"server:{address}"]
+    except psutil.AccessDenied:
+        return [f"server:{address}"]
+    except psutil.NoSuchProcess:
+        pass
+    return []
 
 
 def installed_packages() -> list[str]:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 from pytest_geode._format import dollars
 from pytest_geode._models.budget import Budget
 from pytest_geode._models.cache import CallCache
-from pytest_geode._project.config import ModelSettings
+from pytest_geode._project.config import ModelSettings, Settings
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import AuditResult, AuditRow, Failure, Usage
 from pytest_geode._project.redaction import learn_keys, redact
@@ -23,7 +23,7 @@ from pytest_geode._project.seeds import Seed
 from pytest_geode._project.store import Store
 from pytest_geode._project.tree import WorkingTree, relative, walk
 from pytest_geode._run.eval_run import EvalRun
-from pytest_geode._run.inputs import Seen
+from pytest_geode._run.inputs import ENV_FILES, Seen
 from pytest_geode._run.job import AuditSource, Eval, Job, Suite
 from pytest_geode._run.machine import GRACE, LocalMachine, Machine
 from pytest_geode._run.messages import Checkpoint, Finished, Start
@@ -88,7 +88,7 @@ class JobRunner:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             root, settings = self.project.root, self.project.settings
-            learn_keys(file for folder in {root, self._tree.top} for file in folder.glob("*.env*"))
+            learn_keys(file for folder in {root, self._tree.top} for file in folder.glob(ENV_FILES))
             self.store = stack.enter_context(Store.open(self.project.state, create=True))
             self._scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="geode-")))
             self._local = LocalMachine(self._tree, self._variables, settings.setup, workers=1)
@@ -154,6 +154,7 @@ class JobRunner:
             self._variables,
             self._scratch,
             self.say,
+            self._collect,
             for_command=for_command,
         )
         self._local.workers = suite.workers.count(LOCAL) or int(not remote)
@@ -269,10 +270,13 @@ class JobRunner:
         path = self.project.root / pool if pool else None
         key = pool, path and [(f, f.stat().st_mtime_ns) for f in sorted(walk(path)) if f.exists()]
         if (name := repr(key)) not in self._suites:
-            start = self._start(0).model_copy(update={"describe": True, "pool": path and str(path)})
             keep = not (self._suites or self.project.settings.setup)  # else audits run in a copy
-            self._suites[name] = self.pool.describe(_UNHASHED, start, keep=keep)
+            self._suites[name] = self._collect(_UNHASHED, path, keep=keep)
         return self._suites[name]
+
+    def _collect(self, code: Code, pool: Path | None = None, *, keep: bool = False) -> Suite:
+        start = self._start(0).model_copy(update={"describe": True, "pool": pool and str(pool)})
+        return self.pool.describe(code, start, keep=keep)
 
     def _eval(self, pool: str | None) -> Eval:
         suite = self._suite(pool)
@@ -315,7 +319,7 @@ class JobRunner:
 
     def _submit(self, run: EvalRun, key: AuditKey, budget: Budget) -> bool:
         bound = sum(usage.cost or 0.0 for usage in run.bounds(key).values())
-        if not bound and self._awaits_first_costs(run):
+        if not bound and self._awaits_first_costs(run, budget):
             return False
         try:
             budget.hold(most := max(bound, self.dearest or 0.0))
@@ -328,10 +332,13 @@ class JobRunner:
         self.pool.submit(Task(arm.version.code, arm.setup, request, _Order(run, key, most)))
         return True
 
-    def _awaits_first_costs(self, run: EvalRun) -> bool:
+    def _awaits_first_costs(self, run: EvalRun, budget: Budget) -> bool:
         """Whether to hold back an audit with no cost bound, until others have shown their cost."""
         if self.dearest is None:
-            return run.eval.takes_audit and self.pool.size >= max(self.pool.workers, 2)
+            is_tight = budget.cap < Settings.model_fields["max_cost"].default
+            return (run.eval.takes_audit or is_tight) and self.pool.size >= max(
+                self.pool.workers, 2
+            )
         return self.dearest > 0 and any(not task.owner.held for task in self.pool.tasks())
 
     def _receive(
@@ -342,6 +349,10 @@ class JobRunner:
         if isinstance(message, Checkpoint):
             if not self._untested:
                 run.results.checkpoint(key, message.result)
+            return
+        if message.again:
+            run.results.add_attempt(key, message.result)
+            budget.charge(run.cost(key, message.result))
             return
         if message.interrupted:
             self.interrupt()

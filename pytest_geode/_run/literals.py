@@ -1,11 +1,29 @@
-"""The literals that a test's own code works with, among which may be a prompt or a model's name."""
+"""The values in the evals' own files, among which may be a prompt or a model's name."""
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
+_MOST_PHRASES = 2000
+
+
+def changed_phrases(old: bytes, new: bytes) -> list[str]:
+    """The pieces of a file that are new, or lie beside one that is gone.
+
+    A piece holds no quote, brace or line break, so it stays whole in a template and in JSON.
+    """
+    before, after = (
+        re.findall(r"""[^\s{}"'\\][^\0-\x1f{}"'\\]{4,}[^\s{}"'\\]""", each.decode(errors="replace"))
+        for each in (old, new)
+    )
+    added, gone = set(after).difference(before), set(before).difference(after)
+    for place, piece in enumerate(before if len(before) > len(after) else ()):
+        if piece in gone:
+            added.update(before[max(place - 1, 0) : place + 2])
+    return sorted(added - gone)[:_MOST_PHRASES]
 
 
 def literals(sources: Iterable[bytes], tests: Iterable[str]) -> set[str]:

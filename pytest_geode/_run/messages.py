@@ -37,13 +37,17 @@ class Start(Record):
 
 
 class ArmSetup(Record):
-    """What an arm's audits run with. It is sent once, before the first that names its `key`."""
+    """What an arm's audits run with. It is sent once, before the first that names its `key`.
+
+    `phrases` are pieces of text that changed in the evals, each with its file.
+    """
 
     type: Literal["arm"] = "arm"
     key: str
     settings: Settings
     snapshot: Snapshot | None
     model: str | None
+    phrases: dict[str, str] = {}
 
 
 class AuditRequest(Record):
@@ -96,7 +100,8 @@ class Fixtures(Record):
 class Finished(Record):
     """`retry_after` is set if a rate limit ended the audit. A `stuck` one left a thread behind.
 
-    A `lost` one ended with its process, so what it spent is unknown.
+    A `lost` one ended with its process, so what it spent is unknown. With `again`, the pool will
+    repeat it.
     """
 
     type: Literal["finished"] = "finished"
@@ -106,6 +111,7 @@ class Finished(Record):
     retry_after: float | None = None
     stuck: bool = False
     lost: bool = False
+    again: bool = False
     interrupted: bool = False
     teardown_error: str = ""
 

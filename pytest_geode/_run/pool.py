@@ -305,13 +305,13 @@ class ProcessPool:
         if message.stuck or worker.retired:
             self._retire(worker)
         if message.retry_after is not None and task.retries < _RATE_LIMIT_RETRIES:
-            self._on_seen(worker.code, message.seen)
             if (task.started or 0) > self._halved_at:  # else it set out under the former limit
                 self.limit = max(1, min(self.limit, self.size + 1) / 2)
                 self._halved_at = time.monotonic()
             self._pause(message.retry_after or 2.0**task.retries, worker)
             task.retries += 1
             self._waiting.insert(0, task)
+            yield task, message.model_copy(update={"again": True})
             return
         self.limit = min(self.concurrency, self.limit + 1 / math.sqrt(self.limit))
         yield task, message

@@ -98,6 +98,13 @@ class Results:
             self._transcripts[key.arm, key.seed].append(digest(result.transcript))
         return self.rows[key]
 
+    def add_attempt(self, key: AuditKey, result: AuditResult) -> None:
+        """Store what an attempt spent before a rate limit ended it."""
+        if result.usage and result.failure:
+            self.usage = total([self.usage, result.usage])
+            outage = result.failure.model_copy(update={"kind": "outage"})
+            self._earlier[key] = self._put(key, result.unscored(outage))
+
     def checkpoint(self, key: AuditKey, result: AuditResult) -> None:
         self._checkpoints[key] = result
         self._put(key, result)

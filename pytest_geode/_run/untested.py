@@ -6,17 +6,13 @@ import tomllib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
-from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from pytest_geode._format import clip
-from pytest_geode._project.config import CommandSettings, ModelSettings
-from pytest_geode._project.files import file_digest, normalized
-from pytest_geode._project.records import digest
-from pytest_geode._project.scaffold import Scaffold, parse_scaffold
-from pytest_geode._project.seeds import Seed
+from pytest_geode._project.config import CommandSettings
+from pytest_geode._project.files import file_digest
 from pytest_geode._project.tree import WorkingTree, is_environment, within
-from pytest_geode._run.inputs import Inputs, Seen
+from pytest_geode._run.inputs import Seen
 from pytest_geode._run.versions import Code, Version, Versions
 from pytest_geode.errors import GeodeError, some
 
@@ -29,9 +25,12 @@ _OTHER_DEPENDENCIES = (
     *("Cargo.toml", "Cargo.lock", "Gemfile", "Gemfile.lock"),
 )
 _PROGRAM_SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".py", ".pyz", ".sh", ".jar", ".dll", ".wasm")
-_SETUP = (
+SETUP = (
     'Add the command that builds a checkout, such as setup = ["uv", "sync"], under [tool.geode]. '
     "If this cannot affect a score, list it, as it is named here, under `ignore` there."
+)
+_WHOSE = (
+    "list the file as `agent` under [tool.geode], and each arm uses its own. If it is the test's,"
 )
 
 
@@ -72,8 +71,7 @@ class CodeChecks:
             raise GeodeError(
                 f"a value in {files} has changed (it was {clip(lost[0], 80)}), and both arms run "
                 "today's tests. If it is the agent's, such as a prompt or a model, it would pass "
-                "untested: list the file as `agent` under [tool.geode], and each arm uses its own. "
-                "If it is the test's, name the tests' folder as `evals` there, or list the file "
+                f"untested: {_WHOSE} name the tests' folder as `evals` there, or list the file "
                 "under `ignore`."
             )
         if isinstance(target, CommandSettings):
@@ -90,6 +88,12 @@ class CodeChecks:
         versions, name = self._versions, seen.name
         if seen.kind == "started":
             self._refuse_dependencies(self._for_programs)
+        if seen.kind == "sent" and name in champion.shared:
+            raise GeodeError(
+                f"text that changed in {self._shown([name])} is in the model's requests for more "
+                "than one seed, and both arms run today's evals. If it is the agent's prompt or "
+                f"model, it would pass untested: {_WHOSE} list the file under `ignore` there."
+            )
         if own and seen.kind == "escaped" and name in self._changed(champion):
             raise GeodeError(
                 f"the champion read the candidate's {self._shown([name])}, through a path that "
@@ -107,14 +111,14 @@ class CodeChecks:
         if product and not all(within(n, [versions.scaffold]) for n in self._changed(champion)):
             raise GeodeError(
                 f"the agent runs from {product}, which was built from the candidate's code, so "
-                f"the champion would run it too. {_SETUP}"
+                f"the champion would run it too. {SETUP}"
             )
 
     def _refuse_dependencies(self, names: Sequence[str]) -> None:
         if names:
             raise GeodeError(
                 f"the dependencies in {self._shown(sorted(set(names)))} differ from the "
-                f"champion's, but both arms would run on the packages installed now. {_SETUP}"
+                f"champion's, but both arms would run on the packages installed now. {SETUP}"
             )
 
     def _product(self, seen: Seen) -> str | None:
@@ -183,7 +187,7 @@ class EditWatch:
 
     def __init__(self, tree: WorkingTree, versions: Versions) -> None:
         self._tree, self._versions = tree, versions
-        self._times: dict[str, int | None] = {}
+        self._times: dict[str, int] = {}
         self._untracked: dict[str, str | None] = {}
         self._written: set[str] = set()
         self._next_check = 0.0
@@ -195,112 +199,29 @@ class EditWatch:
                 self._written.add(name)
             elif kind == "started" and len(self._times) < len(tree.tracked):
                 for each in (n for n in tree.tracked if self._versions.covers(code, n)):
-                    self._times.setdefault(each, self._time(each))
+                    self._times.setdefault(each, self._tree.modified(each))
             elif name not in self._times and name in tree.tracked and kind in ("read", "ran"):
-                self._times[name] = self._time(name)
+                self._times[name] = self._tree.modified(name)
             elif name not in self._times and kind == "ran":
-                self._times[name], self._untracked[name] = self._time(name), self._hash(name)
+                self._times[name], self._untracked[name] = (
+                    self._tree.modified(name),
+                    self._hash(name),
+                )
 
     def check(self) -> None:
         """Raise if a watched file was edited. Calls are skipped, to take 2% of the time at most."""
         if (began := time.monotonic()) < self._next_check:
             return
         watched = self._times.keys() - self._written
-        if touched := [name for name in watched if self._time(name) != self._times[name]]:
+        if touched := [name for name in watched if self._tree.modified(name) != self._times[name]]:
             then = self._tree.tracked | self._untracked
             now = WorkingTree(self._tree.root).tracked | {n: self._hash(n) for n in self._untracked}
             if names := sorted(self._tree.shown(n) for n in touched if now.get(n) != then[n]):
                 raise GeodeError(
                     f"{some(names)} changed in mid-run. Put that back to continue, or start afresh."
                 )
-            self._times |= {name: self._time(name) for name in touched}
+            self._times |= {name: self._tree.modified(name) for name in touched}
         self._next_check = began + 50 * (time.monotonic() - began)
 
-    def _time(self, name: str) -> int | None:
-        with suppress(OSError):
-            return (self._tree.top / name).stat().st_mtime_ns
-        return None
-
     def _hash(self, name: str) -> str | None:
-        return file_digest(self._tree.top / name) if self._time(name) else None
-
-
-class ScaffoldChange:
-    """The files in which two arms' scaffolds differ, named from the scaffold's folder.
-
-    `hidden` are changed files at the scaffold's `place` in the tree, which a snapshot leaves out.
-    """
-
-    def __init__(self, old: Version, new: Version, place: str, changed: Sequence[str]) -> None:
-        self._old, self._new, self._place, self._changed = old, new, place, changed
-        before, after = (each.snapshot.files if each.snapshot else {} for each in (old, new))
-        self.files = sorted(
-            name
-            for name in ({*before, *after} if old.scaffold != new.scaffold else ())
-            if name not in before.keys() & after
-            or normalized(before[name]) != normalized(after[name])
-        )
-        inside = (name[len(place) + 1 :] for name in changed if name.startswith(f"{place}/"))
-        self._hidden = [name for name in inside if name not in before and name not in after]
-
-    def ran_alike(self, arms: Sequence[Inputs]) -> bool:
-        """Whether the arms differ only in files, if any, that no audit was seen to read."""
-        names = ["started:", *(f"file:{name}" for name in self._changed)]
-        read = any(each.has(name) for each in arms for name in names)
-        return not (read or self.files) and self._old.target == self._new.target
-
-    @property
-    def alters_tools(self) -> bool:
-        return len({digest(each.tools) for each in self._parsed}) > 1
-
-    def check_requests(self, seeds: Sequence[Seed]) -> None:
-        """For a model target, the requests are all that there is."""
-        if not isinstance(self._new.settings.models.target, ModelSettings):
-            return
-        sent = set(self._sources)
-        offered = {tool.name for seed in seeds if seed.script for tool in seed.script.tools}
-        if not any(seed.free_form for seed in seeds):
-            tools = (PurePosixPath(name) for name in sent if name.lower().startswith("tools/"))
-            sent -= {str(path) for path in tools if path.stem not in offered}
-        if unsent := [name for name in (*self.files, *self._hidden) if name not in sent]:
-            raise GeodeError(
-                f"the scaffold's {some(unsent)} has changed, but reaches no request to the model, "
-                "so no audit could test it. A model gets the .md files at the scaffold's top "
-                "level, examples/*.yaml, and tools/NAME.md where a selected seed offers that tool. "
-                "Move the text there, add such a seed, or move the file out of the scaffold."
-            )
-
-    def unread(self, arms: Sequence[Inputs]) -> str | None:
-        """Why no audit so far can have been affected by the change, if that is so."""
-        if self._old.model != self._new.model and not any(each.has("model:") for each in arms):
-            return "the test never read `audit.model`, so both arms ran the same model. Pass it on."
-        names = ["started:", *(f"file:{self._place}/{name}" for name in self.files)]
-        names += [f"file:{self._place}", f"folder:{self._place}"]
-        if not (self._old.code.commit or self._new.code.overlay):
-            names = []  # the arms share a checkout, so its files are the candidate's in both
-        for version in (self._old, self._new):
-            if snapshot := version.snapshot:
-                folder = snapshot.digest + f"/{snapshot.name}" * (not snapshot.is_file)
-                names += [f"scaffold:{folder}", *(f"scaffold:{folder}/{n}" for n in self.files)]
-        unseen = any(each.has("started:") for each in arms)  # a program may have been given a path
-        names += [
-            "scaffold:handed over",
-            *["scaffold:"] * (unseen or not self._sources.isdisjoint(self.files)),
-        ]
-        if not self.files or any(each.has(name) for each in arms for name in names):
-            return None
-        return (
-            f"the scaffold's {some(self.files)} has changed, but the test never read it, so the "
-            "audits say nothing of that change. Give the agent `audit.scaffold.prompt`, or the "
-            "files at `audit.scaffold.path`."
-        )
-
-    @cached_property
-    def _sources(self) -> frozenset[str]:
-        """The files that either scaffold's prompt, examples and tools are made from."""
-        return frozenset(name for each in self._parsed for name in each.sources)
-
-    @cached_property
-    def _parsed(self) -> list[Scaffold]:
-        snapshots = filter(None, (self._old.snapshot, self._new.snapshot))
-        return [parse_scaffold(snapshot, Path(snapshot.name)) for snapshot in snapshots]
+        return file_digest(self._tree.top / name) if self._tree.modified(name) else None

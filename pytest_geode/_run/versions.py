@@ -28,11 +28,10 @@ from pytest_geode._project.records import Record, digest, encodable
 from pytest_geode._project.redaction import redact
 from pytest_geode._project.runs import BASELINE, GIT, Change
 from pytest_geode._project.scaffold import parse_scaffold
-from pytest_geode._project.seeds import seed_source
 from pytest_geode._project.snapshot import Snapshot, belongs
 from pytest_geode._project.tree import EXECUTABLE, LINK, File, Files, WorkingTree, walk, within
 from pytest_geode._run.job import Suite
-from pytest_geode._run.literals import literals
+from pytest_geode._run.literals import changed_phrases, literals
 from pytest_geode.errors import GeodeError
 
 _MOST_DIFFS, _LONGEST_DIFF = 200, 200_000
@@ -81,7 +80,7 @@ class Versions:
     """Reads the versions that paths and git refs stand for. Files are named from the tree's top."""
 
     def __init__(self, project: Project, tree: WorkingTree, suite: Suite, scratch: Path) -> None:
-        self._root, self._settings, self._dims = project.root, project.settings, project.dims
+        self._root, self._settings = project.root, project.settings
         self._tree, self._suite, self._scratch = tree, suite, scratch
         self.scaffold = self._name(project.settings.scaffold)
         self._covered: dict[str, set[str]] = {}
@@ -134,29 +133,34 @@ class Versions:
             return name not in self._agent
         return within(name, self._evals_folder) and not within(name, self._agent)
 
-    def added_seeds(self, code: Code, ids: Iterable[str]) -> list[str]:
-        """Those of `ids` that a commit's pools lack, if the change has edited any of them."""
-        pools = [self._name(path) for path in self._suite.pools]
-        if not any(within(name, pools) for name in code.shared):
-            return []
-        top, files, known = Path(mkdtemp(dir=self._scratch)), self._tree.at(code.commit), set[str]()
-        for pool in pools:
-            with suppress(GeodeError):  # the pool is new, or only a hook can read it
-                self._export(pool, files, top, code.commit)
-                source = seed_source(top / pool, self._dims, self._settings.dataset)
-                known |= {seed.id for seed in source.load()}
-        return [id for id in ids if known and id not in known]
+    def with_own_evals(self, code: Code) -> Code:
+        """A commit's checkout in which the evals and seeds are that commit's too."""
+        then = self._tree.at(code.commit)
+        own = {n: self._tree.read(n, then[n]) if n in then else None for n in code.shared}
+        overlay = (code.overlay or {}) | own
+        return code.model_copy(update={"key": digest(code.key, "own"), "overlay": overlay})
+
+    def new_phrases(self, code: Code, tests: Iterable[str]) -> dict[str, str]:
+        """The text that changed in shared files, each with its file, if the commit has `tests`."""
+        names = [name for name in code.shared if not within(name, self.pools)]
+        then = self.with_own_evals(code) if names else code
+        old = b"".join(self.content(name, then) or b"" for name in self.test_files)
+        if not any(f"def {test}(".encode() in old for test in tests):
+            return {}
+        texts = ((n, self.content(n, then) or b"", self.content(n, code) or b"") for n in names)
+        return {each: name for name, old, new in texts for each in changed_phrases(old, new)}
 
     def lost_literals(self, code: Code) -> list[str]:
         """The values that a commit's evals used, and today's do not, outside the evals' folder."""
         names = {name for name in self.test_files if not within(name, self._evals_folder)}
-        if not (changed := names.intersection(code.shared)):
+        if names.isdisjoint(code.shared):
             return []
-        then, now = self._tree.at(code.commit), {n: self.content(n, code) or b"" for n in names}
-        old = now | {n: self._tree.read(n, then[n]).data if n in then else b"" for n in changed}
         tests = {c.test.rpartition("::")[2] for e in self._suite.evals for c in e.cases.values()}
-        lost = literals(old.values(), tests) - literals(now.values(), tests)
-        return sorted(lost, key=lambda text: (-len(text), text))
+        old, new = (
+            literals((self.content(name, each) or b"" for name in names), tests)
+            for each in (self.with_own_evals(code), code)
+        )
+        return sorted(old - new, key=lambda text: (-len(text), text))
 
     def change(self, champion: Version, candidate: Version) -> Change:
         old, new = champion.code, candidate.code

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from pytest_geode._project.records import digest
 from pytest_geode._project.store import Store
 from pytest_geode._project.tree import WorkingTree
 from pytest_geode._run.inputs import Inputs, Seen
-from pytest_geode._run.job import Case, Suite
+from pytest_geode._run.job import Case, Eval, Suite
 from pytest_geode._run.untested import CodeChecks, EditWatch
 from pytest_geode._run.versions import Code, Versions
 from pytest_geode._stats.dims import Dims
@@ -23,7 +23,10 @@ FINGERPRINT = "2-"
 
 
 class Workspace:
-    """`variables` is the environment before any of the project's code ran."""
+    """`variables` is the environment before any of the project's code ran.
+
+    `collect` has a process collect the evals in a checkout.
+    """
 
     def __init__(
         self,
@@ -34,6 +37,7 @@ class Workspace:
         variables: Mapping[str, str],
         scratch: Path,
         say: Callable[[str], None],
+        collect: Callable[[Code], Suite],
         *,
         for_command: bool,
     ) -> None:
@@ -48,7 +52,8 @@ class Workspace:
         self.versions = Versions(project, tree, suite, scratch)
         self.code_checks = CodeChecks(tree, self.versions, has_setup=bool(project.settings.setup))
         self.edits = EditWatch(tree, self.versions)
-        self._variables, self._say = variables, say
+        self._variables, self._say, self._collect = variables, say, collect
+        self._committed: dict[str, tuple[Eval, ...]] = {}
         self._inputs: dict[str, Inputs] = {}
         self._seen: dict[str, dict[Seen, None]] = {}
         self._digests: dict[int, tuple[object, str]] = {}
@@ -87,6 +92,18 @@ class Workspace:
             if id(case.seed) not in self._digests:
                 self._digests[id(case.seed)] = case.seed, case.seed.digest
         return {name: self._digests[id(case.seed)][1] for name, case in cases.items()}
+
+    def added_seeds(self, code: Code, eval: str, cases: Mapping[str, Case]) -> list[str]:
+        """Those of `cases` that the eval lacked at `code`'s commit. Ids may be mere positions."""
+        if code.shared and code.key not in self._committed:
+            self._committed[code.key] = ()
+            with suppress(GeodeError):  # the commit has no such evals
+                self._committed[code.key] = self._collect(self.versions.with_own_evals(code)).evals
+        for old in (each.cases for each in self._committed.get(code.key, ()) if each.id == eval):
+            known = {digest(case.seed.text, case.seed.data) for case in old.values()}
+            new = (id for id, c in cases.items() if digest(c.seed.text, c.seed.data) not in known)
+            return sorted(new, key=old.__contains__)[: len(cases.keys() - old)]
+        return []
 
     def lock(self, name: str) -> None:
         """Two runs of the same audits would pay twice, and could reach two verdicts."""

@@ -26,6 +26,7 @@ from unittest import mock
 UNTIL_OVERLAP = "for _ in range(500): len(most) == 1 or max(most) > 3 or {}(0.01)"
 ASYNC = {"define": "async def", "wait": UNTIL_OVERLAP.format("await asyncio.sleep")}
 PLAIN = {"define": "def", "wait": UNTIL_OVERLAP.format("time.sleep")}
+AT_ONCE = {"define": "async def", "wait": "await asyncio.sleep(0.01)"}
 ONE = "if (number, audit.arm) == (3, 'champion'): "
 
 
@@ -125,12 +126,14 @@ class Limited(Exception):
     status_code = 429
     response = type("Response", (), {"headers": {"retry-after": "0.05"}})
 """
-    fault = "if len(now) > 4: raise RuntimeError('from the SDK') from Limited()"
-    assert run(repository, fixtures=limited, fault=fault, **ASYNC) == "accepted"
+    fault = """audit.record({}, cost=0.001)
+        if len(most) <= 2: raise RuntimeError('from the SDK') from Limited()"""
+    assert run(repository, fixtures=limited, fault=fault, **AT_ONCE) == "accepted"
     assert repository.verdict.scored == 24
+    assert repository.last_run.cost > 0.0245  # the attempts that were cut short are paid for too
 
 
 def test_the_cost_cap_holds_although_no_cost_is_known_at_the_start(repository):
     fault = "audit.record({}, cost=1)"
-    assert run(repository, "--geode-max-cost=5", fault=fault, **ASYNC) == "inconclusive"
+    assert run(repository, "--geode-max-cost=5", fault=fault, **AT_ONCE) == "inconclusive"
     assert len(repository.stored) == 5

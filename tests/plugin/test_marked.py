@@ -373,6 +373,14 @@ def test_a_change_that_only_adds_cases_runs_them(repository):
     assert len(repository.stored) < 100
 
 
+def test_so_does_one_that_only_adds_parameters(repository):
+    repository.start({"tests/test_agent.py": MARKED.replace("range(8)", "range(300)")})
+    repository.write("tests/test_agent.py", MARKED.replace("range(8)", "range(-2, 300)"))
+    assert repository.gate() == "accepted"
+    assert {"-2", "-1"} <= {audit.seed for audit in repository.stored}
+    assert len(repository.stored) < 100
+
+
 def test_must_pass_on_the_marker_covers_a_pools_seeds(repository):
     test = """
         import pytest, agent

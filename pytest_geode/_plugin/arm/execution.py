@@ -16,8 +16,9 @@ from typing import Any, TextIO
 import pytest
 
 from pytest_geode._audit.assignment import Assignment, Keeper
-from pytest_geode._audit.audit_models import current_judge
+from pytest_geode._audit.audit_models import current_judge, measures_of
 from pytest_geode._audit.targets.agent import retry_after
+from pytest_geode._plugin.arm.agent_calls import AgentCalls
 from pytest_geode._plugin.arm.link import Link
 from pytest_geode._plugin.audit import Audit, recorded
 from pytest_geode._project.records import AuditResult, Failure, Role, Usage, encodable
@@ -39,7 +40,13 @@ class Execution(Keeper):
     """In a `marked` test, a failed assertion is a failed case and not a lost audit."""
 
     def __init__(
-        self, link: Link, request: AuditRequest, assignment: Assignment, *, marked: bool
+        self,
+        link: Link,
+        calls: AgentCalls,
+        request: AuditRequest,
+        assignment: Assignment,
+        *,
+        marked: bool,
     ) -> None:
         self.calls, self.scope, self.shares_target = link, request.scope, request.share_target
         self._assignment = replace(assignment, keeper=self)
@@ -50,6 +57,8 @@ class Execution(Keeper):
         self._link, self._id, self._marked = link, request.id, marked
         self._used: set[Seen] = set()
         self._judges: list[Any] = []
+        self._agent_calls = calls
+        calls.begin(self, request.case.seed.id, link.setups[request.setup].phrases)
         self._retry_after: float | None = None
         self._ended = threading.Lock()
 
@@ -120,11 +129,17 @@ class Execution(Keeper):
         judged: list[dict[Role, Usage]] = [{"judge": each.usage} for each in self._judges]
         automatic = {dim.name for dim in USAGE if not self._assignment.dims[dim.name].bounded}
         measures = result.measures if result.requests else {"seconds": seconds} | result.measures
+        usage = result.usage
+        own, is_exact, seen = self._agent_calls.end(self)
+        self._used |= seen
+        if own.calls and not result.requests:  # what the agent itself reports comes first
+            measures = (measures_of(own) if is_exact else {}) | measures
+            usage = {"target": own, **usage}
         return result.model_copy(
             update={
                 "seconds": seconds,
                 "measures": {name: each for name, each in measures.items() if name in automatic},
-                "usage": total([result.usage, *judged]),
+                "usage": total([usage, *judged]),
                 "output": self._tail(self.output.getvalue(), _LONGEST_DETAIL),
             }
         )

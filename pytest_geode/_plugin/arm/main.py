@@ -19,6 +19,7 @@ from pytest_geode._plugin.suite import SuiteBuilder
 from pytest_geode._plugin.xdist.nodes import take_specs
 from pytest_geode._project.project import Project
 from pytest_geode._project.redaction import learn_keys, redact
+from pytest_geode._run.inputs import ENV_FILES
 from pytest_geode._run.job import Suite
 from pytest_geode._run.messages import Failed, Ready
 from pytest_geode._run.untested import uncollected
@@ -126,7 +127,7 @@ class ArmPlugin:
 def main() -> int:
     link = Link()
     suite, root = link.start.suite, Path(link.start.root)
-    learn_keys(root.glob("*.env*"))
+    learn_keys(root.glob(ENV_FILES))
     sys.path[:0] = [path for path in suite.import_paths if path not in sys.path]
     capture_output()
     places = {"--rootdir": suite.rootdir, "--config-file": suite.inifile}

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, partial, wraps
 from pathlib import Path
 from typing import Any
 from unittest import TestCase
@@ -19,7 +19,8 @@ import pytest
 
 from pytest_geode._audit.assignment import Assignment
 from pytest_geode._models.endpoint import on_pause
-from pytest_geode._plugin.arm.execution import Execution
+from pytest_geode._plugin.arm.agent_calls import AgentCalls
+from pytest_geode._plugin.arm.execution import Execution, current
 from pytest_geode._plugin.arm.items import Items
 from pytest_geode._plugin.arm.link import Link
 from pytest_geode._plugin.arm.sharing import FixtureWatch
@@ -56,6 +57,7 @@ class AuditRunner:
         self._scorers = project_scorers(self._config)
         self._scaffold, self._factory = cache(self._write_scaffold), cache(self._make_factory)
         self._events, self._fixtures = EventLoop(_MOST_THREADS), FixtureWatch()
+        self._agent_calls = AgentCalls(current.get)
         self._threads = ThreadPoolExecutor(_MOST_THREADS)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -125,13 +127,14 @@ class AuditRunner:
             return
         if self._last and self._last.parent is not item.parent:
             self._leave(item)
-        execution = Execution(self._link, request, assignment, marked=bool(marker(item)))
+        execution = Execution(
+            self._link, self._agent_calls, request, assignment, marked=bool(marker(item))
+        )
         item.stash[AUDIT], self._last = execution.audit, original
         self._outcome, self._deferred = (None, True), None
         # A command's first process starts before the options are read, and so before its share.
         start, asked = self._link.start, item.config.option.geode_concurrency or 1
-        if start.at_once > 1 or (start.describe and asked > 1):
-            self._defer_body(item, execution)
+        self._wrap_body(item, execution, start.at_once > 1 or (start.describe and asked > 1))
         self._execution = execution
         try:
             with execution.running():
@@ -145,14 +148,17 @@ class AuditRunner:
             self._outcome[0], in_body=self._outcome[1]
         )
 
-    def _defer_body(self, item: pytest.Function, execution: Execution) -> None:
+    def _wrap_body(self, item: pytest.Function, execution: Execution, may_defer: bool) -> None:
         """Put a stand-in in the body's place, which takes its arguments if it can run later."""
         body = item.obj
         if isinstance(item.instance, TestCase) or hasattr(body, "hypothesis"):
-            self._announce(item, f"{item.originalname} is run by unittest or Hypothesis")
+            if may_defer:
+                self._announce(item, f"{item.originalname} is run by unittest or Hypothesis")
             return
 
         def defers(kwargs: dict[str, Any], obstacle: str | None = None) -> bool:
+            if not may_defer:
+                return False
             obstacle = obstacle or self._fixtures.obstacle(item, body)
             self._announce(item, obstacle)
             if not obstacle:
@@ -162,13 +168,13 @@ class AuditRunner:
 
         def plain(**kwargs: Any) -> None:
             if not defers(kwargs):
-                body(**kwargs)
+                _check_returned(body(**kwargs))
 
         async def coroutine(**kwargs: Any) -> None:
             if not defers(kwargs, None if _running_loop() else "it does not run on asyncio"):
-                await body(**kwargs)
+                _check_returned(await body(**kwargs))
 
-        item.obj = coroutine if inspect.iscoroutinefunction(body) else plain
+        item.obj = wraps(body)(coroutine if inspect.iscoroutinefunction(body) else plain)
 
     def _launch(
         self,
@@ -195,7 +201,7 @@ class AuditRunner:
         try:
             async with asyncio.timeout(seconds) as timeout:
                 if is_async:
-                    await call()
+                    _check_returned(await call())
                 else:
                     await asyncio.get_running_loop().run_in_executor(self._threads, in_thread)
             execution.finish(None)
@@ -274,9 +280,17 @@ class _NoOpItem(pytest.Item):
         pass
 
 
+def _check_returned(value: object) -> None:
+    """pytest passes a test that ends in `return answer == expected`, whatever the answer."""
+    if inspect.isawaitable(value) or inspect.isasyncgen(value):
+        raise GeodeError("the test returned a coroutine, which nothing runs. Make it `async def`.")
+    if value is not None and not value:
+        raise AssertionError(f"the test returned {value!r}")
+
+
 def _finish_after(execution: Execution, call: Callable[[], Any]) -> None:
     try:
-        call()
+        _check_returned(call())
     except BaseException as error:
         execution.finish(error)
 

@@ -92,6 +92,9 @@ class Watcher:
             self._file("connected", args[0])
         elif name == "os.rename":
             self._file("wrote", args[1])
+        elif name == "socket.connect" and isinstance(args[1], tuple) and CHECKOUT != TREE:
+            if not _is_own_call(sys._getframe()):
+                self.note("server", f"{args[1][0]}:{args[1][1]}")
         elif name in _SPAWNS:
             words = args[_SPAWNS[name]]
             words = words if isinstance(words, list | tuple) else [words]
@@ -151,6 +154,13 @@ def _author(kind: str, frame: FrameType | None) -> str | None:
                 deciding = False
         frame = frame.f_back
     return ""
+
+
+def _is_own_call(frame: FrameType | None) -> bool:
+    """Whether pytest-geode is calling a model, rather than the agent."""
+    while frame and not str(frame.f_globals.get("__name__")).startswith("pytest_geode._models"):
+        frame = frame.f_back
+    return frame is not None
 
 
 def _is_pkgutil(frame: FrameType) -> bool:

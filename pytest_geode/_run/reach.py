@@ -1,0 +1,153 @@
+"""Whether the audits met a change, judged by what the arms were seen to read and to call."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from pytest_geode._project.config import ModelSettings
+from pytest_geode._project.files import normalized
+from pytest_geode._project.records import digest
+from pytest_geode._project.scaffold import Scaffold, parse_scaffold
+from pytest_geode._project.seeds import Seed
+from pytest_geode._run.untested import SETUP
+from pytest_geode._run.versions import Version
+from pytest_geode._run.workspace import Workspace
+from pytest_geode._stats.verdict import Verdict
+from pytest_geode.errors import GeodeError, some
+
+
+class Reach:
+    """The change from the `old` version to the `new` one."""
+
+    def __init__(self, workspace: Workspace, old: Version, new: Version) -> None:
+        self._old, self._new, self._tree = old, new, workspace.tree
+        self._inputs = workspace.inputs(old.code), workspace.inputs(new.code)
+        self._place = workspace.versions.scaffold
+        self._changed = workspace.versions.differing(old.code, new.code)
+        before, after = (each.snapshot.files if each.snapshot else {} for each in (old, new))
+        self._scaffold_files = sorted(
+            name
+            for name in ({*before, *after} if old.scaffold != new.scaffold else ())
+            if name not in before.keys() & after
+            or normalized(before[name]) != normalized(after[name])
+        )
+        start = f"{self._place}/"
+        inside = (name.removeprefix(start) for name in self._changed if name.startswith(start))
+        self._beside_scaffold = [n for n in inside if n not in before and n not in after]
+
+    def check_requests(self, seeds: Sequence[Seed]) -> None:
+        """For a model target, the requests are all that there is."""
+        if not isinstance(self._new.settings.models.target, ModelSettings):
+            return
+        sent = set(self._sources)
+        offered = {tool.name for seed in seeds if seed.script for tool in seed.script.tools}
+        if not any(seed.free_form for seed in seeds):
+            tools = (PurePosixPath(name) for name in sent if name.lower().startswith("tools/"))
+            sent -= {str(path) for path in tools if path.stem not in offered}
+        if unsent := [n for n in (*self._scaffold_files, *self._beside_scaffold) if n not in sent]:
+            raise GeodeError(
+                f"the scaffold's {some(unsent)} has changed, but reaches no request to the model, "
+                "so no audit could test it. A model gets the .md files at the scaffold's top "
+                "level, examples/*.yaml, and tools/NAME.md where a selected seed offers that tool. "
+                "Move the text there, add such a seed, or move the file out of the scaffold."
+            )
+
+    def missed(self) -> str | None:
+        """Why the audits so far say nothing of the change, if that is so."""
+        return next(self._causes(), None)
+
+    def applied(self, verdict: Verdict, reached: tuple[str, ...] | None) -> Verdict:
+        """The verdict, unless it accepts a change that no audit can have met.
+
+        `reached` lists the seeds on which the arms sent different requests, if that is known.
+        """
+        if not verdict.accepted:
+            return verdict
+        cause = self.missed()
+        alters_tools = len({digest(each.tools) for each in self._parsed}) > 1
+        if not (cause or verdict.seeds_not_run) and alters_tools and reached == ():
+            cause = "the changed tool descriptions reached no request. Add a seed with that tool."
+        if cause:
+            return replace(verdict, outcome="inconclusive", reason=f"Nothing was tested: {cause}")
+        if not (self._ran_alike and (self._changed or self._old.code.shared)):
+            return verdict
+        why = (
+            f"No audit read what changed ({self._shown(self._changed)})."
+            if self._changed
+            else f"Only the evals or seeds changed ({self._shown(self._old.code.shared)}), and "
+            "both arms ran today's."
+        )
+        return replace(verdict, reason=f"{verdict.reason} Both arms ran the same agent. {why}")
+
+    def _causes(self) -> Iterator[str]:
+        if self._old.model != self._new.model and not self._seen("model:"):
+            yield "the test never read `audit.model`, so both arms ran the same model. Pass it on."
+        if self._scaffold_files and not self._read_scaffold:
+            yield (
+                f"the scaffold's {some(self._scaffold_files)} has changed, but the test never read "
+                "it, so the audits say nothing of that change. Give the agent "
+                "`audit.scaffold.prompt`, or the files at `audit.scaffold.path`."
+            )
+        if not (self._old.code.commit and (unread := self._unread)):
+            return
+        champion = self._inputs[0]
+        servers = champion.named("project's server")
+        if self._ran_alike and not self._seen("called:"):  # so the agent itself may be the server
+            servers += champion.named("server")
+        if servers:
+            yield (
+                f"no audit read {self._shown(unread)}, and both arms called the server at "
+                f"{servers[0]}, which was already running. If it runs that code, start it from a "
+                "fixture on a free port, so that each arm has its own. If not, start it outside "
+                "the project's folder, or list the changed files under `ignore` in [tool.geode]."
+            )
+        for product in () if self._new.settings.setup else champion.named("ignored"):
+            written = self._tree.modified(product)
+            if sources := [n for n in unread if 0 < self._tree.modified(n) <= written]:
+                yield (
+                    f"no audit read {self._shown(sources)}, but both arms read "
+                    f"{self._shown([product])}, which git ignores and which was written after "
+                    f"that change, perhaps from it. {SETUP}"
+                )
+
+    @property
+    def _unread(self) -> list[str]:
+        handed = {f"{self._place}/{name}" for name in self._scaffold_files}
+        handed |= {self._place} if handed else set()
+        return [n for n in self._changed if n not in handed and not self._seen(f"file:{n}")]
+
+    @property
+    def _ran_alike(self) -> bool:
+        """Whether the arms differ only in files, if any, that no audit was seen to read."""
+        read = self._seen("started:") or self._unread != self._changed
+        return not (read or self._scaffold_files) and self._old.target == self._new.target
+
+    @property
+    def _read_scaffold(self) -> bool:
+        files, place, names = self._scaffold_files, self._place, ["scaffold:handed over"]
+        if self._old.code.commit or self._new.code.overlay:  # else both hold the candidate's files
+            names += ["started:", f"file:{place}", f"folder:{place}"]
+            names += (f"file:{place}/{name}" for name in files)
+        for snapshot in filter(None, (self._old.snapshot, self._new.snapshot)):
+            folder = snapshot.digest + f"/{snapshot.name}" * (not snapshot.is_file)
+            names += [f"scaffold:{folder}", *(f"scaffold:{folder}/{name}" for name in files)]
+        if self._seen("started:") or not self._sources.isdisjoint(files):
+            names.append("scaffold:")  # its prompt was taken, or a program may have got its path
+        return any(map(self._seen, names))
+
+    def _seen(self, name: str) -> bool:
+        return any(each.has(name) for each in self._inputs)
+
+    def _shown(self, names: Sequence[str]) -> str:
+        return some([self._tree.shown(name) for name in names])
+
+    @cached_property
+    def _sources(self) -> frozenset[str]:
+        """The files that either scaffold's prompt, examples and tools are made from."""
+        return frozenset(name for each in self._parsed for name in each.sources)
+
+    @cached_property
+    def _parsed(self) -> list[Scaffold]:
+        snapshots = filter(None, (self._old.snapshot, self._new.snapshot))
+        return [parse_scaffold(snapshot, Path(snapshot.name)) for snapshot in snapshots]

@@ -1,0 +1,123 @@
+"""What the agent's own model calls and servers show: their cost, and whether a change was met."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.sample_project import MARKED, said
+
+ASK = {
+    "sdk": """
+        import openai
+        client = openai.OpenAI(base_url=URL, api_key="none")
+        def ask(prompt, n):
+            messages = [{"role": "user", "content": f"{prompt} {n}"}]
+            return client.chat.completions.create(model="gpt-4o", messages=messages)
+    """,
+    "a late import on another thread": """
+        from concurrent.futures import ThreadPoolExecutor
+        def post(body):
+            import httpx2
+            return httpx2.post(f"{URL}/chat/completions", json=body).json()
+        def ask(prompt, n):
+            body = {"model": "gpt-4o", "messages": [{"role": "user", "content": f"{prompt} {n}"}]}
+            return ThreadPoolExecutor().submit(post, body).result()
+    """,
+}
+TEST = """\
+import pytest, agent
+@pytest.mark.geode
+@pytest.mark.parametrize("n", ["the first case", "the second case", "the third case"])
+def test_ask(n): assert agent.ask({}, n)
+"""
+
+
+def start(repository, standin, how, prompt="agent.PROMPT", test="tests/test_agent.py"):
+    agent = f"\n        URL, PROMPT = {standin.fields()['base_url']!r}, 'Be brief.'{ASK[how]}"
+    (repository.path / "tests/test_agent.py").unlink()
+    repository.start({"agent.py": agent, test: TEST.format(prompt)})
+
+
+def edit(repository, name, old, new):
+    repository.write(name, (repository.path / name).read_text().replace(old, new))
+
+
+@pytest.mark.parametrize("how", ASK)
+def test_the_agents_own_calls_are_counted_priced_and_gated(repository, standin, how):
+    start(repository, standin, how)
+    edit(repository, "agent.py", "Be brief.", "Go on at length. " * 30)
+    assert repository.gate("--geode-margin=tokens=10%") == "rejected"
+    assert "tokens" in repository.verdict.reason
+    run = repository.last_run
+    assert run.usage["target"].calls == len(standin.requests)
+    assert run.cost > 0
+
+
+def test_the_cost_cap_covers_them(repository, standin):
+    start(repository, standin, "a late import on another thread")
+    edit(repository, "agent.py", "Be brief.", "Be short.")
+    assert repository.gate("--geode-max-cost=0.0002", "--geode-concurrency=16") == "inconclusive"
+    assert "The cost cap" in repository.verdict.reason
+    assert len(standin.requests) < 10
+
+
+def test_a_prompt_among_the_evals_is_seen_in_the_requests_and_a_case_is_not(repository, standin):
+    name = "evals/test_ask.py"
+    start(repository, standin, "a late import on another thread", "'Answer exactly.'", name)
+    edit(repository, name, "the third case", "another question")
+    assert repository.gate() == "accepted"
+    edit(repository, name, "Answer exactly.", "Just guess.")
+    assert repository.gate() == "inconclusive"
+    assert f"text that changed in {name} is in the model's requests" in repository.verdict.reason
+
+
+SERVER = """
+import socket
+server = socket.create_server(("127.0.0.1", 0))
+print(server.getsockname()[1], flush=True)
+while True: server.accept()[0].close()
+"""
+CLIENT = """
+import os, socket
+def double(n):
+    socket.create_connection(("127.0.0.1", int(os.environ["PORT"]))).close()
+    return 2 * n
+"""
+
+
+def test_a_server_that_was_running_already_gates_nothing(repository, monkeypatch):
+    repository.start({"server.py": SERVER, "agent.py": CLIENT})
+    command = [sys.executable, "server.py"]
+    with subprocess.Popen(command, cwd=repository.path, stdout=subprocess.PIPE) as server:
+        monkeypatch.setenv("PORT", server.stdout.readline().decode())
+        try:
+            repository.write("agent.py", f"{CLIENT}# harmless\n")
+            assert repository.gate() == "accepted"
+            repository.write("server.py", f"{SERVER}# perhaps broken\n")
+            assert repository.gate() == "inconclusive"
+        finally:
+            server.kill()
+    assert "no audit read server.py, and both arms called the server" in repository.verdict.reason
+    assert (repository.gate(), repository.last_run.paid) == ("inconclusive", 0)
+
+
+def test_an_ignored_file_that_may_be_built_from_the_change_needs_a_setup(repository):
+    agent = "def double(n): return int(open('built.txt').read()) * n"
+    repository.start({"agent.py": agent, "source.txt": "2", "built.txt": "2"}, ignored="built.txt")
+    repository.write("notes.md", "Written after the build.")
+    assert repository.gate() == "accepted"
+    repository.write("source.txt", "2\n")
+    repository.write("built.txt", "2\n")
+    assert repository.gate() == "inconclusive"
+    assert "both arms read built.txt, which git ignores" in repository.verdict.reason
+
+
+@pytest.mark.parametrize("options", [[], ["--geode-concurrency=4"]])
+@pytest.mark.parametrize("define", ["def", "async def"])
+def test_a_test_that_returns_false_has_failed(repository, define, options):
+    test = MARKED.replace("assert", "return").replace("def", define)
+    repository.start({"tests/test_agent.py": test})
+    repository.write("agent.py", "def double(n): return -1")
+    assert repository.gate(*options) == "rejected"
+    assert "the test returned False" in said(repository.result)
