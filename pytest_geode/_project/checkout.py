@@ -24,7 +24,14 @@ from pytest_geode._project import git
 from pytest_geode._project.files import MEGABYTE, replacing
 from pytest_geode._project.records import digest
 from pytest_geode._project.redaction import redact
-from pytest_geode._project.tree import EXECUTABLE, LINK, File, WorkingTree, is_environment, walk
+from pytest_geode._project.tree import (
+    EXECUTABLE,
+    LINK,
+    File,
+    WorkingTree,
+    is_environment,
+    walk_names,
+)
 from pytest_geode.errors import GeodeError
 
 MAX_BYTES = 20_000 * MEGABYTE
@@ -87,15 +94,14 @@ class Checkout:
         }
 
     def _build(self, setup: Sequence[str], variables: Mapping[str, str]) -> None:
-        copies, links = self._sources(link_large=not setup)
-        wanted = {name: _stamp(self._tree.top / name) for name in copies}
+        wanted, links = self._sources(link_large=not setup)
         wanted |= {name: digest(file) for name, file in self._overlay.items() if file}
         known = self._load_record(digest(setup))
         self._record.unlink(missing_ok=True)  # a build that is cut short starts afresh
         for name in links:  # `setup` must not write through them
             if (self.top / name).is_symlink():
                 (self.top / name).unlink()
-        present = {name: _stamp(path) for name, path in self._present()}
+        present = self._present()
         kept = {name for name, (source, _) in known.items() if source == _BUILT}
         extra = present.keys() - wanted.keys() - kept
         stale = [n for n, source in wanted.items() if known.get(n) != [source, present.get(n, "")]]
@@ -107,7 +113,7 @@ class Checkout:
         if setup and (stale or not known or not extra.isdisjoint(known)):
             self._run_setup(setup, variables)
         if stale or extra:
-            present = {name: _stamp(path) for name, path in self._present()}
+            present = self._present()
         files = {n: [wanted.get(n, _BUILT), present.get(n, "")] for n in (*wanted, *present)}
         for name in links:
             if not os.path.lexists(self.top / name):
@@ -116,26 +122,27 @@ class Checkout:
         with replacing(self._record) as out:
             out.write(json.dumps({"setup": digest(setup), "files": files}))
 
-    def _sources(self, *, link_large: bool) -> tuple[list[str], list[str]]:
-        """The working tree's files to copy, and the entries to link to instead."""
-        tree = self._tree
+    def _sources(self, *, link_large: bool) -> tuple[dict[str, str], list[str]]:
+        """The stamps of the working tree's files to copy, and the entries to link to instead."""
+        tree, top = self._tree, f"{self._tree.top}/"
         links = [name for name in [tree.name(Path(sys.prefix))] if _is_inside(name)]
         names = [*tree.tracked, *tree.untracked]
         for entry in tree.git_ignored:
             if is_environment(tree.top / entry) or tree.is_ignored(f"{entry}/"):
                 links.append(entry)
             else:
-                names += (str(path.relative_to(tree.top)) for path in walk(tree.top / entry))
-        copies, total = list[str](), 0
+                names += (path[len(top) :] for path in walk_names(top + entry))
+        copies, total = dict[str, str](), 0
         for name in names:
             with suppress(OSError):  # outside a sparse checkout
-                facts = os.lstat(f"{tree.top}/{name}")
+                facts = os.lstat(top + name)
                 copyable = stat.S_ISREG(facts.st_mode) or stat.S_ISLNK(facts.st_mode)
                 if name in self._overlay or not copyable:
                     continue
-                large = link_large and facts.st_size > _LINKED_FROM
-                (links if large else copies).append(name)
-                total += 0 if large else facts.st_size
+                if link_large and facts.st_size > _LINKED_FROM:
+                    links.append(name)
+                else:
+                    copies[name], total = _stamp(facts), total + facts.st_size
         if total > MAX_BYTES:
             raise GeodeError(
                 f"{tree.top} holds over {MAX_BYTES // MEGABYTE:,} MB, too much to copy for the "
@@ -153,9 +160,9 @@ class Checkout:
         self.top.mkdir(parents=True, exist_ok=True)
         return {}
 
-    def _present(self) -> Iterator[tuple[str, Path]]:
-        start = len(str(self.top)) + 1
-        return ((str(path)[start:], path) for path in walk(self.top))
+    def _present(self) -> dict[str, str]:
+        top = str(self.top)
+        return {path[len(top) + 1 :]: _stamp(os.lstat(path)) for path in walk_names(top)}
 
     def _remove(self, name: str) -> None:
         path = self.top / name
@@ -229,8 +236,7 @@ def _is_inside(name: str) -> bool:
     return name.partition("/")[0] not in (".", "..")
 
 
-def _stamp(path: Path) -> str:
-    facts = path.lstat()
+def _stamp(facts: os.stat_result) -> str:
     return f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns}"
 
 

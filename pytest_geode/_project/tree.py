@@ -23,6 +23,8 @@ Files = dict[str, str]
 
 LINK, EXECUTABLE, SUBMODULE = "120000", "100755", "160000"
 _OWN_FOLDERS = {".git", "__pycache__", ".pytest_cache", STATE_FOLDER}
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+_NOT_WALKED = {OUTPUT_MARK, *_ENVIRONMENT_MARKS}
 
 
 class File(Record):
@@ -128,24 +130,33 @@ def relative(path: Path, root: Path) -> str:
 
 def within(name: str, places: Iterable[str]) -> bool:
     """Whether a file is one of `places`, or inside one."""
-    return any(name == place or name.startswith(f"{place}/") for place in places)
+    return f"{name}/".startswith(tuple([f"{place}/" for place in places]))
 
 
 def is_environment(folder: Path) -> bool:
     """Whether it holds installed Python packages, which cannot be moved or copied."""
-    return any(os.path.lexists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta"))
+    return any(os.path.lexists(folder / mark) for mark in _ENVIRONMENT_MARKS)
 
 
 def walk(path: Path) -> Iterator[Path]:
+    return map(Path, walk_names(str(path)))
+
+
+def walk_names(path: str) -> Iterator[str]:
     """A file or link itself, or all under a folder, less environments and this plugin's output."""
-    if path.is_symlink() or not path.is_dir():
+    if os.path.islink(path) or not os.path.isdir(path):  # noqa: PTH112, PTH114 - pathlib is slow
         yield path
         return
-    for parent, folders, names in os.walk(path):
-        links = [name for name in folders if Path(parent, name).is_symlink()]
-        inner = (Path(parent, name) for name in folders)
-        folders[:] = [each.name for each in inner if not (_is_own(each) or is_environment(each))]
-        yield from (Path(parent, name) for name in (*names, *links))
+    folders = [path]
+    while folders:
+        with suppress(OSError), os.scandir(folder := folders.pop()) as listing:
+            entries = list(listing)
+            if folder == path or _NOT_WALKED.isdisjoint(entry.name for entry in entries):
+                for entry in entries:
+                    if not entry.is_dir(follow_symlinks=False):
+                        yield entry.path
+                    elif entry.name not in _OWN_FOLDERS:
+                        folders.append(entry.path)
 
 
 def _is_own(folder: Path) -> bool:

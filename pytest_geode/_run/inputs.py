@@ -11,6 +11,7 @@ import site
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatch
+from functools import cache
 from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple
@@ -245,8 +246,15 @@ def _by_name(rows: list[tuple[str, str]]) -> dict[str, set[str]]:
 def _content(path: Path) -> object:
     with suppress(OSError, GeodeError):
         if path.is_file():
-            return _modified(path) if path.stat().st_size > _LARGEST_HASHED else file_digest(path)
+            large = (facts := path.stat()).st_size > _LARGEST_HASHED
+            return _modified(path) if large else _hashed(path, facts.st_mtime_ns, facts.st_ctime_ns)
     return None
+
+
+@cache
+def _hashed(path: Path, *times: int) -> str:
+    """A file is read once in a run, unless its `times` change."""
+    return file_digest(path)
 
 
 def _modified(path: Path) -> tuple[int, int] | None:

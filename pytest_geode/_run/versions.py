@@ -332,7 +332,7 @@ class Versions:
 
     def _export(self, place: str, files: Files, top: Path, label: str) -> None:
         """Write a commit's files at `place` under `top`, and those that they link to."""
-        for name in files:
+        for name in [n for n in files if n.startswith(place) or place.startswith(n)]:
             path = top / name
             if not (within(name, [place]) or within(place, [name])) or os.path.lexists(path):
                 continue
