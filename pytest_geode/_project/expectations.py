@@ -14,12 +14,16 @@ from pytest_geode._project.config import ScorerName
 from pytest_geode._project.records import Record
 from pytest_geode._project.script import search
 
-# A comma is a decimal mark unless it sets off groups of three digits.
-_THOUSANDS = r"[1-9]\d{0,2}(?:,\d{3})+(?!\d)(?:\.\d+)?"
-_DECIMAL_COMMA = r"(?:\d{1,3}(?:\.\d{3}){1,9}|\d{1,99}),\d+"
+# A comma is a decimal mark unless it sets off groups of digits, and so is a single point.
+_GROUPED = (
+    r"[1-9]\d{0,2}(?:(?:,\d\d){0,9}(?:,\d{3}){1,30}|(?:[ '’]\d{3}){1,30}|(?:\.\d{3}){2,30}"
+    r"|\.\d{3}(?=,\d))"
+)
 _NUMBER = re.compile(
-    rf"(?:(?<![\w.])[-−][$€£]?)?(?:{_THOUSANDS}|{_DECIMAL_COMMA}|\d{{0,99}}\.\d+|\d+)"
-    r"(?:[eE][-+]?\d{1,3}(?!\d))?"
+    r"(?<![A-Za-z\d])"  # the 2 of m² or CO2 is no number
+    r"(?P<minus>(?<![\w.])[-−–][$€£]?)?"
+    rf"(?P<whole>{_GROUPED}(?!\d)|\d{{1,999}}|(?=\.\d))(?:[.,](?P<decimals>\d+))?"
+    r"(?:(?P<exponent>[eE][-+]?\d{1,3})(?!\d)|[/\u2044](?P<divisor>[1-9]\d*))?"
 )
 _FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
 _NOT_JSON = object()
@@ -55,8 +59,8 @@ def number(reply: str, expected: float | str, *, tolerance: float | str = 0) -> 
         allowed *= abs(wanted) / 100
     if allowed < 0:
         raise ValueError(f"the tolerance {tolerance!r} is negative")
-    found = _NUMBER.findall(unicodedata.normalize("NFKC", reply))
-    return bool(found) and abs(_decimal(found[-1]) - wanted) <= allowed
+    found = list(_NUMBER.finditer(unicodedata.normalize("NFKC", str(reply))))
+    return bool(found) and abs(_value(found[-1]) - wanted) <= allowed
 
 
 def json_subset(reply: str, expected: Any) -> bool:
@@ -128,13 +132,18 @@ def _plain(value: Any, ignore_case: bool) -> str:
 
 
 def _decimal(value: object) -> Decimal:
-    """Decimal, so that 1.1 is within 0.1 of 1."""
     text = re.sub("[$€£]", "", unicodedata.normalize("NFKC", str(value))).strip().lstrip("+")
-    if not _NUMBER.fullmatch(text):
+    if not (found := _NUMBER.fullmatch(text)):
         raise ValueError(f"{value!r:.60} is not a number. Write it like 1234.5")
-    if "," in text and not re.fullmatch(f"[-−]?{_THOUSANDS}([eE].*)?", text):
-        text = text.replace(".", "").replace(",", ".")
-    return Decimal(text.replace(",", "").replace("−", "-"))
+    return _value(found)
+
+
+def _value(found: re.Match[str]) -> Decimal:
+    """Decimal, so that 1.1 is within 0.1 of 1."""
+    minus, whole, decimals, exponent, divisor = found.groups("")
+    digits = re.sub(r"\D", "", whole)
+    value = Decimal(f"{minus and '-'}{digits}.{decimals}{exponent}")
+    return value / Decimal(divisor) if divisor else value
 
 
 def _parsed(text: str) -> Any:
@@ -152,4 +161,6 @@ def _same(found: Any, wanted: Any, *, subset: bool = False) -> bool:
     if isinstance(wanted, list | tuple) and isinstance(found, list):
         pairs = zip(found, wanted, strict=False)
         return len(found) == len(wanted) and all(_same(*pair, subset=subset) for pair in pairs)
+    if isinstance(wanted, str) and isinstance(found, str):
+        return unicodedata.normalize("NFC", found) == unicodedata.normalize("NFC", wanted)
     return isinstance(found, bool) == isinstance(wanted, bool) and bool(found == wanted)

@@ -82,23 +82,31 @@ class CaseResult(NamedTuple):
 
 
 class TagResult(NamedTuple):
-    """A tag's cases that both arms scored: how many moved each way, and the means on one dim."""
+    """A tag's cases that both arms scored, and how many of them moved each way."""
 
     name: str
-    cases: int
+    cases: Sequence[CaseResult]
     worse: int
     better: int
-    champion: float
-    candidate: float
 
-    @property
-    def net(self) -> float:
-        """The net loss of cases, in standard deviations of what chance would give."""
-        return (self.worse - self.better) / math.sqrt(self.worse + self.better or 1)
+    @classmethod
+    def of(cls, name: str, cases: Sequence[CaseResult]) -> "TagResult":
+        moves = Counter(case.direction for case in cases)
+        return cls(name, cases, moves[1], moves[-1])
 
     @property
     def stands_out(self) -> bool:
-        return abs(self.net) >= 2 or 1 < self.cases == max(self.worse, self.better)
+        """Whether all its cases moved one way, or more of them did than chance would give."""
+        beyond_chance = abs(self.worse - self.better) >= 2 * math.sqrt(
+            self.worse + self.better or 1
+        )
+        return beyond_chance or 1 < len(self.cases) == max(self.worse, self.better)
+
+    @property
+    def harm(self) -> tuple[bool, float]:
+        """Its net share of worse cases, after whether that is more than chance."""
+        share = (self.worse - self.better) / (len(self.cases) + 2)
+        return self.stands_out and share > 0, share
 
 
 class Loss(NamedTuple):
@@ -250,10 +258,10 @@ class Findings:
         new = self._rows[arm]
         cases = [self._case(id, arm, old.get(id, {}), new.get(id, {})) for id in new | old]
         vetoes = set(() if self.verdict is None else self.verdict.broken_seeds)
-        net = {tag: self._tag(tag, arm, own).net for tag, own in self._tagged(cases).items()}
+        place = {tag.name: -index for index, tag in enumerate(self._by_tag(cases))}
 
         def order(case: CaseResult) -> tuple[float, ...]:
-            typical = max((net.get(tag, 0) for tag in self.tags_of(case)), default=0)
+            typical = max((place[t] for t in self.tags_of(case) if t in place), default=-math.inf)
             size = (case.direction or 1) * case.harm, case.badness, typical
             return -STATES.index(case.state), case.id in vetoes, *size
 
@@ -272,9 +280,23 @@ class Findings:
 
     @cached_property
     def tags(self) -> list[TagResult]:
-        """The most clearly harmed first."""
-        tags = (self._tag(tag, self.arm, own) for tag, own in self._tagged(self.cases).items())
-        return sorted(tags, key=lambda tag: (-tag.net, tag.name))
+        return self._by_tag(self.cases)
+
+    @cached_property
+    def harmed_tags(self) -> list[TagResult]:
+        """A case may have many tags. One counts only if it lost cases beyond those before it."""
+        harmed, explained = [], set[str]()
+        for tag in self.tags:
+            rest = [case for case in tag.cases if case.id not in explained]
+            if tag.harm[0] and TagResult.of(tag.name, rest).harm[0]:
+                harmed.append(tag)
+                explained |= {case.id for case in rest}
+        return harmed
+
+    def mean_of(self, tag: TagResult, arm: str) -> float:
+        """On the leading dim."""
+        means = (_mean(self._rows[arm][case.id], self.watched[0]) for case in tag.cases)
+        return fmean([each for each in means if each is not None] or [math.nan])
 
     @cached_property
     def losses(self) -> list[Loss]:
@@ -341,20 +363,14 @@ class Findings:
         declared = (self._declared.get(dim.name, dim) for dim in self.watched)
         return {dim.name: dim.best for dim in declared if dim.bounded}
 
-    def _tagged(self, cases: Sequence[CaseResult]) -> dict[str, list[CaseResult]]:
+    def _by_tag(self, cases: Sequence[CaseResult]) -> list[TagResult]:
+        """The most harmed first."""
         tagged = defaultdict(list)
         for case in cases:
             for tag in self.tags_of(case) if case.compared else ():
                 tagged[tag].append(case)
-        return tagged
-
-    def _tag(self, name: str, arm: str, cases: list[CaseResult]) -> TagResult:
-        def mean(arm: str) -> float:
-            means = (_mean(self._rows[arm][case.id], self.watched[0]) for case in cases)
-            return fmean([each for each in means if each is not None] or [math.nan])
-
-        moves = Counter(case.direction for case in cases)
-        return TagResult(name, len(cases), moves[1], moves[-1], mean("champion"), mean(arm))
+        tags = (TagResult.of(name, tagged[name]) for name in sorted(tagged))
+        return sorted(tags, key=lambda tag: tag.harm, reverse=True)
 
     def _case(
         self, id: str, arm: str, old: dict[int, AuditRow], new: dict[int, AuditRow]

@@ -59,11 +59,11 @@ class Axis:
         return cls(max(finite) + room, min(finite) - room)
 
     @classmethod
-    def centred(cls, values: Iterable[float | None], better: str) -> Self:
-        """An axis for differences, with no change in the middle and worse to the right."""
+    def centred(cls, values: Iterable[float | None]) -> Self:
+        """An axis for differences, with no change in the middle."""
         sizes = [abs(value) for value in values if value and math.isfinite(value)]
         reach = 1.25 * max(sizes, default=1.0)
-        return cls(-reach, reach) if better == "lower" else cls(reach, -reach)
+        return cls(-reach, reach)
 
     def at(self, value: float) -> float:
         """A value beyond the axis, such as an infinite bound, goes to its nearer end."""

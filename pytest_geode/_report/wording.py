@@ -57,14 +57,12 @@ def overview(findings: Findings) -> Iterator[tuple[str, str]]:
         yield "reached", f"the arms' requests differed on {count(len(run.reached), 'case')}"
     worse = [case.id for case in compared if case.direction > 0]
     if compared:
-        better, pool = (
-            sum(case.direction < 0 for case in compared),
-            len(run.arms[findings.arm].seeds),
-        )
+        better = sum(case.direction < 0 for case in compared)
+        pool = len(run.arms[findings.arm].seeds)
         text = f"{len(worse):,} worse and {better:,} better, of {len(compared):,} compared"
         yield "cases", text + f" from a pool of {pool:,}" * (pool > len(compared))
-    if harmed := [tag for tag in findings.tags if tag.stands_out and tag.net > 0]:
-        yield "tags", some(list(map(_tag, harmed)), 3)
+    if findings.harmed_tags:
+        yield "tags", some(list(map(_tag, findings.harmed_tags)), 3)
     if not findings.paired and findings.verdict is not None:  # only the gate read the baseline
         worse = list(findings.verdict.worse_seeds)
     if worse:
@@ -73,7 +71,7 @@ def overview(findings: Findings) -> Iterator[tuple[str, str]]:
 
 def _tag(tag: TagResult) -> str:
     better = f", {tag.better:,} better" if tag.better else ""
-    return f"{tag.name} ({tag.worse:,} of {tag.cases:,} worse{better})"
+    return f"{tag.name} ({tag.worse:,} of {len(tag.cases):,} worse{better})"
 
 
 def moved(case: CaseResult) -> str:
@@ -112,8 +110,13 @@ def in_brief(findings: Findings, case: CaseResult) -> Iterator[tuple[str, str]]:
             calls = (f"{call.name}({call.arguments})" for call in last.tool_calls)
             lines.append((f"{arm}'s reply", " ".join([last.content, *calls])))
         if result and arm == case.arm and case.dim:
-            lines.append(("why", result.reasons.get(case.dim.name, "")))
+            lines.append(("why", cited(result.reasons.get(case.dim.name, ""))))
     return ((one_line(label, 40), one_line(text)) for label, text in lines if text)
+
+
+def cited(reason: str) -> str:
+    """A reason with its citations spelled out, so that "[M2]" reads "[message 2]"."""
+    return re.sub(r"\[M\d[\dM,–\s-]*\]", lambda found: found[0].replace("M", "message "), reason)
 
 
 def show_command(case: CaseResult) -> str:
@@ -280,11 +283,12 @@ def ranking_table(ranking: Sequence[Verdict]) -> list[tuple[str, ...]]:
 
 def tag_table(findings: Findings) -> list[tuple[str, ...]]:
     """Headings, then a row for each tag with its means on the leading dim. Empty if no tags."""
-    places = decimals(0, *(mean for tag in findings.tags for mean in tag[-2:] if mean < math.inf))
-    spec = f".{places}f"
+    arms = "champion", findings.arm
+    means = [[findings.mean_of(tag, arm) for arm in arms] for tag in findings.tags]
+    spec = f".{decimals(0, *(mean for pair in means for mean in pair if mean < math.inf))}f"
     rows = [
-        (name, *(f"{amount:,}" for amount in amounts), figure(old, spec), figure(new, spec))
-        for name, *amounts, old, new in findings.tags
+        (name, f"{len(cases):,}", f"{worse:,}", f"{better:,}", figure(old, spec), figure(new, spec))
+        for (name, cases, worse, better), (old, new) in zip(findings.tags, means, strict=True)
     ]
     headings = "tag", "compared", "worse", "better", "champion", "candidate"
     return [headings, *rows] if rows else []

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from pytest_geode._project.seeds import Seed
 from pytest_geode._report.findings import Findings, first_to_read, partner, standing
 from pytest_geode._stats.dims import Dim, Dims
 from pytest_geode._stats.gate import Gate
@@ -105,10 +106,11 @@ def test_with_two_gates_the_worst_case_is_of_the_one_that_found_harm(store):
 def test_the_tag_that_broke_comes_first_and_gives_the_worst_case(findings):
     found = findings(**dataset(200, flips=0.1), k=1)
     broken = found.tags[0]
-    assert (broken.name, broken.cases, broken.better, broken.candidate) == ("refunds", 20, 0, 0)
-    assert broken.worse == broken.champion * 20
+    assert (broken.name, len(broken.cases), broken.better) == ("refunds", 20, 0)
+    assert found.mean_of(broken, "candidate") == 0
+    assert broken.worse == found.mean_of(broken, "champion") * 20
     assert [tag.name for tag in found.tags if tag.stands_out] == ["refunds"]
-    assert sum(tag.cases for tag in found.tags) == 200
+    assert sum(len(tag.cases) for tag in found.tags) == 200
     assert found.tags_of(found.worst) == ("refunds",)
 
 
@@ -143,3 +145,15 @@ def test_a_dim_with_no_upper_end_counts_only_with_a_margin(findings, page, margi
     found = findings(audit, seed_ids(100), dims=[Dim("tokens", margin=margin)] if margin else [])
     assert {case.state for case in found.cases} == {state}
     assert "1,000 → 1,500 +500" in page(found).text
+
+
+def test_a_wide_tag_is_not_blamed_for_the_cases_that_it_shares_with_a_broken_one(findings):
+    topics = {"a": "refunds", "b": "disputes", "c": "invoices", "d": "login", "e": "sizes"}
+    seeds = [
+        Seed(id=f"{key}{n}", text=f"{key}{n}", tags=[tag, "all", *["money"] * (key < "d")])
+        for key, tag in topics.items()
+        for n in range(30)
+    ]
+    found = findings(lambda id, arm: {"passed": float(arm == "champion" or id > "c")}, seeds, k=1)
+    assert [tag.name for tag in found.tags[:4]] == ["disputes", "refunds", "money", "all"]
+    assert [tag.name for tag in found.harmed_tags] == ["disputes", "refunds"]

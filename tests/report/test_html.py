@@ -34,12 +34,13 @@ def test_a_reviewers_questions_are_answered_in_order(findings, page):
     text = page(found).text
     answers = (
         found.verdict.reason,
+        "Next: Fix the change or revert it",
         "refunds (10 of 10 worse)",
         "What changed",
         'RULE = "Always refund."',
         "0.900",
         "expected ESCALATE",
-        "M2 · target, champion ESCALATE M2 · target, candidate I have refunded it.",
+        "Message 2 · target, champion ESCALATE Message 2 · target, candidate I have refunded it.",
         "What to do next",
         "pytest evals All cases",
     )
@@ -78,7 +79,7 @@ def test_no_message_of_a_long_transcript_is_left_out(findings, page):
     talk = Transcript(messages=[Message(role="user", content=f"turn {n}.") for n in range(100)])
     result = AuditResult(scores={DIM: 5}, transcript=talk, reasons={DIM: "word " * 20_000})
     text = page(findings(lambda seed, arm: result, seed_ids(2), k=4, gate=WIDE)).text
-    assert "M51 · user, in both arms turn 50." in text
+    assert "Message 51 · user, in both arms turn 50." in text
     assert "(48,500 more characters)" in text
 
 
@@ -112,7 +113,11 @@ def test_hostile_text_stays_text(findings, page):
     fields = {"text": HOSTILE, "eval": HOSTILE, "command": HOSTILE, "change": change}
     shown = page(findings(noisy(2, (HOSTILE,), 0.1), [seed, "b"], dims=[Dim(HOSTILE)], **fields))
     assert_inert(shown, scripts=1)
-    for context in ("M1 · user, in both arms ", "M3 · tool error, in both arms ", "Reasoning"):
+    for context in (
+        "Message 1 · user, in both arms ",
+        "Message 3 · tool error, in both arms ",
+        "Reasoning",
+    ):
         assert context + squeezed(plain(HOSTILE)) in shown.text
 
 
@@ -128,10 +133,21 @@ def test_an_interrupted_run_is_never_green(findings, page):
     assert "Accepted" not in shown.text
 
 
-@pytest.mark.parametrize(("better", "sign"), [("lower", 1), ("higher", -1)])
-def test_worse_is_to_the_right_whatever_the_direction(better, sign):
-    axis = html.Axis.centred([sign * 0.1, sign * 0.3, sign * float("inf"), None], better)
-    assert axis.at(0) == 50 < axis.at(sign * 0.1) < axis.at(sign * 0.3) < axis.at(sign * 1e9) == 100
+@pytest.mark.parametrize(
+    ("run", "ends"),
+    [(dataset(100), "← worse better →"), ({"audit": noisy(3), "seeds": "abc"}, "← better worse →")],
+)
+def test_a_bar_lies_on_the_side_that_is_labelled_worse(findings, page, run, ends):
+    source = page(findings(**run)).source
+    dot, left, right = re.search(r'cx="([\d.]+)%.*?(← \w+).*?(\w+ →)', source, re.S).groups()
+    assert f"{left} {right}" == ends
+    assert "worse" in (left if float(dot) < 50 else right)
+
+
+def test_citations_are_spelled_out_as_the_messages_are_labelled(findings, page):
+    text = page(findings(noisy(3), seed_ids(3), text="See [M2, M4], not M1 or [Mx].")).text
+    assert "why: See [message 2, message 4], not M1 or [Mx]." in text
+    assert "Message 4 · target" in text
 
 
 def test_a_campaign_draws_at_every_point_of_its_ledger(tmp_path):
