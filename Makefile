@@ -23,12 +23,13 @@ lint: $(VENV)/.lint $(VENV)/.test $(VENV)/.local
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmarks: $(VENV)/.test $(VENV)/.frameworks
+benchmarks: $(VENV)/.test $(VENV)/.frameworks $(VENV)/.others
 	PATH="$(abspath $(BIN)):$$PATH" python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.store_scale
 	$(BIN)/python -m benchmarks.workers
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.dataset
+	$(BIN)/python -m benchmarks.evalsig_gate
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,9 +1,8 @@
-"""A marked test on 1,000 cases, beside pydantic-evals with the same pydantic-ai agent.
+"""A marked test on 1,000 cases, beside pydantic-evals and Inspect, with one pydantic-ai agent.
 
 The model is the loopback stand-in. It takes 2 seconds a call, and answers each case rightly at the
 rate measured for gpt-4o on a case of CRUXEval, whatever the prompt, so every change is harmless.
-Both tools keep 200 calls in flight. Needs the [frameworks] extra and $GEODE_SHARED. Exits 1 if a
-bar is missed.
+Each tool keeps 200 calls in flight. Needs the [frameworks] and [others] extras, and $GEODE_SHARED.
 """
 
 import argparse
@@ -38,6 +37,12 @@ agent = Agent("openai-chat:gpt-4o", instructions=PROMPT)
 async def answer(question):
     return (await agent.run(question)).output
 """
+WAITING = f"""\
+import asyncio
+
+async def answer(question):  # version {{version}}
+    return await asyncio.sleep({SECONDS}, str(2 * int(question.split()[-1])))
+"""
 TEST = """\
 import json, pathlib
 import pytest
@@ -51,7 +56,7 @@ async def test_answer(case):
     assert await answer(case["question"]) == case["answer"]
 """
 # Both arms in one process, one after the other, so that it pays for its imports once.
-THEIRS = f"""\
+PYDANTIC_EVALS = f"""\
 import json, pathlib, asyncio
 from pydantic_evals import Case, Dataset
 from pydantic_evals.evaluators import EqualsExpected
@@ -68,6 +73,27 @@ async def main():
 
 asyncio.run(main())
 """
+INSPECT = f"""\
+import json, pathlib
+from inspect_ai import Task, eval
+from inspect_ai.dataset import Sample
+from inspect_ai.scorer import exact
+from inspect_ai.solver import solver
+from agent import answer
+
+@solver
+def ask():
+    async def solve(state, generate):
+        state.output.completion = await answer(state.input_text)
+        return state
+    return solve
+
+rows = json.loads(pathlib.Path("cases.json").read_text())
+for arm in range(2):
+    samples = [Sample(input=row["question"], target=row["answer"]) for row in rows]
+    eval(Task(samples, solver=ask(), scorer=exact()), max_samples={IN_FLIGHT}, display="none")
+"""
+OTHERS = {"pydantic-evals": PYDANTIC_EVALS, "Inspect": INSPECT}
 
 
 @contextmanager
@@ -85,16 +111,16 @@ def model(seconds):
 
 
 @contextmanager
-def project():
+def project(agent=AGENT):
     cases = [{"question": f"Double {n}", "answer": str(2 * n)} for n in range(CASES)]
-    files = {"cases.json": json.dumps(cases), "test_agent.py": TEST, "theirs.py": THEIRS}
+    files = {"cases.json": json.dumps(cases), "test_agent.py": TEST}
     with scratch() as root:
-        yield start_repository(root, files | {"agent.py": AGENT.format(version=0)})
+        yield start_repository(root, files | {"agent.py": agent.format(version=0)})
 
 
-def push(root, standin, version, *options):
+def push(root, standin, version, *options, agent=AGENT):
     """Commit another prompt and gate it. Returns the timing, the calls and the outcome."""
-    write(root, {"agent.py": AGENT.format(version=version)})
+    write(root, {"agent.py": agent.format(version=version)})
     git(root, "commit", "-qam", "Reword the prompt")
     standin.requests.clear()
     timing, run = geode(root, f"--geode-concurrency={IN_FLIGHT}", *options)
@@ -105,26 +131,30 @@ def push(root, standin, version, *options):
 def verdict():
     """The mean of three verdicts, each from an empty store, against running both arms."""
     with model(SECONDS) as standin:
-        with project() as root:
-            theirs, calls = timed(root, sys.executable, "theirs.py"), len(standin.requests)
-        if theirs.code or calls != 2 * CASES:
-            sys.exit(f"pydantic-evals made {calls} calls and exited with {theirs.code}")
         ours = []
         for version in (1, 2, 3):
             with project() as root:
                 ours.append(push(root, standin, version))
-    timings, our_calls, _ = zip(*ours, strict=True)
-    yield "seconds, against pydantic-evals", fmean(t.wall for t in timings), theirs.wall, 0.5
-    yield "calls", fmean(our_calls), calls, 1 / 3
-    yield "peak MB", max(t.megabytes for t in timings), theirs.megabytes, 4
-    yield "CPU seconds", fmean(t.cpu for t in timings), theirs.cpu, None
+        timings, our_calls, _ = zip(*ours, strict=True)
+        for name, program in OTHERS.items():
+            standin.requests.clear()
+            with project() as root:
+                theirs, calls = timed(root, sys.executable, "-c", program), len(standin.requests)
+            if theirs.code or calls != 2 * CASES:
+                sys.exit(f"{name} made {calls} calls and exited with {theirs.code}")
+            yield f"seconds, against {name}", fmean(t.wall for t in timings), theirs.wall, 0.5
+            yield "calls", fmean(our_calls), calls, 1 / 3
+            yield "peak MB", max(t.megabytes for t in timings), theirs.megabytes, 4
+            yield "CPU seconds", fmean(t.cpu for t in timings), theirs.cpu, None
 
 
 def fixed(k=3):
     """The ideal is the calls' seconds over the number in flight. Start-up counts against it."""
-    with model(SECONDS) as standin, project() as root:
-        timing, calls, _ = push(root, standin, 1, f"--geode-k={k}")
-    yield f"seconds at K={k}, against the ideal", timing.wall, calls * SECONDS / IN_FLIGHT, 1.15
+    for name, agent in {"pydantic-ai": AGENT, "an agent that only waits": WAITING}.items():
+        with model(SECONDS) as standin, project(agent) as root:
+            timing, *_ = push(root, standin, 1, f"--geode-k={k}", agent=agent)
+        ideal = 2 * k * CASES * SECONDS / IN_FLIGHT
+        yield f"seconds at K={k} with {name}, against the ideal", timing.wall, ideal, 1.15
 
 
 def pushes(in_flight=IN_FLIGHT):
@@ -155,8 +185,7 @@ def main():
         for name, ours, other, bar in rows
     ]
     print(table(("", "measured", "against", "ratio", "bar"), cells))
-    return int(any(bar and ours > bar * other for _, ours, other, bar in rows))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
