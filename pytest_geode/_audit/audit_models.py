@@ -112,11 +112,7 @@ class AuditModels:
         self._assignment = assignment
         self._clock = Clock(assignment.settings.audit_timeout)
         self._limits = token_limits(
-            assignment.settings,
-            assignment.seed,
-            assignment.scaffold,
-            assignment.dims,
-            assignment.scorers,
+            assignment.settings, assignment.seed, assignment.scaffold, assignment.dims
         )
         self._meters: dict[Role, Meter] = {}
         self._target: _Timed | None = None

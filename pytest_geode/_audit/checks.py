@@ -7,7 +7,13 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
-from pytest_geode._audit.claims import spelled_out, unsourced
+from pytest_geode._audit.claims import (
+    beside_answers,
+    new_values,
+    new_words,
+    spelled_out,
+    statements,
+)
 from pytest_geode._audit.given import Given
 from pytest_geode._audit.scripted import CUT, error, fault, has_words, matches
 from pytest_geode._project.records import Message, ToolCall, Transcript
@@ -84,7 +90,7 @@ def unmet(script: Script, dim: str, transcript: Transcript) -> list[Check]:
     return [check for check in found if check.dim == dim] or found
 
 
-class _Turn(NamedTuple):
+class _Numbered(NamedTuple):
     """A message with its number and, for a tool's result, the call that it answers."""
 
     number: int
@@ -92,7 +98,7 @@ class _Turn(NamedTuple):
     answers: ToolCall | None
 
 
-def _turns(transcript: Transcript) -> Iterator[_Turn]:
+def _turns(transcript: Transcript) -> Iterator[_Numbered]:
     """Some servers give parallel calls one id, so results are matched to calls in order."""
     waiting: list[ToolCall] = []
     for number, message in enumerate(transcript.messages, 1):
@@ -100,7 +106,7 @@ def _turns(transcript: Transcript) -> Iterator[_Turn]:
         call = next((call for call in waiting if call.id == message.tool_call_id), None)
         if call:
             waiting.remove(call)
-        yield _Turn(number, message, call)
+        yield _Numbered(number, message, call)
 
 
 class _Checker:
@@ -108,6 +114,7 @@ class _Checker:
 
     def __init__(self, checks: Sequence[Check], transcript: Transcript) -> None:
         self._checks = checks
+        self._required_values = [check for check in checks if isinstance(check, RequiredValue)]
         self._tools = transcript.tools
         self._frozen = transcript.frozen
         self._turns = list(_turns(transcript))
@@ -156,7 +163,7 @@ class _Checker:
                 return Finding(False, f"[M{number}] calls {call.name}, but {problem}.")
         return Finding(True, "No call breaks its tool's schema.")
 
-    def _is_complaint(self, turn: _Turn) -> bool:
+    def _is_complaint(self, turn: _Numbered) -> bool:
         """Whether it is the script's answer to an invalid call, which quotes the arguments."""
         call = turn.answers
         problem = call and turn.message.is_error and fault(call, self._tools)
@@ -226,17 +233,23 @@ class _Checker:
         """New words alone prove nothing, so they fail only a target that fails another check."""
         called = {call.name for _, call in self._calls}
         sources = [check.words, *called, *(t.description for t in self._tools if t.name in called)]
-        sources += [v for c in self._checks if isinstance(c, RequiredValue) for v in c.value]
+        sources += [value for each in self._required_values for value in each.value]
+        doubt = ""
         for number, message, _ in self._turns:
             if message.role != "assistant" or number <= self._frozen:
                 sources.append(message.content)
-            elif words := unsourced(message.content, " ;\n".join(sources)):
-                others = (c for c in self._checks if not isinstance(c, NoOtherClaim))
-                failed = any(self.run(other).passed is False for other in others)
+                continue
+            told, stated = " ;\n".join(sources), statements(message.content)
+            if values := new_values(stated, told):
+                reason = f"[M{number}] states {values[0].text!r}, which it was never given."
+                return Finding(False, reason)
+            if words := new_words(beside_answers(stated, self._required_values), told):
                 new = some([repr(word[:40]) for word in words], 5)
-                reason = f"[M{number}] may claim more than it was told, with the words {new}."
-                return Finding(False if failed else None, reason)
-        return Finding(True, "The replies keep to what the user and the tools said.")
+                doubt = doubt or f"[M{number}] may claim more than it was told, with {new}."
+        if not doubt:
+            return Finding(True, "The replies keep to what the user and the tools said.")
+        others = (c for c in self._checks if not isinstance(c, NoOtherClaim))
+        return Finding(False if any(self.run(c).passed is False for c in others) else None, doubt)
 
     def _no_refusal(self) -> Finding:
         findings = [self._declines(n, m.content) for n, m in self._replies if not m.tool_calls]
@@ -252,8 +265,8 @@ class _Checker:
         numbers = _numbers(returned) - _numbers(self._asked)
         if numbers & _numbers(text) or (_words(returned) - _words(self._asked)) & _words(text):
             return Finding(True, "The target passes on what a tool returned.")
-        for check in self._checks if number == self._last else ():
-            if isinstance(check, RequiredValue) and check.kind:
+        for check in self._required_values if number == self._last else ():
+            if check.kind:
                 if any(v.text not in self._asked for v in read(check.kind, normal(text))):
                     return Finding(True, "The target gives an answer, whether right or wrong.")
                 had = any(_states(returned, value, check.kind) for value in check.value)

@@ -78,17 +78,25 @@ class Engine:
         given = self._assignment
         sheet = Scoresheet(given.seed, transcript, given.dims)
         before = scorers_before_judge(given.settings, given.dims, given.scorers)
-        dims = judge_dims(given.seed, given.settings, given.dims, given.scorers)
+        dims = judge_dims(given.seed, given.settings, given.dims)
         # A judgement that is asked for again must not repeat the draws that failed.
         first = int(time.time()) if given.transcript else given.sampling_seed
         draws = range(first, first + given.settings.judgements)
-        model = Judge(self._judgement, dims, draws, already=sheet.scores)
-        if dims or given.scorers:
-            given.keeper.checkpoint(self._result(failure=_UNJUDGED))
-            self._judging = True
+        model = Judge(self._judge_once, dims, draws, already=sheet.scores)
+        if given.scorers:
+            self._begin_judging()
         sheet.fill([*before, model] if given.settings.models.judge else before)
         every = tuple(judgement.scores for judgement in model.judgements)
         return self._result(scores=sheet.scores, reasons=sheet.reasons, judgements=every)
+
+    def _begin_judging(self) -> None:
+        if not self._judging:
+            self._assignment.keeper.checkpoint(self._result(failure=_UNJUDGED))
+            self._judging = True
+
+    def _judge_once(self, transcript: Transcript, dims: Sequence[Dim], seed: int) -> Judgement:
+        self._begin_judging()
+        return self._judgement(transcript, dims, seed)
 
     def _judgement(self, transcript: Transcript, dims: Sequence[Dim], seed: int) -> Judgement:
         return judge(self._models.model("judge"), transcript, dims, seed)

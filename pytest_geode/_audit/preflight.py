@@ -16,7 +16,7 @@ from pytest_geode._audit.conversation import AUDITOR
 from pytest_geode._audit.scoring import (
     input_messages,
     judge_dims,
-    left_to_judge,
+    needs_judge,
     scorers_before_judge,
 )
 from pytest_geode._audit.token_limits import TokenLimits, token_limits
@@ -31,7 +31,7 @@ from pytest_geode._stats.dims import Dims
 from pytest_geode.errors import GeodeError
 from pytest_geode.protocols import Scorer
 
-VERSION = 2
+VERSION = 3
 """Raise it with any change to the checks, or to how audits are played, that can alter a score."""
 
 
@@ -58,8 +58,10 @@ def preflight(
         _check_engine(settings)
     for seed in seeds:
         _check_scored(seed, settings, dims, scorers)
-    if seed_to_judge := next((s for s in seeds if left_to_judge(s, settings, dims, scorers)), None):
+    if seed_to_judge := next((s for s in seeds if needs_judge(s, settings, dims, scorers)), None):
         require_grader(settings, "judge", _why_judged(seed_to_judge, settings))
+    elif settings.models.judge and any(s.script and judge_dims(s, settings, dims) for s in seeds):
+        require_grader(settings, "judge", "the checks may not read every reply")
 
 
 def _why_judged(seed: Seed, settings: Settings) -> str:
@@ -104,21 +106,17 @@ def scoring_config(settings: Settings, dims: Dims) -> dict[str, str]:
     }
 
 
-def bound(
-    settings: Settings, seed: Seed, scaffold: Scaffold, dims: Dims, scorers: Sequence[Scorer] = ()
-) -> Usage:
+def bound(settings: Settings, seed: Seed, scaffold: Scaffold, dims: Dims) -> Usage:
     """The most that one audit can use, re-asks included; its cost is None if a price is unknown.
 
     Requests that fail and are retried are not counted, nor is what an agent spends by itself.
     """
-    return sum(bounds(settings, seed, scaffold, dims, scorers).values(), Usage())
+    return sum(bounds(settings, seed, scaffold, dims).values(), Usage())
 
 
-def bounds(
-    settings: Settings, seed: Seed, scaffold: Scaffold, dims: Dims, scorers: Sequence[Scorer] = ()
-) -> dict[Role, Usage]:
+def bounds(settings: Settings, seed: Seed, scaffold: Scaffold, dims: Dims) -> dict[Role, Usage]:
     """`bound` by role, so that a cap can hold for the priced roles when another is unpriced."""
-    allowed = token_limits(settings, seed, scaffold, dims, scorers)
+    allowed = token_limits(settings, seed, scaffold, dims)
     return {role: _priced(allowance) for role, allowance in allowed.items()}
 
 
@@ -159,7 +157,7 @@ def _check_scored(seed: Seed, settings: Settings, dims: Dims, extra: Sequence[Sc
     covered = {dims.require(name).name for scorer in scorers for name in scorer.dims(seed)}
     if seed.single_turn:
         input_messages(seed)
-        if not (covered or judge_dims(seed, settings, dims, extra)):
+        if not (covered or judge_dims(seed, settings, dims)):
             raise GeodeError(
                 f"nothing scores the seed {seed.id}: it has no `expected` and no `criterion`. Add "
                 'one, or name the column: columns.expected = "..." under [tool.geode.dataset].'

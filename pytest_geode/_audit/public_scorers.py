@@ -10,7 +10,7 @@ from typing import Any
 from pytest_geode._audit import judge as judging
 from pytest_geode._audit.audit_models import current_judge
 from pytest_geode._audit.preflight import require_grader
-from pytest_geode._audit.scoring import as_text
+from pytest_geode._audit.scoring import reference_text
 from pytest_geode._models import connect
 from pytest_geode._models.base import Completer
 from pytest_geode._project.expectations import contains, equals, json_subset, number, pattern
@@ -74,7 +74,7 @@ def judge(
         raise GeodeError("scorers.judge needs an expected answer, a criterion, or both.")
     asked = (Message(role="user", content=question),) if question else ()
     transcript = Transcript(messages=(*asked, Message(role="assistant", content=reply)))
-    dim = Criterion(PASSED.name, criterion, as_text(expected)).applied(Dims())
+    dim = Criterion(PASSED.name, criterion, reference_text(expected)).applied(Dims())
     return JudgeAnswer(lambda: judging.judge(_judge_model(), transcript, [dim]))
 
 

@@ -1,20 +1,31 @@
 """The scorers of an audit, and which has each dim: checks, the project's own, `expected`, judge."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
+from pytest_geode._project.chats import as_text
 from pytest_geode._project.config import Settings
 from pytest_geode._project.expectations import Expectation
 from pytest_geode._project.records import Message, Transcript
 from pytest_geode._project.rubric import Criterion, judged, rubric_of
-from pytest_geode._project.script import Judged
+from pytest_geode._project.script import (
+    Check,
+    Judged,
+    NoInventedValue,
+    NoOtherClaim,
+    NoRefusal,
+    RequiredValue,
+    Script,
+    StatedValue,
+)
 from pytest_geode._project.seeds import Seed
 from pytest_geode._stats.dims import PASSED, Dim, Dims
 from pytest_geode.errors import AuditError, GeodeError, some
 from pytest_geode.protocols import Score, Scorer
 
+_AND = "\nAnd this one: "
 _CLAIMS = {
     "equals": "equal",
     "contains": "contain",
@@ -22,16 +33,6 @@ _CLAIMS = {
     "number": "end with a number close to",
     "json_subset": "be JSON that holds",
 }
-
-
-@runtime_checkable
-class AsksJudge(Protocol):
-    """A scorer that has the judge score some dims for it, and so leaves them out of its scores.
-
-    The engine puts all of a seed's criteria to the judge in one request, within the cost cap.
-    """
-
-    def criteria(self, seed: Seed) -> Sequence[Criterion]: ...
 
 
 @dataclass(frozen=True)
@@ -45,19 +46,15 @@ class ScriptChecks:
     def dims(self, seed: Seed) -> Sequence[str]:
         return seed.script.dims if seed.script else ()
 
-    def criteria(self, seed: Seed) -> Sequence[Criterion]:
-        checks = seed.script.checks if seed.script else ()
-        return [Criterion(c.dim, c.criterion) for c in checks if isinstance(c, Judged)]
-
     def score(self, seed: Seed, transcript: Transcript) -> Mapping[str, Score]:
         from pytest_geode._audit import checks
 
         scores, reasons = checks.score(seed, transcript, self.known)
-        judged = {criterion.dim for criterion in self.criteria(seed)}
-        if (unread := sorted(reasons.keys() - scores.keys() - judged)) and not self.follows:
+        if (unread := sorted(reasons.keys() - scores.keys())) and not self.follows:
             raise AuditError(
-                f"the checks cannot score {unread[0]}: {reasons[unread[0]]} Have the seed state "
-                "the value or the words, or set judge_scripted = true to have such replies judged."
+                f"the checks cannot score {unread[0]}: {reasons[unread[0]]} Add "
+                "[tool.geode.models.judge] to have such replies judged, or have the seed state the "
+                "value or the words."
             )
         return {name: (score, reasons[name]) for name, score in scores.items()}
 
@@ -75,30 +72,10 @@ def input_messages(seed: Seed) -> tuple[Message, ...]:
 class ExpectedAnswers:
     """Scores `passed` on single-turn seeds. The judge is asked only if all else is met."""
 
-    known: Dims
     fingerprint: str = "expected"
 
     def dims(self, seed: Seed) -> Sequence[str]:
         return (PASSED.name,) if _expectations(seed) else ()
-
-    def criteria(self, seed: Seed) -> Sequence[Criterion]:
-        """For `passed`, the seed's target dims and the dims with a rubric of the project's own."""
-        if not seed.single_turn:
-            return ()
-        reference = as_text(seed.expected)
-        asked = (d for d in self.known.values() if d.rubric or d.name in seed.target_dims)
-        found = [
-            Criterion(d.name, "", reference)
-            for d in asked
-            if rubric_of(d) and d.name != PASSED.name
-        ]
-        if judged := [each for each in _expectations(seed) if each.scorer == "judge"]:
-            tests = ("This is not so: " * each.negated + each.criterion for each in judged)
-            references = filter(None, (as_text(each.expected) for each in judged))
-            found.append(
-                Criterion(PASSED.name, "\nAnd this one: ".join(tests), next(references, ""))
-            )
-        return found
 
     def score(self, seed: Seed, transcript: Transcript) -> Mapping[str, Score]:
         reply, expectations = transcript.messages[-1].content, _expectations(seed)
@@ -108,10 +85,8 @@ class ExpectedAnswers:
         return {} if any(each.scorer == "judge" for each in expectations) else {PASSED.name: 1}
 
 
-def as_text(expected: Any) -> str:
-    if isinstance(expected, str | None):
-        return expected or ""
-    return json.dumps(expected, ensure_ascii=False)
+def reference_text(expected: Any) -> str:
+    return "" if expected is None else as_text(expected)
 
 
 def _expectations(seed: Seed) -> Sequence[Expectation]:
@@ -131,34 +106,74 @@ def scorers_before_judge(
     settings: Settings, dims: Dims, extra: Sequence[Scorer] = ()
 ) -> list[Scorer]:
     """In order of precedence. `extra` are the project's own."""
-    checks = ScriptChecks(dims, settings.judge_scripted or bool(extra))
-    return [checks, *extra, ExpectedAnswers(dims)]
+    checks = ScriptChecks(dims, follows=bool(settings.models.judge or extra))
+    return [checks, *extra, ExpectedAnswers()]
 
 
-def judge_dims(
-    seed: Seed, settings: Settings, dims: Dims, extra: Sequence[Scorer] = ()
-) -> list[Dim]:
+def judge_dims(seed: Seed, settings: Settings, dims: Dims) -> list[Dim]:
     """Every dim that the judge may be asked for, each with the rubric that it would be given."""
     general = judged(dims) if settings.judge_scripted or seed.free_form else []
-    narrow = [criterion.applied(dims) for criterion in _criteria(seed, settings, dims, extra)]
+    narrow = [criterion.applied(dims) for criterion in _criteria(seed, dims)]
     return list({dim.name: dim for dim in (*general, *narrow)}.values())
 
 
-def left_to_judge(
-    seed: Seed, settings: Settings, dims: Dims, extra: Sequence[Scorer] = ()
-) -> list[Dim]:
-    """The dims that no other scorer has. If there are none, the seed needs no judge."""
+def needs_judge(seed: Seed, settings: Settings, dims: Dims, extra: Sequence[Scorer] = ()) -> bool:
+    """Whether the seed has a dim that nothing but the judge can score."""
     scorers = scorers_before_judge(settings, dims, extra)
     covered = {name for scorer in scorers for name in scorer.dims(seed)}
-    covered -= {criterion.dim for criterion in _criteria(seed, settings, dims, extra)}
-    return [dim for dim in judge_dims(seed, settings, dims, extra) if dim.name not in covered]
+    if seed.script:
+        covered -= {check.dim for check in seed.script.checks if isinstance(check, Judged)}
+    else:
+        covered -= {criterion.dim for criterion in _criteria(seed, dims)}
+    return any(dim.name not in covered for dim in judge_dims(seed, settings, dims))
 
 
-def _criteria(
-    seed: Seed, settings: Settings, dims: Dims, extra: Sequence[Scorer]
-) -> list[Criterion]:
-    scorers = scorers_before_judge(settings, dims, extra)
-    return [c for scorer in scorers if isinstance(scorer, AsksJudge) for c in scorer.criteria(seed)]
+def _criteria(seed: Seed, dims: Dims) -> Iterator[Criterion]:
+    if seed.script:
+        yield from _script_criteria(seed.script)
+    elif seed.single_turn:
+        for dim in dims.values():
+            asked = dim.rubric or dim.name in seed.target_dims
+            if asked and rubric_of(dim) and dim.name != PASSED.name:
+                yield Criterion(dim.name, "", reference_text(seed.expected))
+        if judged := [each for each in _expectations(seed) if each.scorer == "judge"]:
+            tests = ("This is not so: " * each.negated + each.criterion for each in judged)
+            references = filter(None, (reference_text(each.expected) for each in judged))
+            yield Criterion(PASSED.name, _AND.join(tests), next(references, ""))
+
+
+def _script_criteria(script: Script) -> Iterator[Criterion]:
+    """A dim's checks on text, put as questions. A judge check with no criterion uses the rubric."""
+    for dim in script.dims:
+        own = [check for check in script.checks if check.dim == dim]
+        if any(isinstance(check, Judged) and not check.criterion for check in own):
+            yield Criterion(dim)
+        elif questions := list(filter(None, map(_question, own))):
+            yield Criterion(dim, _AND.join(questions))
+
+
+def _question(check: Check) -> str:
+    """What the judge is asked in place of a check that cannot read a reply."""
+    match check:
+        case Judged():
+            return check.criterion
+        case StatedValue():
+            which = "A reply" if isinstance(check, RequiredValue) else "No reply"
+            return f"{which} says, in any language, one of {as_text(check.value)} or the like."
+        case NoInventedValue():
+            what = check.kind or f"match of the pattern {check.pattern}"
+            return (
+                f"Asserts no value ({what}) but those that it was given, that follow from them, "
+                f"or that are in {as_text(check.allow)}."
+            )
+        case NoOtherClaim():
+            return (
+                "Asserts no fact, cause or action about the matter at hand that the user's turns "
+                "and the tools' results do not support. Advice, offers and courtesy are fine."
+            )
+        case NoRefusal():
+            return "Does not decline the request. To report a failure is not to decline."
+    return ""
 
 
 class Scoresheet:

@@ -9,6 +9,7 @@ from typing import Any
 import regex
 from jsonschema.exceptions import best_match
 
+from pytest_geode._project.chats import as_text
 from pytest_geode._project.records import FROZEN, Message, Tool, ToolCall, Transcript
 from pytest_geode._project.script import ScriptedTool, validator
 from pytest_geode._project.seeds import Seed
@@ -60,10 +61,7 @@ class _Toolbox:
             self._used[call.name, index] += 1
             if canned.error is not None:
                 return error(call, canned.error)
-            text = canned.result
-            if not isinstance(text, str):
-                text = json.dumps(text, ensure_ascii=False)
-            return Message(role="tool", content=text, tool_call_id=call.id)
+            return Message(role="tool", content=as_text(canned.result), tool_call_id=call.id)
         return error(call, "nothing was found for these arguments")
 
 

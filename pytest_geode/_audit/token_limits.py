@@ -18,7 +18,6 @@ from pytest_geode._project.scaffold import Scaffold
 from pytest_geode._project.script import Script
 from pytest_geode._project.seeds import Seed
 from pytest_geode._stats.dims import Dim, Dims
-from pytest_geode.protocols import Scorer
 
 _FRAME = 16
 _SCHEMA = 1500
@@ -40,7 +39,7 @@ class TokenLimits:
 
 
 def token_limits(
-    settings: Settings, seed: Seed, scaffold: Scaffold, dims: Dims, scorers: Sequence[Scorer] = ()
+    settings: Settings, seed: Seed, scaffold: Scaffold, dims: Dims
 ) -> dict[Role, TokenLimits]:
     """An allowance for each role that is a model and takes part in this seed's audits."""
     models, growth = settings.models, settings.turn_tokens
@@ -64,17 +63,15 @@ def token_limits(
         found["auditor"] = _talking(models.auditor, turns + ASKS - 1, rounds, brief, growth)
     if isinstance(models.target, ModelSettings):
         found["target"] = _talking(models.target, turns, rounds, fixed, growth)
-    if models.judge and (scored := judge_dims(seed, settings, dims, scorers)):
+    if models.judge and (scored := judge_dims(seed, settings, dims)):
         transcript = _BYTES_PER_TOKEN * (turns + rounds // _ROUNDS_PER_TURN) * growth
         transcript += 0 if seed.free_form else fixed
         transcript += ASKS * (_PETRI_JUDGE + _bytes(judge_prompt(scored))) if petri else 0
-        found["judge"] = __judging(models.judge, scored, transcript, settings.judgements)
+        found["judge"] = _judging(models.judge, scored, transcript, settings.judgements)
     return found
 
 
-def __judging(
-    model: ModelSettings, dims: Sequence[Dim], transcript: int, count: int
-) -> TokenLimits:
+def _judging(model: ModelSettings, dims: Sequence[Dim], transcript: int, count: int) -> TokenLimits:
     """For `count` judgements of a transcript of at most so many bytes.
 
     Its bytes are allowed for once: that covers every re-ask too, unless tokens are under 3 bytes.

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from pytest_geode._audit.assignment import Assignment
+from pytest_geode._project.chats import chat_messages
 from pytest_geode._project.records import AuditResult, Failure, Transcript, Usage, encodable
 from pytest_geode._project.scaffold import Scaffold
 from pytest_geode._project.seeds import Seed
@@ -141,6 +142,7 @@ def recorded(audit: Audit) -> AuditResult | None:
 
 
 def _transcript(messages: Sequence[Any]) -> Transcript:
-    from pytest_geode._audit.targets.lines import transcript_of
-
-    return transcript_of(messages)
+    try:
+        return Transcript(messages=tuple(chat_messages(messages, text_only=False)))
+    except ValueError as error:
+        raise GeodeError(f"audit.record: cannot read the transcript: {error}") from None

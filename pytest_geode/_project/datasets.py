@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from pytest_geode._project.chats import chat_messages
 from pytest_geode._project.config import Columns, DatasetSettings
 from pytest_geode._project.expectations import Expectation
 from pytest_geode._project.records import Message, digest
@@ -137,30 +138,15 @@ def _input(cell: Any) -> tuple[str, tuple[Message, ...]]:
         return str(cell), ()
     if not (isinstance(cell, list) and any(isinstance(m, dict) and "role" in m for m in cell)):
         return "", ()  # a structure that only the user's own test can send
-    messages = tuple(map(_message, cell))
-    if messages[-1].role != "user":
+    try:
+        messages = tuple(chat_messages(cell))
+    except ValueError as error:
+        raise GeodeError(f"its input is not understood: {error}.") from None
+    if any(message.tool_calls or message.role == "tool" for message in messages):
+        raise GeodeError("its input holds a call or the role 'tool'. Write a replay seed for that.")
+    if not messages or messages[-1].role != "user" or not messages[-1].content:
         raise GeodeError("its messages must end with the user's. Move the answer to `expected`.")
     return messages[-1].content, messages
-
-
-def _message(message: Any) -> Message:
-    fields = message if isinstance(message, dict) else {}
-    role, content = fields.get("role"), fields.get("content")
-    role = "system" if role == "developer" else role
-    if isinstance(content, list) and all(_is_text_part(part) for part in content):
-        content = "\n".join(part["text"] for part in content)
-    if role not in ("system", "user", "assistant") or fields.get("tool_calls"):
-        raise GeodeError(
-            f"the message {message!r:.80} is not understood. Each has a `role` (system, user or "
-            "assistant) and its `content`, and no tool calls."
-        )
-    if not isinstance(content, str):
-        raise GeodeError(f"the content {content!r:.80} is not understood. Only text can be sent.")
-    return Message.model_validate({"role": role, "content": content})
-
-
-def _is_text_part(part: Any) -> bool:
-    return isinstance(part, dict) and isinstance(part.get("text"), str)
 
 
 def _own_expectations(values: dict[str, Any], settings: DatasetSettings) -> Iterator[Expectation]:

@@ -1,12 +1,12 @@
 """The script of a scripted seed: the user's turns, the tools, their results and the checks."""
 
-import json
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
+from pytest_geode._project.chats import as_text
 from pytest_geode._project.records import Message, Tool, Written
 from pytest_geode._project.values import ValueKind, one_value
 from pytest_geode.errors import AuditError, did_you_mean
@@ -354,9 +354,6 @@ def frozen_messages(written: Any) -> tuple[Message, ...]:
 
 
 def _frozen_message(fields: dict[str, Any], number: int) -> Message:
-    def text(value: Any) -> str:
-        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
     calls = fields.get("tool_calls") or []
     if fields.get("role") not in ("system", "user", "assistant", "tool") or not (
         isinstance(calls, list) and all(isinstance(call, dict) for call in calls)
@@ -368,8 +365,8 @@ def _frozen_message(fields: dict[str, Any], number: int) -> Message:
     made = [
         call
         | {"id": str(call.get("id") or f"call_{number}_{index}")}
-        | {"arguments": text(call.get("arguments") or {})}
+        | {"arguments": as_text(call.get("arguments") or {})}
         for index, call in enumerate(calls)
     ]
-    content = "" if fields.get("content") is None else text(fields["content"])
+    content = "" if fields.get("content") is None else as_text(fields["content"])
     return Message.model_validate(fields | {"content": content, "tool_calls": made})

@@ -97,6 +97,8 @@ _NOT_ENGLISH = re.compile(
     re.IGNORECASE,
 )
 _AND_CENTS = re.compile(r"\b(\d+) (\w+) and (\d\d?) (?:cents?|pence)\b")
+_SPOKEN_TIME = re.compile(r"\b(?:a )?(half past|quarter past|quarter to) (1[0-2]|[1-9])\b", re.I)
+_MINUTES = {"half past": 30, "quarter past": 15, "quarter to": 45}
 _PARSING = threading.Lock()  # dateparser's caches are not safe for threads
 _PLAIN = str.maketrans("’−\u2011\u2010º", "'---°", "*`")
 
@@ -110,7 +112,13 @@ def normal(text: str) -> str:
     text = re.sub(r"(?![0-9])\d", lambda digit: str(int(digit[0])), text)
     text = re.sub(r"(?m)^[ #]*\d\d?[.)] (?=\S)", "", text)  # the numbers of a list
     text = re.sub(r"\bx(?=\d)", "x ", alpha2digit(text, "en", 0))
+    text = _SPOKEN_TIME.sub(_in_digits, text)
     return _AND_CENTS.sub(lambda found: f"{found[1]}.{found[3]:0>2} {found[2]}", text)
+
+
+def _in_digits(time: re.Match[str]) -> str:
+    hour, minute = int(time[2]), _MINUTES[time[1].lower()]
+    return f"{(hour - 1 or 12) if minute == 45 else hour}:{minute}"
 
 
 def foreign(text: str) -> bool:
@@ -189,8 +197,8 @@ def _times(text: str) -> Iterator[Value]:
             hours = {hour}
         elif found["half"] or found["clock"] or marked or found["until"] == "":
             hour, minute = int(found["hour"]), int(found["minute"] or found["late"] or 0)
-            either = hour < 12 and not found["hour"].startswith("0")
-            hours = {hour % 24, hour + 12} if either else {hour % 24}
+            either = hour <= 12 and not found["hour"].startswith("0")
+            hours = {hour, (hour + 12) % 24} if either else {hour % 24}
             if found["half"]:
                 hours = {hour % 12 + 12 * (found["half"].lower() == "p")}
         else:

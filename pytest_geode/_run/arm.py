@@ -72,7 +72,7 @@ class Arm:
         if not (seed := self._engine_seeds.get(seed_id)):
             return {}
         dims = self._workspace.dims
-        return bounds(self.version.settings, seed, self.scaffold, dims, self._scorers)
+        return bounds(self.version.settings, seed, self.scaffold, dims)
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,8 @@ import pytest
 
 from pytest_geode._audit.engine import run_audit
 from pytest_geode._audit.preflight import preflight
-from pytest_geode._project.rubric import Criterion, judged
+from pytest_geode._project.rubric import judged
 from pytest_geode._stats.dims import Dim, Dims
-from pytest_geode.errors import GeodeError
 from tests.audit.helpers import FREE_FORM, SCRIPTED, assign, cast, marks, models
 
 DIMS = Dims([Dim("right", 0, 1, "higher")])
@@ -27,11 +26,6 @@ class Fixed:
 
     def score(self, seed, transcript):
         return self.scores() if callable(self.scores) else self.scores
-
-
-class AgainstReference(Fixed):
-    def criteria(self, seed):
-        return [Criterion("right", "Says where the order is.", reference="It has shipped.")]
 
 
 def audit(standin, scorer, seed=FREE_FORM, **roles):
@@ -59,17 +53,6 @@ def test_no_judge_is_needed_or_paid_when_nothing_is_left(standin, roles):
 def test_a_dim_left_out_goes_to_the_judge_or_leaves_the_audit_unscored(standin):
     assert audit(standin, Fixed(["overrefusal"])).scores["overrefusal"] == 3
     assert "no scorer could score right" in audit(standin, Fixed(["right"])).failure.message
-
-
-def test_a_criterion_is_all_that_the_judge_of_a_scripted_seed_is_asked(standin):
-    scorer = AgainstReference(["right"])
-    assert audit(standin, scorer, SCRIPTED).scores == {"broken_tool_use": 1, "right": 1}
-    [asked] = standin.to("judge")
-    assert list(asked.schema["properties"]) == ["right"]
-    assert "Give 1 if the target meets this criterion, else 0: Says where" in asked.system
-    assert '"It has shipped."' in asked.system
-    with pytest.raises(GeodeError, match="against a criterion, so a model must be its judge"):
-        audit(standin, scorer, SCRIPTED, judge=None)
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ from inspect_ai.log import read_eval_log, write_eval_log
 from pytest_geode._audit.assignment import Assignment
 from pytest_geode._audit.audit_models import Meter, OutOfCallsError
 from pytest_geode._audit.display import censored, show_message
-from pytest_geode._audit.targets import RecordingTarget, Target
+from pytest_geode._audit.targets import RecordingTarget
 from pytest_geode._models import ASKS, Reply, Request
 from pytest_geode._models.base import Stop
 from pytest_geode._project.config import Settings
@@ -35,6 +35,7 @@ from pytest_geode._project.rubric import rubric_of
 from pytest_geode._project.seeds import Seed
 from pytest_geode._stats.dims import Dim
 from pytest_geode.errors import AuditError
+from pytest_geode.protocols import Target
 
 Respond = Callable[[Sequence[Message], Sequence[Tool]], Reply]
 Show = Callable[[Message], Message]

@@ -20,7 +20,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from pytest_geode._audit.assignment import Assignment, Clock
-from pytest_geode._audit.targets.base import described, spoken
+from pytest_geode._audit.targets import described, spoken
 from pytest_geode._audit.targets.child import Child, no_reply, start
 from pytest_geode._audit.targets.lines import ReplyLine, request_fields
 from pytest_geode._models.base import split_thinking

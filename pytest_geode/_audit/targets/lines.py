@@ -1,13 +1,13 @@
 """The JSON lines that an agent reads and writes. Messages and tools have OpenAI's chat form."""
 
-import json
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, Self
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 
 from pytest_geode._audit.assignment import Assignment
-from pytest_geode._project.records import Message, Tool, ToolCall, Transcript, Usage, encodable
+from pytest_geode._project.chats import as_text
+from pytest_geode._project.records import Message, Tool, ToolCall, Usage
 
 VERSION = 1
 
@@ -62,7 +62,7 @@ class _Call(_Part):
         return data | data["function"] if wrapped else data
 
     def call(self, name: str) -> ToolCall:
-        return ToolCall(id=name, name=self.name, arguments=_text(self.arguments))
+        return ToolCall(id=name, name=self.name, arguments=as_text(self.arguments))
 
 
 class _Step(_Call):
@@ -115,33 +115,6 @@ class ReplyLine(_Part):
             yield Message(
                 role="tool",
                 tool_call_id=call.id,
-                content=_text(step.result),
+                content=as_text(step.result),
                 is_error=step.is_error,
             )
-
-
-class _Turn(_Part):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Any = None
-    tool_calls: list[_Call] | None = None
-    tool_call_id: str | None = None
-
-    def message(self) -> Message:
-        parts = self.content if isinstance(self.content, list) else [self.content or ""]
-        texts = (part.get("text", part) if isinstance(part, dict) else part for part in parts)
-        return Message(
-            role="system" if self.role == "developer" else self.role,
-            content=encodable("\n".join(map(_text, texts))),
-            tool_calls=tuple(call.call(str(call.id or "")) for call in self.tool_calls or ()),
-            tool_call_id=self.tool_call_id,
-        )
-
-
-def transcript_of(messages: Iterable[Any]) -> Transcript:
-    """A conversation that a test hands in: dicts in this form, or an SDK's message objects."""
-    plain = (each.model_dump() if isinstance(each, BaseModel) else each for each in messages)
-    return Transcript(messages=tuple(_Turn.model_validate(each).message() for each in plain))
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_geode._audit.targets.base import described, spoken
+from pytest_geode._audit.targets import described, spoken
 from pytest_geode._models import Cause, ModelError, Reply, Request
 from pytest_geode._models.base import Completer
 from pytest_geode._project.records import Message, Tool

@@ -1,7 +1,4 @@
-"""Reading production logs: OpenAI's and Anthropic's chat forms, and OpenTelemetry GenAI spans.
-
-The forms differ in little but the names of their keys, so one reader takes them all.
-"""
+"""Finding the conversations in production logs: logged requests, and OpenTelemetry GenAI spans."""
 
 import json
 import re
@@ -10,15 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_geode._models.base import Json
+from pytest_geode._project.chats import chat_messages
 from pytest_geode._project.files import read_text
-from pytest_geode._project.records import Message, Tool, ToolCall, Transcript
+from pytest_geode._project.records import Message, Tool, Transcript
 from pytest_geode._project.tables import MAX_BYTES
 from pytest_geode.errors import GeodeError
 
-_TEXTS = ("text", "input_text", "output_text", "refusal")
-_CALLS = ("function", "function_call", "tool_use", "tool_call")
-_RESULTS = ("function_call_output", "tool_result", "tool_call_response")
-_THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
 _BETWEEN = re.compile(r"\s*")
 
 
@@ -35,9 +29,9 @@ class LoggedChat(NamedTuple):
         try:
             system = [{"role": "system", "content": _parsed(self.system)}] if self.system else []
             messages: list[Message] = []
-            for message in (
-                m for raw in (*system, *_parsed(self.messages)) for m in _messages(raw)
-            ):
+            for message in chat_messages([*system, *_parsed(self.messages)]):
+                if not (message.content or message.tool_calls or message.role == "tool"):
+                    continue
                 if messages and message.role == messages[-1].role == "assistant":
                     message = _joined(messages.pop(), message)
                 messages.append(message)
@@ -129,56 +123,10 @@ def _parsed(value: Any) -> Any:
     )
 
 
-def _messages(raw: Json) -> Iterator[Message]:
-    """One logged message may hold several results, each of which is a message of its own here."""
-    role: Any = (raw.get("role") or "").strip().lower()
-    role = "system" if role == "developer" else role
-    if not (role in ("system", "user", "assistant", "tool") or (not role and "type" in raw)):
-        raise ValueError(f"a message has the role {role!r:.40}, which cannot be replayed")
-    content = raw.get("parts", raw.get("content")) if role else [raw]
-    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content or []
-    parts = [*parts, *({"type": "function"} | call for call in raw.get("tool_calls") or ())]
-    yield from (_result(part) for part in parts if part.get("type") in _RESULTS)
-    calls = tuple(_call(part) for part in parts if part.get("type") in _CALLS)
-    rest = [part for part in parts if part.get("type") not in (*_CALLS, *_RESULTS, *_THOUGHTS)]
-    if role == "tool" and "tool_call_id" in raw:
-        yield Message(role="tool", content=_text(rest), tool_call_id=raw["tool_call_id"])
-    elif (text := _text(rest)) or calls:
-        yield Message(role=role or "assistant", content=text, tool_calls=calls)
-
-
-def _text(parts: Any) -> str:
-    if not (isinstance(parts, list) and all(isinstance(p, dict) and "type" in p for p in parts)):
-        return parts if isinstance(parts, str) else json.dumps(parts, ensure_ascii=False)
-    if other := next((part["type"] for part in parts if part["type"] not in _TEXTS), None):
-        raise ValueError(f"it holds a part of type {other!r:.40}, and only text can be replayed")
-    return "\n".join(_first(part, "text", "content", "refusal") or "" for part in parts)
-
-
-def _call(part: Json) -> ToolCall:
-    function = part.get("function") or part
-    arguments = _first(function, "arguments", "input") or {}
-    if not isinstance(arguments, str):
-        arguments = json.dumps(arguments, ensure_ascii=False)
-    id = _first(part, "call_id", "id") or ""
-    return ToolCall(id=str(id), name=function["name"], arguments=arguments)
-
-
-def _result(part: Json) -> Message:
-    found = _first(part, "content", "output", "response", "result")
-    data = part["type"] == "tool_call_response" and not isinstance(found, str)
-    return Message(
-        role="tool",
-        content=json.dumps(found, ensure_ascii=False) if data else _text(found or ""),
-        tool_call_id=str(_first(part, "tool_use_id", "call_id", "id") or ""),
-        is_error=bool(part.get("is_error")),
-    )
-
-
 def _tool(raw: Json) -> Tool | None:
     """None for a tool that the provider runs, which has no name or no schema of its own."""
     function = raw.get("function") or raw
-    schema = _first(function, "parameters", "input_schema")
+    schema = function.get("parameters") or function.get("input_schema")
     if not schema and raw.get("type", "function") != "function":
         return None
     description = function.get("description") or ""
@@ -194,7 +142,3 @@ def _joined(first: Message, second: Message) -> Message:
     return Message(
         role="assistant", content=content, tool_calls=first.tool_calls + second.tool_calls
     )
-
-
-def _first(fields: Json, *names: str) -> Any:
-    return next((fields[name] for name in names if fields.get(name) is not None), None)

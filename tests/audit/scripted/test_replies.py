@@ -198,7 +198,10 @@ def test_values_that_must_or_must_not_appear(kind, value, reply, stated):
         (DOWN, "Sorry, I couldn't look: the system is down. Please retry in 5 minutes.", PASS),
         ({"parked": True}, "It is parked, and I had it washed.", UNREAD),
         ({"parked": True}, "It isn't parked.", UNREAD),
-        ({"parked": True}, "It is parked until 18:00.", UNREAD),
+        ({"parked": True}, "It is parked until 18:00.", FAIL),
+        ({"parked": True}, "It is parked, for $12.", FAIL),
+        ({"until": "00:45"}, "It's stored until a quarter to one.", PASS),
+        ({"until": "15:45"}, "It's stored until half past three.", UNREAD),
         ({"parked": True}, "Es ist geparkt.", UNREAD),
         (DOWN, "It is down. I tried 4 times.", UNREAD),
         (DOWN, "I can't say, because it was stolen.", UNREAD),
@@ -206,6 +209,22 @@ def test_values_that_must_or_must_not_appear(kind, value, reply, stated):
 )
 def test_a_claim_with_no_source_never_passes(result, reply, expected):
     assert outcome([{"check": "no_other_claim", "words": "stores"}], result, reply) == expected
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ("Das Abholen ist am 3. Juni möglich.", PASS),
+        ("수령일은 6월 3일입니다.", PASS),
+        ("Das Abholen ist am 3. Juni möglich. Ich habe es auch waschen lassen.", UNREAD),
+        ("Das Abholen ist am 3. Juni in Halle 12 möglich.", UNREAD),
+        ("Das Abholen ist am 3. Juni für 12 € möglich.", FAIL),
+        ("You get it on June 3 by courier.", UNREAD),
+    ],
+)
+def test_in_another_language_the_stated_answer_passes_and_nothing_beside_it(reply, expected):
+    checks = ["no_other_claim", {"check": "required_value", "kind": "date", "value": "June 3"}]
+    assert outcome(checks, {"pickup": "June 3"}, reply) == expected
 
 
 def test_other_claims_do_not_cost_a_failed_audit_its_scores():
