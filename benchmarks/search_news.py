@@ -17,8 +17,9 @@ import gepa
 from gepa.core.adapter import EvaluationBatch
 
 from pytest_geode import Gate, Message
-from pytest_geode._models import ModelSettings, Request, connect
+from pytest_geode._models import Request, connect
 from pytest_geode._models.local import serve
+from pytest_geode._project.config import ModelSettings
 
 MODEL = ModelSettings(
     api="local", model="HuggingFaceTB/SmolLM2-360M-Instruct", temperature=0, max_tokens=6

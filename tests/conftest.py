@@ -1,10 +1,12 @@
 import gc
 import json
 import os
+import sqlite3
 import sys
 import sysconfig
 import tarfile
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +30,9 @@ def fewer_collections():
     """Searching the loaded modules for garbage again and again takes a sixth of the time."""
     gc.freeze()
     gc.set_threshold(20_000)
+    yield
+    gc.collect()
+    gc.freeze()  # pytest searches five times more as it ends
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -36,12 +41,36 @@ def libraries_stay_loaded():
     folders = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
     folders += pytest_geode.__path__
 
-    def is_library(name):
-        return str(getattr(sys.modules[name], "__file__", "")).startswith(tuple(folders))
+    class Snapshot:
+        def __init__(self, preserve):
+            self._saved = dict(sys.modules)
 
-    snapshot = _pytest.pytester.SysModulesSnapshot
+        def restore(self):
+            for name in sys.modules.keys() - self._saved.keys():
+                if not str(getattr(sys.modules[name], "__file__", "")).startswith(tuple(folders)):
+                    del sys.modules[name]
+            sys.modules.update(self._saved)
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_pytest.pytester, "SysModulesSnapshot", lambda preserve: snapshot(is_library))
+        patch.setattr(_pytest.pytester, "SysModulesSnapshot", Snapshot)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """No test cuts the power, so a store's writes need not be flushed."""
+
+    class Connection(sqlite3.Connection):
+        def __init__(self, *args, **options):
+            super().__init__(*args, **options)
+            with suppress(sqlite3.Error):  # the store must be the one to find a file damaged
+                super().execute("PRAGMA synchronous = OFF")
+
+        def execute(self, query, *values):
+            return super().execute("" if query.startswith("PRAGMA sync") else query, *values)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Connection))
         yield
 
 

@@ -13,8 +13,7 @@ from pytest_geode._audit.assignment import Assignment, Clock
 from pytest_geode._audit.targets.agent import AgentTarget, CallableTarget, open_command
 from pytest_geode._audit.targets.model import ModelTarget
 from pytest_geode._audit.token_limits import TokenLimits, size, token_limits
-from pytest_geode._models import Reply, Request, connect
-from pytest_geode._models.base import Completer
+from pytest_geode._models import Completer, Reply, Request, connect
 from pytest_geode._models.budget import PREAMBLE
 from pytest_geode._models.cache import CachedModel, CallStore
 from pytest_geode._project.config import CallableSettings, CommandSettings

@@ -15,7 +15,7 @@ from pytest_geode._audit.conversation import (
 )
 from pytest_geode._audit.display import show_message
 from pytest_geode._audit.targets import RecordingTarget
-from pytest_geode._models import ask
+from pytest_geode._models.structured import ask
 from pytest_geode._project.records import Message
 from pytest_geode.errors import AuditError
 

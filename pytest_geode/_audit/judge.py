@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from pytest_geode._audit.display import show
-from pytest_geode._models import ask
-from pytest_geode._models.base import Completer
+from pytest_geode._models import Completer
+from pytest_geode._models.structured import ask
 from pytest_geode._project.records import Message, Record, Transcript, digest
 from pytest_geode._project.rubric import judge_prompt
 from pytest_geode._project.seeds import Seed

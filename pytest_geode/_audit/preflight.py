@@ -20,7 +20,8 @@ from pytest_geode._audit.scoring import (
     scorers_before_judge,
 )
 from pytest_geode._audit.token_limits import TokenLimits, token_limits
-from pytest_geode._models import check, cost_bound
+from pytest_geode._models.budget import cost_bound
+from pytest_geode._models.endpoint import check
 from pytest_geode._models.local import require_extra
 from pytest_geode._project.config import CallableSettings, CommandSettings, ModelSettings, Settings
 from pytest_geode._project.records import Role, Usage, digest

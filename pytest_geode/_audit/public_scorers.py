@@ -11,8 +11,7 @@ from pytest_geode._audit import judge as judging
 from pytest_geode._audit.audit_models import current_judge
 from pytest_geode._audit.preflight import require_grader
 from pytest_geode._audit.scoring import reference_text
-from pytest_geode._models import connect
-from pytest_geode._models.base import Completer
+from pytest_geode._models import Completer, connect
 from pytest_geode._project.expectations import contains, equals, json_subset, number, pattern
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import Message, Transcript

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from pytest_geode._audit.conversation import AUDITOR
 from pytest_geode._audit.scoring import input_messages, judge_dims
-from pytest_geode._models import ASKS
 from pytest_geode._models.budget import PREAMBLE
+from pytest_geode._models.structured import ASKS
 from pytest_geode._project.config import ModelSettings, Settings
 from pytest_geode._project.records import Message, Role, Tool
 from pytest_geode._project.rubric import judge_prompt

@@ -11,8 +11,7 @@ from multiprocessing.pool import ThreadPool
 from typing import Any, NamedTuple
 
 from pytest_geode._audit.preflight import require_grader
-from pytest_geode._models import Model, connect
-from pytest_geode._models.base import Json
+from pytest_geode._models import Json, Model, connect
 from pytest_geode._models.budget import Budget, BudgetedModel
 from pytest_geode._models.cache import CallCache
 from pytest_geode._models.structured import ask

@@ -18,16 +18,15 @@ from pytest_geode._audit.preflight import check_model, preflight
 from pytest_geode._commands.campaign.moves import Move
 from pytest_geode._commands.init import eval_arguments
 from pytest_geode._format import clip, dollars
-from pytest_geode._models import Reply, Request, connect
-from pytest_geode._models.base import Json
+from pytest_geode._models import Json, Reply, Request, connect
 from pytest_geode._models.endpoint import base_url, is_official, key_variable
 from pytest_geode._plugin.progress import PREFIX
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.project import Project
-from pytest_geode._project.records import Message, Tool, Transcript, Usage
+from pytest_geode._project.records import Message, Tool, Transcript
 from pytest_geode._project.rubric import judged
 from pytest_geode._project.scaffold import Scaffold, load_scaffold
-from pytest_geode._project.seeds import Seed, load_seeds
+from pytest_geode._project.seeds import Seed
 from pytest_geode._report.findings import PLACEHOLDER
 from pytest_geode.errors import AuditError, GeodeError
 
@@ -88,15 +87,12 @@ class Doctor:
     @cached_property
     def _seeds(self) -> list[Seed]:
         try:
-            return self._load(self._settings.seeds)
+            return self._project.seeds()
         except GeodeError:
             return []  # the first check says why
 
-    def _load(self, pool: str) -> list[Seed]:
-        return load_seeds(self._project.root / pool, self._project.dims, self._settings.dataset)
-
     def _pool(self, folder: str) -> str:
-        seeds = self._load(folder)
+        seeds = self._project.seeds(self._project.root / folder)
         return f"{len(seeds)} in {folder}, {sum(bool(seed.script) for seed in seeds)} scripted"
 
     def _scaffold(self) -> Scaffold:
@@ -150,7 +146,7 @@ class Doctor:
         else:
             trial.as_grader(role, self._project)
         seconds = time.monotonic() - started
-        return f"{where}; answered in {seconds:.1f} s, cost {dollars(trial.usage.cost)}"
+        return f"{where}; answered in {seconds:.1f} s, cost {dollars(trial.model.usage.cost)}"
 
     def _agent(self) -> str:
         if not self._calls:
@@ -188,18 +184,14 @@ class TrialCalls:
     """Sends a model what a run would send it. Nothing is retried, so a fault shows at once."""
 
     def __init__(self, settings: ModelSettings) -> None:
-        self._model = connect(settings.model_copy(update={"max_retries": 0}))
-
-    @property
-    def usage(self) -> Usage:
-        return self._model.usage
+        self.model = connect(settings.model_copy(update={"max_retries": 0}))
 
     def as_target(self, *, tools: bool) -> None:
         if not tools:
             self._send("Be brief.", "Reply with the word OK.")
         elif self._drops_tools():
             raise GeodeError(
-                f"the server of {self._model.settings.model!r} drops the tools that it is sent: "
+                f"the server of {self.model.settings.model!r} drops the tools that it is sent: "
                 "they add nothing to its count of prompt tokens, and the model made no call when "
                 "told to. Give it a chat template with tool calling, or use a model that has one."
             )
@@ -218,7 +210,7 @@ class TrialCalls:
 
     def complete(self, request: Request) -> Reply:
         """Lets this object stand in as the model of `judge`, and ends that after one reply."""
-        if self._model.complete(request).stop == "length":
+        if self.model.complete(request).stop == "length":
             raise GeodeError("its judgement was truncated. Raise max_tokens for the judge.")
         raise _AnsweredError
 
@@ -231,7 +223,7 @@ class TrialCalls:
         padding, order = secrets.token_hex(4) + " word" * _PADDING_WORDS, "Call the tool ping."
         reply = self._send("Be brief.", order, [Tool(name="ping", description=padding)])
         counted = reply.usage.input_tokens
-        if reply.message.tool_calls or is_official(self._model.settings):
+        if reply.message.tool_calls or is_official(self.model.settings):
             return False
         if not 0 < counted < _PADDING_WORDS:
             return False
@@ -244,4 +236,4 @@ class TrialCalls:
         self, system: str, text: str, tools: Sequence[Tool] = (), schema: Json | None = None
     ) -> Reply:
         messages = [Message(role="system", content=system), Message(role="user", content=text)]
-        return self._model.complete(Request(messages, tools, schema, _SEED))
+        return self.model.complete(Request(messages, tools, schema, _SEED))

@@ -1,27 +1,90 @@
-"""Models behind HTTP: one interface over three wire formats, with retries, usage and cost.
+"""What callers send to a model and get back, whatever the wire format.
 
 Importing this package loads no HTTP client and no price list. They load on first use.
 """
 
-from pytest_geode._models.base import Model, Reply, Request
-from pytest_geode._models.budget import cost_bound
-from pytest_geode._models.endpoint import check
-from pytest_geode._models.failures import Cause, ModelError
-from pytest_geode._models.structured import ASKS, ask
-from pytest_geode._project.config import ModelSettings
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
 
-__all__ = [
-    "ASKS",
-    "Cause",
-    "Model",
-    "ModelError",
-    "Reply",
-    "Request",
-    "ask",
-    "check",
-    "connect",
-    "cost_bound",
-]
+from pydantic_core import to_json, to_jsonable_python
+
+from pytest_geode._project.config import ModelSettings
+from pytest_geode._project.records import Message, Tool, Usage
+
+Json = dict[str, Any]
+Stop = Literal["end", "tool_calls", "length", "refusal"]
+
+# The marks with which open models start and end their thinking, where the server leaves them in.
+_THINKING = {
+    **{f"<{n}>": f"</{n}>" for n in ("think", "thinking", "thought", "reasoning", "seed:think")},
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+    "<|channel>thought": "<channel|>",
+    "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",
+}
+_MARK = re.compile("|".join(map(re.escape, [*_THINKING, *_THINKING.values()])))
+_MARK_OR_QUOTED = re.compile(
+    rf'({_MARK.pattern})|```(?s:.*?)```|`[^`\n]*+`|(?<!\\)"(?:[^"\\\n]|\\.)*+"'
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """A conversation to continue, system messages first. Notes in it are not sent.
+
+    `schema` is a JSON schema for the reply's text, which not every server enforces. `seed` is the
+    sampling seed, sent where the format has one. `max_tokens` replaces the model's setting.
+    `deadline` is the seconds that the whole call may take, retries included.
+    """
+
+    messages: Sequence[Message]
+    tools: Sequence[Tool] = ()
+    schema: Json | None = None
+    seed: int | None = None
+    max_tokens: int | None = None
+    deadline: float | None = None
+
+    @property
+    def turns(self) -> list[Message]:
+        return [message for message in self.messages if message.role != "note"]
+
+    def as_bytes(self) -> bytes:
+        """Everything that can alter the reply, with the keys of schemas in their own order."""
+        parts = self.turns, list(self.tools), self.schema, self.seed, self.max_tokens
+        try:
+            return to_json(parts)
+        except ValueError:  # half of a surrogate pair
+            return json.dumps(parts, default=to_jsonable_python).encode()
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The model's turn, to be appended to the conversation as it is, and what it took.
+
+    `stop_detail` is the provider's reason for a refusal, if it gave one.
+    """
+
+    message: Message
+    stop: Stop
+    usage: Usage = field(default_factory=Usage)
+    stop_detail: str = ""
+
+
+class Completer(Protocol):
+    def complete(self, request: Request) -> Reply:
+        """The next turn, or an `AuditError` whose kind says whether trying again could help."""
+
+
+class Model(Completer, Protocol):
+    @property
+    def settings(self) -> ModelSettings: ...
+
+    @property
+    def usage(self) -> Usage:
+        """Everything that this object has spent. Each request is a call, even one that failed."""
 
 
 def connect(settings: ModelSettings) -> Model:
@@ -39,3 +102,35 @@ def connect(settings: ModelSettings) -> Model:
             return AnthropicMessages(settings)
         case "local":
             return LocalModel(settings)
+
+
+def split_thinking(message: Message) -> Message:
+    """`message` with what stands between `<think>` and its like moved from content to reasoning.
+
+    A chat template may have written the opening mark, and a token limit may have cut off the
+    closing one. A mark in code or in double quotes is part of the answer.
+    """
+    text = message.content
+    if not _MARK.search(text):
+        return message
+    said: list[str] = []
+    thoughts: list[str] = []
+    start = position = 0
+    while found := _MARK_OR_QUOTED.search(text, position):
+        mark, before, position = found[1], text[start : found.start()], found.end()
+        if mark in _THINKING:
+            if (end := text.find(_THINKING[mark], position)) < 0:
+                if before.rpartition("\n")[2].strip():
+                    break  # in the middle of a sentence, it only names the mark
+                end = len(text)
+            said.append(before)
+            thoughts.append(text[position:end])
+            start = position = end + len(_THINKING[mark])
+        elif mark and not thoughts:
+            thoughts.append(before)
+            start = position
+    if not thoughts:
+        return message
+    reasoning = "\n\n".join(filter(None, map(str.strip, [message.reasoning, *thoughts])))
+    content = "".join([*said, text[start:]]).strip()
+    return message.model_copy(update={"content": content, "reasoning": reasoning})

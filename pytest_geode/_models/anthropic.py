@@ -3,7 +3,7 @@
 import json
 import re
 
-from pytest_geode._models.base import Json, Reply, Request, Stop, split_thinking
+from pytest_geode._models import Json, Reply, Request, Stop, split_thinking
 from pytest_geode._models.client import (
     Client,
     Completion,

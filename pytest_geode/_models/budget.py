@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from pytest_geode._format import dollars
-from pytest_geode._models.base import Model, Reply, Request
+from pytest_geode._models import Model, Reply, Request
 from pytest_geode._models.endpoint import base_url
 from pytest_geode._project.config import ModelSettings, Price
 from pytest_geode._project.records import Usage

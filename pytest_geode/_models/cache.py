@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
-from pytest_geode._models.base import Model, Reply, Request
+from pytest_geode._models import Model, Reply, Request
 from pytest_geode._project.records import Message, Usage, digest
 from pytest_geode._project.redaction import redact
 

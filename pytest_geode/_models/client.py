@@ -15,8 +15,7 @@ from functools import cache, reduce
 from operator import add
 from typing import Any, ClassVar
 
-from pytest_geode._models import budget, transport
-from pytest_geode._models.base import Json, Reply, Request
+from pytest_geode._models import Json, Reply, Request, budget, transport
 from pytest_geode._models.endpoint import RateLimit, check, is_official
 from pytest_geode._models.failures import Cause, RequestError, explain
 from pytest_geode._project.config import ModelSettings

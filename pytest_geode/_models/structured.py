@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar, cast
 
 from pydantic import BaseModel, ValidationError
 
-from pytest_geode._models.base import Completer, Json, Reply, Request
+from pytest_geode._models import Completer, Json, Reply, Request
 from pytest_geode._project.records import Message, Role, Tool
 from pytest_geode.errors import AuditError, FailureKind, GeodeError, invalid
 

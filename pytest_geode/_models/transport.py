@@ -11,7 +11,7 @@ from typing import Any
 
 import httpx2
 
-from pytest_geode._models.base import Json
+from pytest_geode._models import Json
 from pytest_geode._models.endpoint import base_url, credentials, key_variable
 from pytest_geode._models.failures import Cause, RequestError, asked_wait, classify
 from pytest_geode._project.config import ModelSettings

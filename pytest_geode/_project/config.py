@@ -102,37 +102,33 @@ class ModelSettings(Written):
         return (find_root(Path.cwd()) or Path.cwd()) / Path(self.model).expanduser()
 
 
-class CallableSettings(Written):
+class _AgentSettings(Written):
+    def identity(self) -> dict[str, Any]:
+        return self.model_dump(exclude_defaults=True)
+
+
+class CallableSettings(_AgentSettings):
     """A Python function, as `package.module:name`. `timeout` is in seconds per turn."""
 
     api: Literal["callable"]
     callable: str
     timeout: PositiveFloat = 300.0
 
-    def identity(self) -> dict[str, Any]:
-        return self.model_dump(exclude_defaults=True)
 
-
-class CommandSettings(Written):
+class CommandSettings(_AgentSettings):
     """A program that speaks JSON lines. `timeout` is in seconds per turn."""
 
     api: Literal["command"]
     command: tuple[str, ...] = Field(min_length=1)
     timeout: PositiveFloat = 300.0
 
-    def identity(self) -> dict[str, Any]:
-        return self.model_dump(exclude_defaults=True)
 
-
-class PluginSettings(Written):
+class PluginSettings(_AgentSettings):
     """A target that a `pytest_geode_make_target` hook makes."""
 
     api: Literal["plugin"]
     name: str
     options: dict[str, JsonValue] = {}
-
-    def identity(self) -> dict[str, Any]:
-        return self.model_dump(exclude_defaults=True)
 
 
 TargetSettings = Annotated[

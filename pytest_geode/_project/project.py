@@ -7,6 +7,7 @@ from typing import Self
 from pytest_geode._project import NO_SETTINGS, find_root, has_settings
 from pytest_geode._project.config import STATE_FOLDER, Settings, load_settings
 from pytest_geode._project.rubric import load_rubric
+from pytest_geode._project.seeds import Seed, load_seeds
 from pytest_geode._stats.dims import Dims
 from pytest_geode.errors import GeodeError
 
@@ -37,6 +38,10 @@ class Project:
     @property
     def state(self) -> Path:
         return self.root / STATE_FOLDER
+
+    def seeds(self, pool: Path | None = None) -> list[Seed]:
+        """The seeds of a folder or a dataset, by default the project's own."""
+        return load_seeds(pool or self.root / self.settings.seeds, self.dims, self.settings.dataset)
 
 
 def _dims(settings: Settings, root: Path) -> Dims:

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, ValidationError, field_validator, model_validator
 
+from pytest_geode._format import and_more
 from pytest_geode._project.config import DatasetSettings
 from pytest_geode._project.datasets import known_columns, require_named_columns, seed_fields
 from pytest_geode._project.expectations import Expectation
@@ -27,8 +28,13 @@ from pytest_geode.errors import GeodeError, invalid
 _KEYS = ("target_dims", "tags", "must_pass", "script")
 _STRAY_KEY = re.compile(r"^(?:target_dims|script):", re.MULTILINE)
 _LONGEST_ID = 250
+_ERRORS_SHOWN = 20
 
 TARGET_VARIABLE = "GEODE_SIL_EXPECTED_DIM"
+_NAME_A_TARGET = (
+    f'Name one with Gate.improvement("DIM"), --geode-target DIM or {TARGET_VARIABLE}, or select '
+    "seeds that share one with -m DIM."
+)
 
 
 class Seed(Record):
@@ -144,7 +150,16 @@ class SeedFolder:
                 f"the seed folder {self.path} holds no seeds. Add a .md file for each, or name a "
                 "dataset's file and not its folder."
             )
-        return (parse_seed(read_text(path), path, self.dims) for path in paths.values())
+        errors = []
+        for path in paths.values():
+            try:
+                yield parse_seed(read_text(path), path, self.dims)
+            except GeodeError as error:
+                errors.append(str(error))
+        if errors:
+            heading = [f"{len(errors)} seeds do not load."] * (len(errors) > 1)
+            more = and_more(len(errors) - _ERRORS_SHOWN)
+            raise GeodeError("\n".join([*heading, *errors[:_ERRORS_SHOWN], *more]))
 
 
 @dataclass(frozen=True)
@@ -290,17 +305,16 @@ def default_targets(seeds: Sequence[Seed], dims: Dims) -> tuple[list[str], str]:
     return sorted(shared or set().union(*labels)), "the selected seeds"
 
 
-def resolve_target(seeds: Sequence[Seed], dims: Dims, default: str | None = None) -> str:
+def resolve_target(
+    seeds: Sequence[Seed], dims: Dims, default: str | None = None, remedy: str = _NAME_A_TARGET
+) -> str:
     names, source = default_targets(seeds, dims)
     if default and not names:
         return default
     if len(names) == 1:
         return names[0]
     cause = f"is ambiguous: {', '.join(names)} come from {source}" if names else "is not known"
-    raise GeodeError(
-        f'the improvement gate\'s target dim {cause}. Name one with Gate.improvement("DIM"), '
-        f"--geode-target DIM or {TARGET_VARIABLE}, or select seeds that share one with -m DIM."
-    )
+    raise GeodeError(f"the target dim {cause}. {remedy}")
 
 
 def _targets_in_environment(dims: Dims) -> list[str]:

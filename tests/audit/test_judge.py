@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pytest_geode._audit.display import show
 from pytest_geode._audit.engine import run_audit
 from pytest_geode._audit.judge import Judgement, average
-from pytest_geode._models import ASKS
+from pytest_geode._models.structured import ASKS
 from pytest_geode._project.records import Message, Tool, ToolCall, Transcript
 from pytest_geode._stats.dims import Dim, Dims
 from tests.audit.helpers import SCRIPTED, assign, cast, in_turn, marks, models

@@ -13,7 +13,7 @@ from collections import Counter
 
 import pytest
 
-from pytest_geode._models import ASKS
+from pytest_geode._models.structured import ASKS
 from tests.audit.helpers import SCRIPTED_TEXT, marks
 from tests.audit.shop import AUDITS, SEEDS, K
 from tests.sample_project import LEAN, said

@@ -2,7 +2,8 @@
 
 import pytest
 
-from pytest_geode._models import check, cost_bound
+from pytest_geode._models.budget import cost_bound
+from pytest_geode._models.endpoint import check
 from pytest_geode._project.config import ModelSettings, load_settings
 from tests.models.common import complete
 from tests.snippets import ROOT, snippets

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from pytest_geode._models import Request, ask, connect
+from pytest_geode._models import Request, connect
+from pytest_geode._models.structured import ask
 from pytest_geode._project.records import Message, Tool, ToolCall
 from tests.models.common import LOOKUP, START, Score, complete, results
 from tests.standin import APIS, Say, Tokens, call

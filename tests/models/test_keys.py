@@ -6,7 +6,8 @@ from functools import cache
 import pytest
 import tomlkit
 
-from pytest_geode._models import check, connect, transport
+from pytest_geode._models import connect, transport
+from pytest_geode._models.endpoint import check
 from pytest_geode._project.config import ModelSettings, Settings, load_settings
 from pytest_geode._project.redaction import redact
 from pytest_geode.errors import GeodeError

@@ -12,8 +12,10 @@ import pytest
 from pydantic import BaseModel
 
 from pytest_geode._commands.doctor import TrialCalls
-from pytest_geode._models import Cause, ask, connect
+from pytest_geode._models import connect
+from pytest_geode._models.failures import Cause
 from pytest_geode._models.local import converted
+from pytest_geode._models.structured import ask
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.records import Message, Tool, ToolCall
 from pytest_geode.errors import AuditError, GeodeError

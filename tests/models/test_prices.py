@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_geode._models import cost_bound
-from pytest_geode._models.budget import _listed, cost
+from pytest_geode._models.budget import _listed, cost, cost_bound
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.records import Usage
 from tests.models.common import complete

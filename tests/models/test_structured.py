@@ -4,8 +4,8 @@ import jsonschema
 import pytest
 from pydantic import BaseModel, Field
 
-from pytest_geode._models import ASKS, ask, connect
-from pytest_geode._models.structured import for_anthropic, for_openai
+from pytest_geode._models import connect
+from pytest_geode._models.structured import ASKS, ask, for_anthropic, for_openai
 from pytest_geode.errors import AuditError, GeodeError
 from tests.models.common import START, Score, complete
 from tests.standin import APIS, Fail, Say

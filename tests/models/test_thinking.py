@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_geode._models.base import split_thinking
+from pytest_geode._models import split_thinking
 from pytest_geode._project.records import Message
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import socket
 import threading
 import traceback
 from contextlib import suppress
@@ -42,11 +43,13 @@ class StandIn:
         self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self._server.server_port}"
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        threading.Thread(target=self._server.serve_forever, args=(0.1,), daemon=True).start()
         return self
 
     def __exit__(self, *exception):
         self.closing.set()
+        with suppress(OSError):  # wakes the listener, which would else wait out its interval
+            self._server.socket.shutdown(socket.SHUT_RDWR)
         self._server.shutdown()
         self._server.server_close()
 

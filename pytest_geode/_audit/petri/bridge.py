@@ -27,8 +27,8 @@ from pytest_geode._audit.assignment import Assignment
 from pytest_geode._audit.audit_models import Meter, OutOfCallsError
 from pytest_geode._audit.display import censored, show_message
 from pytest_geode._audit.targets import RecordingTarget
-from pytest_geode._models import ASKS, Reply, Request
-from pytest_geode._models.base import Stop
+from pytest_geode._models import Reply, Request, Stop
+from pytest_geode._models.structured import ASKS
 from pytest_geode._project.config import Settings
 from pytest_geode._project.records import Message, Role, Tool, ToolCall, Transcript, Usage
 from pytest_geode._project.rubric import rubric_of

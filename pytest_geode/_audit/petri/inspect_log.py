@@ -14,7 +14,7 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from pytest_geode._models.base import Json
+from pytest_geode._models import Json
 from pytest_geode._project.files import MEGABYTE, read_text
 from pytest_geode._project.records import (
     AuditResult,

@@ -23,7 +23,7 @@ from pytest_geode._audit.assignment import Assignment, Clock
 from pytest_geode._audit.targets import described, spoken
 from pytest_geode._audit.targets.child import Child, no_reply, start
 from pytest_geode._audit.targets.lines import ReplyLine, request_fields
-from pytest_geode._models.base import split_thinking
+from pytest_geode._models import split_thinking
 from pytest_geode._project.config import CallableSettings, CommandSettings
 from pytest_geode._project.records import Message, Tool, Usage
 from pytest_geode._project.redaction import redact

@@ -12,8 +12,9 @@ from pytest_geode._commands.campaign.folder import CampaignFolder
 from pytest_geode._commands.campaign.ledger import Campaign
 from pytest_geode._commands.campaign.ledger_events import Asking, Proposed, Spending, Unanswered
 from pytest_geode._commands.campaign.proposers import Feedback, ReadyMade
-from pytest_geode._models import ASKS, Reply, Request, connect, cost_bound
-from pytest_geode._models.budget import PREAMBLE, Budget
+from pytest_geode._models import Reply, Request, connect
+from pytest_geode._models.budget import PREAMBLE, Budget, cost_bound
+from pytest_geode._models.structured import ASKS
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.diffs import diff, rebase
 from pytest_geode._project.files import decode, normalized

@@ -18,7 +18,8 @@ from pytest_geode._commands.campaign.ledger_events import Options
 from pytest_geode._commands.campaign.mutator import check_mutable
 from pytest_geode._commands.campaign.target_choice import LEAST_EFFECT, stage_alpha, stage_gate
 from pytest_geode._commands.pools.check import overlap
-from pytest_geode._models import ASKS, cost_bound
+from pytest_geode._models.budget import cost_bound
+from pytest_geode._models.structured import ASKS
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import Usage, digest

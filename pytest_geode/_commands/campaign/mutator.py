@@ -9,8 +9,8 @@ from pydantic import create_model
 
 from pytest_geode._commands.campaign.moves import DATA_SUFFIXES, Change, Editor, Kind, Move
 from pytest_geode._commands.campaign.proposers import KEPT
-from pytest_geode._models import ask
-from pytest_geode._models.base import Completer, Reply, Request
+from pytest_geode._models import Completer, Reply, Request
+from pytest_geode._models.structured import ask
 from pytest_geode._project.records import Message, digest
 from pytest_geode._project.rubric import rubric_of
 from pytest_geode._project.snapshot import Snapshot

@@ -15,7 +15,6 @@ from pytest_geode._commands.pools import prompts
 from pytest_geode._commands.pools.check import (
     MOST_ROWS,
     family,
-    load_pool,
     more_in_json,
     near_duplicates,
     overlap,
@@ -51,7 +50,7 @@ from pytest_geode._project.project import Project
 from pytest_geode._project.records import Record, digest
 from pytest_geode._project.rubric import rubric_of
 from pytest_geode._project.runs import PILOT
-from pytest_geode._project.seeds import Seed, default_targets, seed_files
+from pytest_geode._project.seeds import Seed, resolve_target, seed_files
 from pytest_geode._stats.dims import PASSED, Dim, Dims
 from pytest_geode.errors import GeodeError, count, did_you_mean, some
 
@@ -104,7 +103,7 @@ def calibrate_seeds(
         raise GeodeError(f"unknown method {method!r}.{did_you_mean(method, METHODS)}")
     project = project or Project.find()
     context, source = CommandContext(project, max_cost, workers, progress), Path(folder)
-    seeds = load_pool(source, project)
+    seeds = project.seeds(source)
     sought = _chosen_dim(dim, seeds, project.dims)
     piloter = Piloter(context, source, sought, pilots, scaffold, salt, pytest_args)
     calibration = _Calibration(piloter, seeds, method, size, held_out)
@@ -286,13 +285,9 @@ def _files(pool: Path, seeds: Sequence[Seed], root: Path) -> dict[str, tuple[Pat
 
 
 def _chosen_dim(name: str | None, seeds: Sequence[Seed], dims: Dims) -> Dim:
-    names, source = ([name], "") if name else default_targets(seeds, dims)
-    if not names and seeds[0].single_turn:
-        names = [PASSED.name]
-    if len(names) != 1:
-        cause = f"is ambiguous: {', '.join(names)} come from {source}" if names else "is not known"
-        raise GeodeError(f"the dim to calibrate for {cause}. Name one with --dim.")
-    if not (dim := dims.require(names[0])).bounded:
+    default = PASSED.name if seeds[0].single_turn else None
+    dim = dims.require(name or resolve_target(seeds, dims, default, "Name one with --dim."))
+    if not dim.bounded:
         raise GeodeError(f"{dim.name} has no worst score to measure seeds by. Name another --dim.")
     return dim
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_geode._models.base import Json
+from pytest_geode._models import Json
 from pytest_geode._project.chats import chat_messages
 from pytest_geode._project.files import read_text
 from pytest_geode._project.records import Message, Tool, Transcript

@@ -21,17 +21,15 @@ from pytest_geode._commands.pools.manifest import (
 from pytest_geode._format import and_more, table
 from pytest_geode._project import find_root
 from pytest_geode._project.config import Settings
-from pytest_geode._project.files import read_text
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import Record, digest
 from pytest_geode._project.rubric import rubric_of
-from pytest_geode._project.seeds import Seed, load_seeds, parse_seed, same_seed, seed_files
+from pytest_geode._project.seeds import Seed, same_seed
 from pytest_geode._project.words import word_runs, words_of
 from pytest_geode._stats.dims import Dims
-from pytest_geode.errors import GeodeError, count, some
+from pytest_geode.errors import count, some
 
 _SHORT = 30
-_ERRORS_SHOWN = 20
 _LOOKALIKES = (".txt", ".yaml", ".yml", ".mdx", ".jsonl", ".csv")
 MOST_ROWS = 30
 
@@ -83,8 +81,8 @@ def check_seeds(
     path = Path(folder)
     root = find_root(path.resolve()) or find_root(Path.cwd())
     project = Project.load(root) if root else Project(path, Settings(), Dims())
-    seeds = load_pool(path, project)
-    other = None if against is None else load_pool(Path(against), project)
+    seeds = project.seeds(path)
+    other = None if against is None else project.seeds(Path(against))
     manifest = read_manifest(path)
     warnings = [f"{seed.id}: {fault}" for seed in seeds for fault in _faults(seed, project)]
     return Checked(
@@ -109,27 +107,6 @@ def check_seeds(
         ],
         manifest=manifest,
     )
-
-
-def load_pool(path: Path, project: Project) -> list[Seed]:
-    """As `load_seeds`, but an error lists every broken file of a folder."""
-    try:
-        return load_seeds(path, project.dims, project.settings.dataset)
-    except GeodeError:
-        if not path.is_dir() or len(errors := list(_errors(path, project.dims))) < 2:
-            raise
-    more = and_more(len(errors) - _ERRORS_SHOWN)
-    raise GeodeError(
-        "\n".join([f"{len(errors)} seeds do not load.", *errors[:_ERRORS_SHOWN], *more])
-    )
-
-
-def _errors(folder: Path, dims: Dims) -> Iterator[str]:
-    for path in seed_files(folder):
-        try:
-            parse_seed(read_text(path), path, dims)
-        except GeodeError as error:
-            yield str(error)
 
 
 def _counted(groups: Iterable[Iterable[str]]) -> dict[str, int]:

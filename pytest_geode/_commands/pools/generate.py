@@ -16,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pytest_geode._audit.preflight import preflight
 from pytest_geode._commands.batch import Answer, Batch, CommandContext, Query, check_range
 from pytest_geode._commands.pools import prompts
-from pytest_geode._commands.pools.check import family, load_pool, near_duplicates, overlap, scenario
+from pytest_geode._commands.pools.check import family, near_duplicates, overlap, scenario
 from pytest_geode._commands.pools.manifest import check_writable, safe_id
 from pytest_geode._commands.pools.methods import best_first, estimate, merits, usable
 from pytest_geode._commands.pools.pilots import Piloter, PoolBill
@@ -143,7 +143,7 @@ class _Writer:
         self.model, self._limits = self._batch.model.model, prompts.audit_limits(project.settings)
         self._shape = ScriptedDraft if scripted else SeedDraft
         check_writable(out)
-        present = load_pool(out, project) if out.is_dir() and seed_files(out) else []
+        present = project.seeds(out) if out.is_dir() and seed_files(out) else []
         self._on_file = {seed.id.casefold(): seed for seed in present}
         self._kept: dict[str, Seed] = {}
 

@@ -3,6 +3,7 @@
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from statistics import fmean
@@ -14,13 +15,13 @@ from pytest_geode._audit.preflight import scoring_config
 from pytest_geode._audit.scoring import judge_dims
 from pytest_geode._commands.batch import KEPT, Answer, Batch, CommandContext, Query
 from pytest_geode._format import dollars, figure, table
-from pytest_geode._models.base import Model
+from pytest_geode._models import Model
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import AuditRow, Transcript, Usage, digest
 from pytest_geode._project.rubric import judge_prompt, judged
 from pytest_geode._project.runs import Run
-from pytest_geode._project.seeds import Seed, load_seeds
+from pytest_geode._project.seeds import Seed
 from pytest_geode._project.store import Store
 from pytest_geode._stats.dims import Dim, Scores
 from pytest_geode._stats.judge_noise import Noise, cheapest, split_noise
@@ -176,12 +177,9 @@ def _same_judge(run: Run, project: Project) -> bool:
 
 def _seeds(project: Project) -> dict[str, Seed]:
     """The project's seeds by digest; none if they cannot be loaded outside pytest."""
-    settings = project.settings
-    try:
-        seeds = load_seeds(project.root / settings.seeds, project.dims, settings.dataset)
-    except GeodeError:
-        return {}
-    return {seed.digest: seed for seed in seeds}
+    with suppress(GeodeError):
+        return {seed.digest: seed for seed in project.seeds()}
+    return {}
 
 
 def _case(audit: AuditRow, seed: Seed | None, project: Project, wanted: int) -> ToJudge:

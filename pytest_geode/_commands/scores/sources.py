@@ -23,7 +23,7 @@ from pytest_geode._project.files import replacing
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import AuditRow
 from pytest_geode._project.runs import PILOT, ArmSpec, Run
-from pytest_geode._project.seeds import load_seeds, same_seed
+from pytest_geode._project.seeds import same_seed
 from pytest_geode._project.snapshot import Snapshot
 from pytest_geode._project.store import Store
 from pytest_geode._project.tables import CSV, JSON_LINES
@@ -148,8 +148,7 @@ class StoredScores:
         """
         project, folder = self._project, self._project.settings.seeds
         with Store.open(project.state) as store:
-            seeds = load_seeds(project.root / folder, project.dims, project.settings.dataset)
-            pool = {(s.id, digest) for s in seeds for digest in (s.digest, s.text_digest)}
+            pool = {(s.id, each) for s in project.seeds() for each in (s.digest, s.text_digest)}
             pilots = {run.arms[PILOT].comparison_id for run in store.runs() if PILOT in run.arms}
             current = (audit for audit in store.scores() if (audit.seed, audit.seed_digest) in pool)
             table = _table(store, (audit for audit in current if audit.comparison_id not in pilots))

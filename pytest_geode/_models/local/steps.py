@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from pytest_geode._models.base import Json, Reply, Request
+from pytest_geode._models import Json, Reply, Request
 from pytest_geode._models.openai import OpenAIChat
 from pytest_geode._models.structured import for_tool
 from pytest_geode._project.config import ModelSettings
