@@ -40,7 +40,7 @@ class CallCache:
         self._lock = threading.Lock()
 
     def get(self, key: str) -> str | None:
-        return self._unsaved.get(key) or self._store.opening(key)
+        return self._unsaved.get(key) or self._store.call(key)
 
     def claim(self, key: str) -> str | None:
         while True:
@@ -56,7 +56,7 @@ class CallCache:
             if text is not None and redact(text) != text:
                 self._unsaved[key] = text
             elif text is not None:
-                self._store.add_opening(key, text)
+                self._store.add_call(key, text)
         finally:
             with self._lock:
                 if released := self._claims.pop(key, None):

@@ -54,7 +54,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
         plugin: Collection = Once(config)
     elif hasattr(config, "workerinput"):
-        from pytest_geode._plugin.xdist.worker import Worker
+        from pytest_geode._plugin.xdist import Worker
 
         plugin = Worker(config)
     else:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from pytest_geode._plugin.collection import Collection
-from pytest_geode._plugin.xdist.nodes import Nodes
+from pytest_geode._plugin.xdist import Nodes
 from pytest_geode.errors import GeodeError
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from pytest_geode._plugin.progress import Progress
 from pytest_geode._plugin.publishing import clear_reports, outputs
 from pytest_geode._plugin.reports import AuditReports
 from pytest_geode._plugin.suite import SuiteBuilder
-from pytest_geode._plugin.xdist.nodes import Nodes
+from pytest_geode._plugin.xdist import Nodes
 from pytest_geode._project.records import AuditRow, Usage, collector_paused
 from pytest_geode._run.eval_run import EvalRun
 from pytest_geode._run.job import Suite

@@ -260,11 +260,11 @@ class Store:
             return Snapshot.model_validate_json(zlib.decompress(packed))
         return None
 
-    def add_opening(self, key: str, text: str) -> None:
+    def add_call(self, key: str, text: str) -> None:
         with self._transaction() as db:
             db.execute("INSERT OR IGNORE INTO calls VALUES (?, ?, ?)", (key, text, time.time()))
 
-    def opening(self, key: str) -> str | None:
+    def call(self, key: str) -> str | None:
         rows = self._query("SELECT text FROM calls WHERE key = ?", [key])
         return next((text for (text,) in rows), None)
 

@@ -242,6 +242,11 @@ class JobRunner:
         """Store the record of a run, with the seeds that it audited."""
         obstacles = {each for each in map(self.pool.obstacles.get, run.tests) if each}
         notes = [f"audits ran one at a time in each worker, because {each}." for each in obstacles]
+        for test in run.tests & self._call.digests.keys():
+            if (gone := self.pool.champion_cases.get(test, 0) - len(self._call.digests[test])) > 0:
+                notes.append(
+                    f"the change removes {count(gone, 'case')} of {test}, which did not run."
+                )
         record = run.record(self.stop or self._refusal)
         command = shlex.join(["pytest", *self._call.args])
         record = record.model_copy(

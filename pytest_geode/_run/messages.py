@@ -71,9 +71,12 @@ class AuditRequest(Record):
 
 
 class Ready(Record):
+    """`cases` counts each test's parameter sets in this checkout."""
+
     type: Literal["ready"] = "ready"
     seen: list[Seen]
     suite: Suite | None = None
+    cases: dict[str, int] = {}
 
 
 class Failed(Record):

@@ -102,6 +102,8 @@ class ProcessPool:
         self.machines, self.concurrency, self.limit = machines, 1, 1.0
         self.obstacles: dict[str, str | None] = {}
         """For each test that has run, why its audits cannot run side by side, if they cannot."""
+        self.champion_cases: dict[str, int] = {}
+        """How many parameter sets each test has with the champion's code."""
         self._start, self._cache, self._on_seen = start, cache, on_seen
         self._workers: list[_Worker] = []
         self._waiting: list[Task] = []
@@ -274,6 +276,7 @@ class ProcessPool:
         match message:
             case Ready():
                 worker.ready = True
+                self.champion_cases |= message.cases if worker.code.commit else {}
                 self._on_seen(worker.code, message.seen)
             case Failed():
                 yield from self._failed(worker, message)

@@ -80,11 +80,15 @@ class RemoteMachine:
 
 
 def _differing(project: Project, theirs: dict[str, str]) -> list[str]:
-    """Scaffolds and seeds may differ, since they are sent with each audit."""
+    """Scaffolds and seeds may differ, since they are sent with each audit.
+
+    A worker outside git has no tracked files, and is taken on trust.
+    """
     tree, settings = WorkingTree(project.root), project.settings
     sent = [tree.name(project.root / path) for path in (settings.scaffold, settings.seeds)]
-    names = (name for name, id in tree.tracked.items() if theirs.get(name, id) != id)
-    return [name for name in names if not within(name, sent)]
+    ours = tree.tracked if theirs and tree.in_git else theirs
+    names = (name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name))
+    return sorted(name for name in names if not within(name, sent))
 
 
 class _RemoteProcess:

@@ -242,3 +242,12 @@ def test_the_only_worker_may_die_while_it_collects(project):
     project.write("evals/test_import.py", dying)
     assert project.run("-n1").ret == 0
     assert project.verdict.accepted
+
+
+def test_a_worker_at_another_commit_is_refused(repository, tmp_path):
+    repository.start({"pytest.ini": "[pytest]\npythonpath = .\ntestpaths = tests"})
+    repository.git("clone", "-q", ".", tmp_path / "there")
+    repository.write("rules.txt", "A file that the agent would read.")
+    repository.git("add", "rules.txt")
+    message = repository.gate("-d", "--tx", f"popen//chdir={tmp_path / 'there'}")
+    assert "has another version of rules.txt" in message

@@ -373,7 +373,15 @@ def test_a_change_that_only_adds_cases_runs_them(repository):
     assert len(repository.stored) < 100
 
 
-def test_so_does_one_that_only_adds_parameters(repository):
+def test_cases_that_the_change_removes_are_mentioned(repository):
+    test = MARKED.replace("range(8)", "range(agent.MOST)")
+    repository.start({"tests/test_agent.py": test, "agent.py": f"{HARMLESS}MOST = 30"})
+    repository.write("agent.py", f"{HARMLESS}MOST = 5")
+    repository.gate()
+    assert "the change removes 25 cases of tests/test_agent.py" in said(repository.result)
+
+
+def test_a_change_that_only_adds_parameters_runs_them(repository):
     repository.start({"tests/test_agent.py": MARKED.replace("range(8)", "range(300)")})
     repository.write("tests/test_agent.py", MARKED.replace("range(8)", "range(-2, 300)"))
     assert repository.gate() == "accepted"

@@ -16,7 +16,7 @@ from pytest_geode._plugin.arm.new_names import placeholders
 from pytest_geode._plugin.arm.runner import AuditRunner
 from pytest_geode._plugin.collection import Collection
 from pytest_geode._plugin.suite import SuiteBuilder
-from pytest_geode._plugin.xdist.nodes import take_specs
+from pytest_geode._plugin.xdist import take_specs
 from pytest_geode._project.project import Project
 from pytest_geode._project.redaction import learn_keys, redact
 from pytest_geode._run.inputs import ENV_FILES
@@ -63,7 +63,8 @@ class ArmCollection(Collection):
             self._link.send(Failed(message=redact(str(error))))
             return True
         gc.freeze()  # all that was imported stays, and need never be searched for cycles
-        self._link.send_with_seen(lambda seen: Ready(seen=seen, suite=suite))
+        cases = {test: len(items) for test, items in self.functions.items()}
+        self._link.send_with_seen(lambda seen: Ready(seen=seen, suite=suite, cases=cases))
         runner.serve()
         return True
 

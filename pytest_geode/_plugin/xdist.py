@@ -1,21 +1,49 @@
-"""xdist's workers, as the controller sees them once they have run the ordinary tests."""
+"""All that depends on pytest-xdist.
+
+Its workers run the ordinary tests under their usual `--dist` mode. Each worker then stands for one
+arm's process at a time, on its machine. Beyond xdist's documented hooks, this relies on two things:
+the controller may collect once the workers are done, and a finished worker's gateway stays open.
+"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_geode._plugin.xdist.worker import FILES
+from pytest_geode._plugin.collection import Collection
 
 if TYPE_CHECKING:
     from execnet import Gateway
     from xdist.workermanage import WorkerController
 
-LOCAL = "popen"
+FILES = "geode_files"
+
+
+class Worker(Collection):
+    """The plugin on a worker: it leaves the evals alone, and says which files hold them."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        super().__init__(config)
+        # Seeds are needed here only because pytest must find the ids and markers it is given.
+        self.lists_seeds = bool(config.option.markexpr) or any("[" in arg for arg in config.args)
+
+    def after_filters(self, items: list[pytest.Item]) -> None:
+        if self.config.option.geode_dry_run:
+            items.clear()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        tests = (*(items[0] for items in self.functions.values()), *self.gate_tests)
+        ids = [each.nodeid for each in tests if self.offered] + [r.nodeid for r in self.skipped]
+        files = sorted({each.partition("::")[0] for each in ids})
+        self.config.workeroutput[FILES] = files, self.others_selected  # type: ignore[attr-defined]
 
 
 class Nodes:
-    """`files` are the ids of those that hold evals. `workerinput` is what a worker was given."""
+    """The workers, as the controller sees them once they have run the ordinary tests.
+
+    `files` are the ids of those that hold evals. `workerinput` is what a worker was given.
+    """
 
     def __init__(self) -> None:
         self.files: set[str] = set()
@@ -46,7 +74,7 @@ class Nodes:
 
     @property
     def specs(self) -> list[str]:
-        return [LOCAL if _is_local(gateway) else str(gateway.spec) for gateway in self._gateways]
+        return ["popen" if _is_local(each) else str(each.spec) for each in self._gateways]
 
     @property
     def remote(self) -> list["Gateway"]:
