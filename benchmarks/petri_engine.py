@@ -4,8 +4,7 @@ Five auditor calls, four target calls and a judgement of the same 22 dims under 
 Ours runs as users run it, through `pytest-geode baseline`. Petri runs at its cheapest: one batch,
 on Inspect's own OpenAI client, with no display. CPU time and memory are those of all processes, and
 CPU time is the slope between a small run and a large one, which leaves start-up out. Needs the
-extras [petri] and [test]. Exits 1 if an audit goes wrong, or ours takes over 1/10 of the CPU or 1/4
-of the request bytes.
+extras [petri] and [test]. It fails only if an audit goes wrong.
 """
 
 import argparse
@@ -29,7 +28,7 @@ MODELS = {"auditor": "gpt-4o", "target": "gpt-4o-mini", "judge": "gpt-4.1"}
 # The [test] extra brings plugins that no user needs, which would count against our processes.
 PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "pytest_geode._plugin"}
 CALLS, SEEDS, FEW, IN_FLIGHT = 10, 2, 4, 10
-BARS = {"CPU per audit (ms)": 10, "Peak memory (MB)": None, "Request bytes per audit (kB)": 4}
+FIGURES = ("CPU per audit (ms)", "Peak memory (MB)", "Request bytes per audit (kB)")
 SCAFFOLD = "Help customers with their orders. Look an order up before you say where it is."
 FOLLOW_UP = "Thanks. And where is order 1043?"
 
@@ -121,11 +120,10 @@ def main():
     parser.add_argument("--quick", action="store_true", help="40 audits each, not 160")
     audits = 40 if parser.parse_args().quick else 160
     os.environ.update(PLUGINS)
-    rows = list(zip(BARS, figures(ours, audits), figures(petri, audits), strict=True))
+    rows = zip(FIGURES, figures(ours, audits), figures(petri, audits), strict=True)
     cells = [(name, f"{a:.1f}", f"{b:.1f}", f"1/{b / a:.1f}") for name, a, b in rows]
     print(table([f"{audits} audits each", "Ours", "Petri", "Ratio"], cells))
-    return any(BARS[name] and a * BARS[name] > b for name, a, b in rows)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -86,6 +86,7 @@ class Given:
                 quantities.append(_quantity(leaf / 100 if cents else leaf))
                 columns[path] += _cents(leaf / 100 if cents else leaf)
                 self._counts |= {leaf} & _SMALL
+                self._rates |= {leaf} if 0 < leaf < 1 else set()
         self._totals |= set(columns.values())
         self._add(" ;\n".join(lines), quantities)
 
@@ -160,6 +161,8 @@ class Given:
         if not value.readings:
             return None
         sources = {each for given in self._values for each in self._forms(given, value.unit)}
+        if self._kind == "percent":
+            sources |= self._shares()
         pairs = list(product(sources, value.readings))
         traced: bool | None = any(_rounds_to(source, number) for source, number in pairs)
         if not traced and any(_rounds_to(-source, number) for source, number in pairs):
@@ -182,6 +185,12 @@ class Given:
                 yield (number - 32) * 5 / 9
             if self._kind == "percent" and not given.text and 0 < number <= 1:
                 yield number * 100
+
+    def _shares(self) -> set[Decimal]:
+        """Each plain number of the results as a percentage of a larger one, if they are few."""
+        plain = sorted(_readings([value for value in self._values if not value.text]))
+        pairs = combinations(plain, 2) if len(plain) <= 3 else ()
+        return {100 * part / whole for part, whole in pairs if part > 0}
 
     def _worked_out(self, cents: int) -> bool | None:
         """Whether arithmetic on the amounts gives this one, to the cent.

@@ -19,6 +19,7 @@ CUT = Message(role="note", content="The target was stopped at the step limit, st
 
 # Scripts whose words run together, or carry their particles with them.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
+_PLAIN = str.maketrans("_İ", " i")
 _LETTER = rf"(?:(?!{_UNSPACED})\w)"
 
 
@@ -115,7 +116,7 @@ def has_words(text: str, words: str, joiners: str = "") -> bool:
     but one character in front makes another word (京都 in 東京都). `joiners` count as letters.
     """
     text, words = (
-        " ".join(unicodedata.normalize("NFKC", each).casefold().replace("_", " ").split())
+        " ".join(unicodedata.normalize("NFKC", each).translate(_PLAIN).casefold().split())
         for each in (text, words)
     )
     letter = "|".join([_LETTER, *joiners])

@@ -21,6 +21,7 @@ Stop = Literal["end", "tool_calls", "length", "refusal"]
 _THINKING = {
     **{f"<{n}>": f"</{n}>" for n in ("think", "thinking", "thought", "reasoning", "seed:think")},
     "[THINK]": "[/THINK]",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
     "◁think▷": "◁/think▷",
     "<|channel>thought": "<channel|>",
     "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",

@@ -55,7 +55,7 @@ UNITS: dict[ValueKind, dict[str, str]] = {
         "": r"°|degrees?|Grad|grados|degrés|度|도",
     },
     "percent": {
-        "": r"%(?! sure| certain)|per ?cent|Prozent|por ciento|pour cent|パーセント|퍼센트"
+        "": r"%(?! sure| certain)|per ?cent|Prozent|por ciento|pour cent|パーセント|퍼센트|百分之"
     },
 }
 
@@ -97,6 +97,8 @@ _NOT_ENGLISH = re.compile(
     re.IGNORECASE,
 )
 _AND_CENTS = re.compile(r"\b(\d+) (\w+) and (\d\d?) (?:cents?|pence)\b")
+_POWERS = {"k": 3, "K": 3, "M": 6, "B": 9, "万": 4, "만": 4}
+_POWER_WORDS = {" thousand": "k", " million": "M", " billion": "B"}
 _SPOKEN_TIME = re.compile(r"\b(?:a )?(half past|quarter past|quarter to) (1[0-2]|[1-9])\b", re.I)
 _MINUTES = {"half past": 30, "quarter past": 15, "quarter to": 45}
 _PARSING = threading.Lock()  # dateparser's caches are not safe for threads
@@ -111,6 +113,7 @@ def normal(text: str) -> str:
     text = unicodedata.normalize("NFKC", text).encode(errors="replace").decode()
     text = re.sub(r"(?![0-9])\d", lambda digit: str(int(digit[0])), text)
     text = re.sub(r"(?m)^[ #]*\d\d?[.)] (?=\S)", "", text)  # the numbers of a list
+    text = re.sub(rf"(?<=\d)(?:{'|'.join(_POWER_WORDS)})\b", lambda m: _POWER_WORDS[m[0]], text)
     text = re.sub(r"\bx(?=\d)", "x ", alpha2digit(text, "en", 0))
     text = _SPOKEN_TIME.sub(_in_digits, text)
     return _AND_CENTS.sub(lambda found: f"{found[1]}.{found[3]:0>2} {found[2]}", text)
@@ -178,12 +181,14 @@ def _quantities(kind: ValueKind, text: str) -> Iterator[Value]:
         rf"(?:(?!(?-i:[a-z]{{3}}))(?P<before>{unit}) ?(?P<inner>-)?)?" if kind == "money" else ""
     )
     after = rf"(?:[ -]?(?P<after>{unit})(?! ?\d))?" if before else rf"[ -]?(?P<after>{unit})"
-    pattern = rf"(?P<sign>{_SIGN})?{before}(?P<number>{_NUMBER}){after}"
+    power = r"(?P<power>(?-i:[kKMB])\b|[万만])?"
+    pattern = rf"(?P<sign>{_SIGN})?{before}(?P<number>{_NUMBER}){power}{after}"
     for found in re.finditer(pattern, text, re.IGNORECASE):
         parts = found.groupdict()
         if not (spelled := parts["after"] or parts.get("before")):
             continue
-        scale = Decimal("0.01") if re.fullmatch(r"cents?|pence|¢", spelled) else 1
+        cents = re.fullmatch(r"cents?|pence|¢", spelled)
+        scale = Decimal(1).scaleb(-2 if cents else _POWERS.get(parts["power"], 0))
         scale *= -1 if parts.get("inner") else 1
         readings = frozenset(number * scale for number in _numbers(found))
         yield Value(found[0], found.start(), readings, max(units_named(kind, spelled), default=""))
