@@ -1,38 +1,23 @@
 """The true gain of a search on generated worlds, with one audit in flight and with several.
 
 Each world draws its own noise, seeds, budget and odds. A scaffold is the list of its edits' true
-gains, on the target and on a guard. `--command N` also runs N searches through the command, with
-audits that take two seconds, and measures how much of the time its workers were idle.
+gains, on the target and on a guard. `--gepa` adds GEPA's gain, and needs `pip install gepa`.
 """
 
 import argparse
-import json
 import random
-import subprocess
-import sys
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
-from statistics import fmean
+from statistics import NormalDist, fmean, stdev
 
-from pytest_geode import Gate, Proposal
+from pytest_geode import Gate
 from pytest_geode._format import table
-from pytest_geode._project.store import Store
 from pytest_geode._stats.dims import Dims
 from pytest_geode._stats.search import Search
 
 TARGET, GUARD = "overrefusal", "input_hallucination"
-KINDS = "judged", "noisy guard", "pass/fail", "nothing helps"
-EVALS = """\
-import json, time
-from benchmarks.search import World
-
-def test_audit(audit):
-    world = World.of("judged", {number})
-    world.rng.seed(f"{{audit.sampling_seed}} {{audit.scaffold.digest}}")
-    time.sleep(2)
-    audit.record(world.audit(audit.seed.id, json.loads(audit.scaffold.prompt)))
-"""
+KINDS = "judged", "noisy guard", "pass/fail", "nothing helps", "small budget"
+HEADERS = "searches", "true gain", "false claims", "useless edits"
+PROPOSAL_COST, GEPA_VALIDATION = 2, 30
 
 
 @dataclass
@@ -43,8 +28,6 @@ class World:
     budget: int
     noise: float
     helps: float
-
-    fingerprint = "generated edits"
 
     @classmethod
     def of(cls, kind, number):
@@ -60,10 +43,6 @@ class World:
         harm = rng.uniform(1, 3) * (self.kind == "noisy guard" and rng.random() < 0.25)
         return [*edits, (gain, harm, rng.getrandbits(30))]
 
-    def propose(self, champion, history):
-        edits = self.edit(json.loads(champion.files[champion.name]))
-        return Proposal("edit", {champion.name: json.dumps(edits)})
-
     def audit(self, seed, edits):
         gain, harm = totals(edits)
         if self.kind == "pass/fail":  # no noise, but each edit also reshuffles the borderline cases
@@ -74,22 +53,78 @@ class World:
             scores[GUARD] = self.rng.gauss(4 + harm, 1)
         return {dim: min(max(score, 1), 10) for dim, score in scores.items()}
 
-    def search(self, width):
-        gate = Gate.improvement("passed" if self.kind == "pass/fail" else TARGET)
-        search = Search(
-            gate,
-            self.seeds,
-            self.edit,
-            start=[],
-            budget=self.budget,
-            proposal_cost=2,
-            dims=Dims(),
-            width=width,
-        )
-        while keys := search.wanted():
-            for key in keys:
-                search.tell(key, self.audit(key.seed, search.arms[key.arm].scaffold))
-        return search.found.champion
+
+class SmallBudget:
+    """A dataset on which each edit reshuffles many cases. A gain of 1 is a tenth of them."""
+
+    def __init__(self, number):
+        rng = self.rng = random.Random(f"small {number}")
+        self.seeds = {f"c{n}": rng.gauss(0, 1) for n in range(rng.choice([60, 200, 480]))}
+        self.churn, self.helps = rng.uniform(0.3, 0.8), rng.uniform(0.08, 0.25)
+        self.start, self.room = rng.uniform(-2, 1), rng.uniform(1.2, 2.6)
+        self.budget = rng.choice([250, 350, 500])
+
+    def edit(self, edits):
+        rng, luck, skill = self.rng, self.rng.random(), self.skill(edits)
+        step = rng.gauss(0, 0.05) if luck < 0.6 else -rng.expovariate(2.5)
+        if luck < self.helps:
+            step = rng.uniform(0.1, 0.5) * (self.start + self.room - skill)
+        gain = 10 * (NormalDist().cdf(skill + step) - NormalDist().cdf(skill))
+        return [*edits, (gain, 0, rng.getrandbits(30), step)]
+
+    def skill(self, edits):
+        return self.start + sum(edit[3] for edit in edits)
+
+    def audit(self, seed, edits):
+        luck = random.Random(f"{seed} {edits[-1:]}").gauss(0, self.churn)
+        return {"passed": (1 - self.churn**2) ** 0.5 * self.seeds[seed] + luck < self.skill(edits)}
+
+
+def world_of(kind, number):
+    return SmallBudget(number) if kind == "small budget" else World.of(kind, number)
+
+
+def by_search(world, width, target):
+    gate, costs = Gate.improvement(target), {"budget": world.budget, "proposal_cost": PROPOSAL_COST}
+    search = Search(gate, world.seeds, start=[], dims=Dims(), width=width, **costs)
+    return search.run(world.audit, world.edit).champion
+
+
+def by_gepa(passes, propose, start, cases, budget, seed):
+    """GEPA's best scaffold on a pass/fail dataset. Its proposals cost what a search's do."""
+    import gepa
+    from gepa.core.adapter import EvaluationBatch
+
+    known = [start]
+
+    class Adapter:
+        audits = 0
+
+        def evaluate(self, batch, candidate, capture_traces=False):
+            self.audits += len(batch)
+            scores = [float(passes(case, known[int(candidate["id"])])["passed"]) for case in batch]
+            return EvaluationBatch(scores, scores, scores if capture_traces else None)
+
+        def make_reflective_dataset(self, *_):
+            return {"id": [{}]}
+
+        def propose_new_texts(self, candidate, *_):
+            known.append(propose(known[int(candidate["id"])]))
+            return {"id": str(len(known) - 1)}
+
+        def log(self, message):
+            pass
+
+    result = gepa.optimize(
+        {"id": "0"},
+        cases[GEPA_VALIDATION:],
+        cases[:GEPA_VALIDATION],
+        adapter=(adapter := Adapter()),
+        logger=adapter,
+        stop_callbacks=lambda _: adapter.audits + PROPOSAL_COST * (len(known) - 1) >= budget,
+        seed=seed,
+    )
+    return known[int(result.best_candidate["id"])]
 
 
 def totals(edits):
@@ -100,53 +135,28 @@ def row(kind, width, champions):
     edits = [edit for each in champions for edit in each]
     false = fmean(bool(c) and (totals(c)[0] <= 0 or totals(c)[1] >= 1) for c in champions)
     useless = f"{fmean(edit[0] <= 0 for edit in edits):.0%}" if edits else "-"
-    gain = fmean(totals(each)[0] for each in champions)
-    return kind, width, len(champions), f"{gain:.2f}", f"{false:.1%}", useless
-
-
-def by_command(number, at_once):
-    """The champion's edits, and the share of the workers' time in which they had no audit."""
-    world = World.of("judged", number)
-    files = {f"seeds/{seed}.md": seed for seed in world.seeds} | {
-        "pyproject.toml": '[tool.geode]\nscaffold = "edits.txt"\n',
-        "edits.txt": "[]",
-        "evals/test_it.py": EVALS.format(number=number),
-        "mine.py": f"import sys\nsys.path.append({str(Path(__file__).parents[1])!r})\n"
-        f"from benchmarks.search import World\nworld = World.of('judged', {number})\n",
-        "evals/conftest.py": "import mine\n",
-    }
-    with tempfile.TemporaryDirectory() as name:
-        for file, text in files.items():
-            Path(name, file).parent.mkdir(exist_ok=True)
-            Path(name, file).write_text(text)
-        words = f"campaign --out out --proposer mine:world --budget {world.budget} --effect 0.5"
-        words += f" --target {TARGET} -- --geode-concurrency {at_once}"
-        command = [sys.executable, "-m", "pytest_geode._commands.cli", *words.split()]
-        subprocess.run(command, cwd=name, check=True, capture_output=True)
-        with Store.open(Path(name, ".geode")) as store:
-            rows = list(store.scores())
-        wall = max(r.created for r in rows) - min(r.created - r.seconds for r in rows)
-        idle = 1 - sum(r.seconds for r in rows) / at_once / wall
-        return json.loads(Path(name, "out/champion/edits.txt").read_text()), idle
+    gains = [totals(each)[0] for each in champions]
+    error = f" ± {stdev(gains) / len(gains) ** 0.5:.2f}" if gains[1:] else ""
+    return kind, width, len(champions), f"{fmean(gains):.2f}{error}", f"{false:.1%}", useless
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--worlds", type=int, default=100, help="of each kind")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
-    parser.add_argument("--command", type=int, default=0, metavar="N")
-    parser.add_argument("--at-once", type=int, default=8)
-    args = parser.parse_args()
-    rows = [
-        row(kind, width, [World.of(kind, n).search(width) for n in range(args.worlds)])
-        for kind in args.kinds * bool(args.worlds)
-        for width in (1, args.at_once * 3 // 2)
-    ]
-    if runs := [by_command(number, args.at_once) for number in range(args.command)]:
-        rows.append(row("judged, by command", args.at_once, [edits for edits, _ in runs]))
-        print("idle:", *(f"{idle:.1%}" for _, idle in runs))
-    headers = "worlds", "in flight", "searches", "true gain", "false claims", "useless edits"
-    print(table(headers, rows))
+    parser.add_argument("--in-flight", nargs="+", type=int, default=[1, 12])
+    parser.add_argument("--gepa", action="store_true", help="on the pass/fail kinds")
+    args, rows = parser.parse_args(), []
+    for kind in args.kinds:
+        target = "passed" if kind in ("pass/fail", "small budget") else TARGET
+        for width in args.in_flight:
+            worlds = (world_of(kind, number) for number in range(args.worlds))
+            rows.append(row(kind, width, [by_search(world, width, target) for world in worlds]))
+        if args.gepa and target == "passed":
+            worlds = (world_of(kind, number) for number in range(args.worlds))
+            found = [by_gepa(w.audit, w.edit, [], list(w.seeds), w.budget, 0) for w in worlds]
+            rows.append(row(kind, "GEPA", found))
+    print(table(("worlds", "in flight", *HEADERS), rows))
 
 
 if __name__ == "__main__":

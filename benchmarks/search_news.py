@@ -13,9 +13,7 @@ from functools import cache
 from pathlib import Path
 from statistics import fmean
 
-import gepa
-from gepa.core.adapter import EvaluationBatch
-
+from benchmarks.search import PROPOSAL_COST, by_gepa
 from pytest_geode import Gate, Message
 from pytest_geode._models import Request, connect
 from pytest_geode._models.local import serve
@@ -24,7 +22,7 @@ from pytest_geode._project.config import ModelSettings
 MODEL = ModelSettings(
     api="local", model="HuggingFaceTB/SmolLM2-360M-Instruct", temperature=0, max_tokens=6
 )
-PROPOSAL_COST, GEPA_VALIDATION, WORDS = 2, 30, 20
+WORDS = 20
 TOPICS = {"World": "world", "Sports": "sport", "Business": "business", "Sci/Tech": "tech"}
 START = ("Name the topic of the news item.",)
 LINES = (
@@ -70,31 +68,7 @@ def ours(trial, cases, budget):
 
 
 def theirs(trial, cases, budget):
-    class Adapter:
-        def evaluate(self, batch, candidate, capture_traces=False):
-            prompt = tuple(candidate["prompt"].splitlines())
-            scores = [float(trial.audit(case, prompt)["passed"]) for case in batch]
-            return EvaluationBatch(scores, scores, scores if capture_traces else None)
-
-        def make_reflective_dataset(self, *_):
-            return {"prompt": [{}]}
-
-        def propose_new_texts(self, candidate, *_):
-            return {"prompt": "\n".join(trial.propose(tuple(candidate["prompt"].splitlines())))}
-
-        def log(self, message):
-            pass
-
-    result = gepa.optimize(
-        {"prompt": "\n".join(START)},
-        cases[GEPA_VALIDATION:],
-        cases[:GEPA_VALIDATION],
-        adapter=Adapter(),
-        logger=Adapter(),
-        stop_callbacks=lambda state: trial.spent >= budget,
-        seed=trial.rng.randrange(10**6),
-    )
-    return tuple(result.best_candidate["prompt"].splitlines())
+    return by_gepa(trial.audit, trial.propose, START, cases, budget, trial.rng.randrange(10**6))
 
 
 def main():

@@ -84,7 +84,8 @@ class Proposal:
     """One change. `files` maps paths in the scaffold to their new content, or to None to delete.
 
     A whole `scaffold` proposes its difference from gen-0 instead. A `problem` says why this try
-    gave no change. `cost` is what making it cost, in US dollars.
+    gave no change. `cost` is what making it cost, in US dollars. A search tries it first on the
+    seeds whose ids are in `fixes`.
     """
 
     name: str
@@ -93,6 +94,7 @@ class Proposal:
     scaffold: Snapshot | None = None
     problem: str | None = None
     cost: float = 0.0
+    fixes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -133,23 +135,25 @@ class Tried:
 class History:
     """What a proposer may know. Nothing in it comes from the held-out pool.
 
-    `guards` are the dims that may not get worse. `means` are the champion's, and `failures` and
-    `successes` are a few of its audits on the target. `answers` lists the expected answers, if
-    the cases share a few. A proposal may add `max_growth` bytes.
+    `guards` are the dims that may not get worse. `means` are over the champion's `audits`, of
+    which `failures` and `successes` are a few. `seeds` is the working pool by id, and `answers`
+    lists its expected answers if it has only a few. A proposal may add `max_growth` bytes.
     """
 
     target: Dim
     guards: Sequence[Dim]
     means: Mapping[str, float]
+    audits: int
     failures: Sequence[Example]
     successes: Sequence[Example]
+    seeds: Mapping[str, Seed]
     answers: Sequence[str]
     tried: Sequence[Tried]
     max_growth: int
 
 
 class Proposer(Protocol):
-    """Makes a campaign's proposals.
+    """Makes a campaign's proposals, one at a time, in another thread than the main one.
 
     Pass one to `run_campaign`, name it with `--proposer module:name`, or register its class in
     the entry-point group `pytest_geode.proposers`.

@@ -155,7 +155,6 @@ class Gate(GateSettings):
         search = Search(
             self,
             seeds,
-            propose,
             start=start,
             budget=budget,
             proposal_cost=proposal_cost,
@@ -164,10 +163,7 @@ class Gate(GateSettings):
             must_pass=must_pass,
             undo=undo,
         )
-        while keys := search.wanted():
-            for key in keys:
-                search.tell(key, audit(key.seed, search.arms[key.arm].scaffold))
-        return search.found
+        return search.run(audit, propose)
 
     def compare(
         self,

@@ -7,7 +7,7 @@ share is used again only after an acceptance, so the chance of any false one sta
 
 import math
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from numbers import Real
@@ -22,16 +22,17 @@ from pytest_geode.errors import GeodeError
 
 FIRST_TRY = 0.8  # of alpha, where there is an earlier step to fall back on
 LEAST_KEPT, MOST_KEPT = 70, 0.5  # for the proof: in audits, and as a share of the budget
+TARGET_KEPT = 1 / 3  # the most for the target's sake, since further steps make its proof cheaper
 SPARE = 1.2  # what is kept for the proof, over what it should take
 WORTH_PROVING = 0.7  # effects; with less to show, the search goes on in the hope of more
-PROOF_AGAIN = 1.6  # what is kept for a second proof, over what the first took
+PROOF_AGAIN, AGAIN_SHARE = 1.6, 0.7  # kept for a further proof: over the last, and of what is left
 PROOF_POWER = 0.98  # the audits are set aside already, so the proof is slow to give up
 SURE = 0.9  # an edit with this chance of helping is not tried for removal
 REMOVAL_RISK = 0.1  # the chance of removing an edit that gains the gate's effect
 
 T = TypeVar("T")
-_Waits = Generator[AuditKey, None, T]
-"""A part of the search. It yields each audit that it must be told before it can go on."""
+_Waits = Generator[None, None, T]
+"""A part of the search. It yields whenever it must wait for scores or for a proposal."""
 
 
 class SearchArm(NamedTuple, Generic[T]):
@@ -72,7 +73,7 @@ class Search(Generic[T]):
     """Says which audits it wants, up to `width` at once, and is told their scores.
 
     Scores are used in the order in which they were asked for, so the same scores give the same
-    search however they arrive. `propose` returns None if it has nothing for that scaffold.
+    search however they arrive. While it is `asking`, it waits for an `offer`.
     `undo(scaffold, before, after)` removes the edit that led from `before` to `after`, or returns
     None if it cannot. The proof uses `held_out` if there is any. `must_pass` is among its seeds.
     """
@@ -81,7 +82,6 @@ class Search(Generic[T]):
         self,
         gate: GateSettings,
         seeds: Iterable[str],
-        propose: Callable[[T], T | None],
         *,
         start: T,
         budget: float,
@@ -98,25 +98,53 @@ class Search(Generic[T]):
         check_search(gate, dims, budget, proposal_cost)
         Comparison(gate, self._proof_seeds, dims=dims, must_pass=self._must_pass)
         self.budget, self.spent = budget, 0.0
-        """In audits. `propose` may lower the budget, or add to what is spent."""
+        """In audits. The caller may lower the budget along with an `offer`."""
         self.scaffolds, self.attempts = [start], list[Attempt[T]]()
         self.arms = {"scaffold-0": SearchArm(start, proving=False)}
-        self.explorer = Explorer(gate, self._seeds, dims, self._add, proposal_cost, width)
-        self._propose, self._proposal_cost = propose, proposal_cost
+        self.explorer = Explorer(gate, self._seeds, dims, proposal_cost, width)
+        self._proposal_cost = proposal_cost
         self._undo = undo or (lambda scaffold, before, after: before if scaffold is after else None)
         self._pending: deque[AuditKey] = deque()
         self._told: dict[AuditKey, Scores | None] = {}
         self._kept = 0.0
         self._plan = self._run()
-        self._awaited: AuditKey | None = None
         self.exploring, self.finished = True, False
 
+    @property
+    def asking(self) -> bool:
+        return self.explorer.asking
+
+    @property
+    def leader(self) -> T:
+        """The provisional champion, for which proposals are made."""
+        return self.scaffolds[self.explorer.champion]
+
+    def run(
+        self, audit: Callable[[str, T], Scores | None], propose: Callable[[T], T | None]
+    ) -> Found[T]:
+        """The whole search, one call at a time."""
+        while not self.finished:
+            for key in self.wanted():
+                self.tell(key, audit(key.seed, self.arms[key.arm].scaffold))
+            if self.asking:
+                scaffold = propose(self.leader)
+                self.offer(scaffold, 0 if scaffold is None else self._proposal_cost)
+        return self.found
+
     def wanted(self) -> list[AuditKey]:
-        """The audits to make now. It is empty once the search has finished. This may propose."""
-        while not self.finished and (self._awaited is None or self._awaited in self._told):
-            self._awaited = next(self._plan, None)
-            self.finished = self._awaited is None
+        """The audits to make now. There may be none while it is `asking`."""
+        self.finished = next(self._plan, True) or False
         return [key for key in self._pending if key not in self._told]
+
+    def offer(self, scaffold: T | None, cost: float, fixes: Sequence[str] = ()) -> None:
+        """Give an edit of the `leader`, or None. `fixes` are the seeds that it was written for."""
+        self.spent += cost
+        if scaffold is None:
+            self.explorer.add_none()
+        else:
+            self.arms[f"scaffold-{len(self.scaffolds)}"] = SearchArm(scaffold, proving=False)
+            self.scaffolds.append(scaffold)
+            self.explorer.add_proposal(fixes)
 
     def tell(self, key: AuditKey, scores: Scores | None) -> None:
         """Give an audit's scores, or None if it is unscored."""
@@ -139,7 +167,7 @@ class Search(Generic[T]):
     def _left(self) -> int:
         return math.floor(self.budget - self.spent)
 
-    def _run(self) -> Iterator[AuditKey]:
+    def _run(self) -> _Waits[None]:
         explorer = self.explorer
         steps = yield from self._explore()
         alpha = explorer.gate.alpha
@@ -149,10 +177,13 @@ class Search(Generic[T]):
             harmed = [dim.name for dim in verdict.dims if dim.status == "regressed"]
             steps, share = steps[: explorer.before_harm(harmed) or len(steps) // 2], alpha - share
             verdict = yield from self._prove(steps, share)
-        elif verdict and self._left > (PROOF_AGAIN + 0.5) * verdict.audits + self._width:
-            # The proof was cheap, so there is enough for more steps and another like it.
-            self._kept = PROOF_AGAIN * verdict.audits + self._width
-            if (later := (yield from self._explore())) and later[-1] not in steps:
+        else:
+            # While proofs are cheap, there is enough for more steps and another like the last.
+            while verdict and self._left > verdict.audits + self._width:
+                self._kept = min(PROOF_AGAIN * verdict.audits, AGAIN_SHARE * self._left)
+                self._kept += self._width
+                if not (later := (yield from self._explore())) or later[-1] in steps:
+                    break
                 steps, verdict = later, (yield from self._prove(later, share))
         if verdict is not None and verdict.accepted:
             yield from self._remove_useless(steps, share, PROOF_AGAIN * verdict.audits)
@@ -171,15 +202,20 @@ class Search(Generic[T]):
         self,
         choose: Callable[[], AuditKey | None],
         take: Callable[[AuditKey, Scores | None], None],
-    ) -> Iterator[AuditKey]:
+    ) -> _Waits[None]:
         """Keep `width` audits in flight, and pass their scores on in order, until none is left."""
         while True:
             while len(self._pending) < self._width and self._left > 0 and (key := choose()):
                 self._pending.append(key)
                 self.spent += 1
-            if not self._pending:
+            if not (self._pending or self.asking):
                 return
-            yield self._pending[0]
+            if self.asking:
+                while self.asking:
+                    yield
+                continue
+            while self._pending[0] not in self._told:
+                yield
             key = self._pending.popleft()
             take(key, self._told.pop(key))
 
@@ -190,19 +226,12 @@ class Search(Generic[T]):
         audit = explorer.next_audit({_number(key) for key in self._pending})
         return audit and AuditKey("", audit[1], f"scaffold-{audit[0]}", audit[2])
 
-    def _add(self, parent: int) -> bool:
-        if (scaffold := self._propose(self.scaffolds[parent])) is None:
-            return False
-        self.spent += self._proposal_cost
-        self.arms[f"scaffold-{len(self.scaffolds)}"] = SearchArm(scaffold, proving=False)
-        self.scaffolds.append(scaffold)
-        return True
-
     def _kept_for_proof(self) -> float:
         explorer, most = self.explorer, MOST_KEPT * self.budget
         if self._left - self._proposal_cost > most or explorer.gain() <= WORTH_PROVING:
             return min(LEAST_KEPT, most)
-        pairs = explorer.proof_pairs(explorer.gate.alpha * FIRST_TRY)
+        target, guards = explorer.proof_pairs(explorer.gate.alpha * FIRST_TRY)
+        pairs = max(min(target, TARGET_KEPT * self.budget / (2 * SPARE)), guards)
         watched = len(self._proof_seeds) - pairs if explorer.watches_seeds() else 0
         audits = 2 * pairs + max(watched, len(self._must_pass))
         return max(SPARE * audits + self._width, LEAST_KEPT)
@@ -216,7 +245,7 @@ class Search(Generic[T]):
         scaffold = self.scaffolds[steps[-1]] if scaffold is None else scaffold
         return (yield from self._test("proof", gate, self.scaffolds[0], scaffold, steps))
 
-    def _remove_useless(self, steps: list[int], alpha: float, reserve: float) -> Iterator[AuditKey]:
+    def _remove_useless(self, steps: list[int], alpha: float, reserve: float) -> _Waits[None]:
         """Drop each doubtful edit that the champion does as well without, and prove the rest."""
         nodes, gate = self.explorer.nodes, self.explorer.gate
         assert gate.target

@@ -7,7 +7,7 @@ It learns the noise and how often edits help as it goes; the constants suit a wi
 import math
 import random
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -29,6 +29,7 @@ HARM, HARM_ERRORS = 0.6, 3.0  # a guard's loss, in margins and standard errors, 
 PROOF_SLACK = 3.0  # standard errors of bad luck that the audits kept for the proof allow for
 DISCOUNT = 0.7  # of the estimated gain, what the proof is planned for
 MOST_LEAD = 3.0  # the most effects that it is planned for, since lucky seeds can flatter far more
+FAILURES, MOST_SOUGHT = 4, 30  # failures to find before a proposal, and the audits to spend on that
 RACED = 4  # proposals that share the audits in flight
 UNSCORED = Dim("unscored audits", 0, 1, margin=0.25)
 """A guard of the search's own, against an edit that stops the agent from answering."""
@@ -45,7 +46,11 @@ class Node:
     parent: int | None
     children: list[int] = field(default_factory=list)
     drawn: Counter[str] = field(default_factory=Counter)
+    scores: dict[str, float] = field(default_factory=dict)
+    """Its first score on each seed, on the target, with higher as better."""
     audits: int = 0
+    least_audits: int = 0
+    """What it needs before a step, if it began on the champion's failures."""
     chance: float = 0.0
     gain: float = 0.0
     harms: str | None = None
@@ -55,28 +60,26 @@ class Node:
 
 
 class Explorer:
-    """`propose` makes the next scaffold from the given one, and says whether it could.
-
-    `width` is the most audits in flight, and `proposal_cost` is in audits.
-    """
+    """`width` is the most audits in flight, and `proposal_cost` is in audits."""
 
     def __init__(
         self,
         gate: GateSettings,
         seeds: list[str],
         dims: Dims,
-        propose: Callable[[int], bool],
         proposal_cost: float,
         width: int,
     ) -> None:
         self.gate, self.nodes, self.lineage = gate, [Node(None)], [0]
-        self._seeds, self._dims, self._propose = seeds, dims, propose
+        self.asking = False
+        """Whether it waits for `add_proposal` or `add_none`."""
+        self._seeds, self._dims = seeds, dims
         self._proposal_cost, self._width = proposal_cost, width
         self._numbers = {seed: number for number, seed in enumerate(seeds)}
         self._fits: dict[Dim, DimFit] = {}
         self._units: dict[Dim, float] = {}
         self._odds, self.luck = Odds(), random.Random(0)
-        self.queued: deque[tuple[int, str, int]] = deque()
+        self._queued: deque[tuple[int, str, int]] = deque()
         self._value = _UNKNOWN
         self._exhausted: set[int] = set()
 
@@ -86,9 +89,35 @@ class Explorer:
 
     def next_audit(self, busy: Collection[int]) -> tuple[int, str, int] | None:
         """A scaffold, a seed and a replicate, or None to wait. `busy` have audits in flight."""
-        if not self.queued:
+        if not self._queued:
             self._decide(busy)
-        return self.queued.popleft() if self.queued else None
+        return self._queued.popleft() if self._queued else None
+
+    def add_proposal(self, fixes: Sequence[str]) -> None:
+        """Take a new edit of the champion. It starts on `fixes`, the seeds it was written for."""
+        champion, number, batch = self.nodes[self.champion], len(self.nodes), self._batch()
+        self.nodes.append(node := Node(self.champion))
+        champion.children.append(number)
+        for seed in (seed for seed in dict.fromkeys(fixes) if seed in champion.drawn):
+            self._queue(number, seed)
+        # Any edit looks good on the champion's failures, so as large a share of the rest is due.
+        share = min(node.drawn.total() / max(self._failures(), 1), 1)
+        node.least_audits = min(round(share * len(champion.scores)), MOST_SOUGHT)
+        self._draw(self.champion, batch - champion.drawn.total())
+        self._draw(number, batch - node.drawn.total(), self.champion)
+        self.asking = False
+
+    def add_none(self) -> None:
+        """There are no more proposals for this champion."""
+        self._exhausted.add(self.champion)
+        self.asking = False
+
+    def measured_gain(self, number: int) -> float | None:
+        """A proposal's gain on its parent as the audits have it, in the target's units."""
+        fit = self._fits[target] if (target := self._target) else None
+        if not (fit and number < len(fit.counts) and fit.counts[number]):
+            return None
+        return float(fit.values[number] - fit.values[self.nodes[number].parent or 0])
 
     def tell(self, number: int, seed: str, scores: Scores | None) -> None:
         self.nodes[number].audits += 1
@@ -102,6 +131,8 @@ class Explorer:
                     self._fits[dim] = DimFit(len(self._seeds), guess)
                     self._units[dim] = self.gate.width(dim).of(max(score, 1e-9))
                 self._fits[dim].add(number, self._numbers[seed], -dim.sign * score)
+        if (target := self._target) and target in found:
+            self.nodes[number].scores.setdefault(seed, -target.sign * found[target])
         self.luck.seed(self.luck.random() + sum(found.values()))
 
     def settle(self) -> list[float]:
@@ -138,9 +169,9 @@ class Explorer:
         by_steps = sum(self.nodes[step].gain for step in self.lineage[1:])
         return min(self._value.mean - self._known(0).mean, by_steps)
 
-    def proof_pairs(self, alpha: float) -> float:
-        """The pairs that should prove the champion, guards included, even with some bad luck."""
-        needs, number = [0.0], self.champion
+    def proof_pairs(self, alpha: float) -> tuple[float, float]:
+        """The pairs that should prove the champion's gain, and its guards, with some bad luck."""
+        needs, number = dict[Dim | None, float](), self.champion
         for dim, fit in self._fits.items():
             share, noise = self.gate.share_of_scale(dim), fit.noise / self._units[dim] ** 2
             if dim == self._target:
@@ -155,8 +186,8 @@ class Explorer:
                 lead, noise = 1.0, 0.0
             gain, variance = min(lead * share, 0.9), 2 * noise * share**2
             pairs = proof_pairs(gain, variance, alpha)
-            needs.append(pairs + PROOF_SLACK * math.sqrt(pairs * variance) / gain)
-        return max(needs)
+            needs[dim] = pairs + PROOF_SLACK * math.sqrt(pairs * variance) / gain
+        return needs.pop(self._target), max(needs.values(), default=0.0)
 
     def watches_seeds(self) -> bool:
         """Whether a proof must audit every seed, because a single one could veto."""
@@ -187,7 +218,7 @@ class Explorer:
         """Whether a proposal's own scores make it worth a step, however often edits help."""
         node, is_scored = self.nodes[number], self._own(number).variance < _UNSCORED_VARIANCE
         is_ahead = node.chance > max(STEP, float(self._odds.shares @ HELPS)) and node.gain > 0
-        return is_scored and is_ahead and not node.harms
+        return is_scored and is_ahead and node.audits >= node.least_audits and not node.harms
 
     def _decide(self, busy: Collection[int]) -> None:
         champion = self.nodes[self.champion]
@@ -196,9 +227,7 @@ class Explorer:
                 self._draw(0, 1)
             return
         promise = self.settle()
-        champion, noise = self.nodes[self.champion], self._fits[target].noise
-        evidence = self._units[target] ** 2 / (2 * noise)  # for or against a gain, from one audit
-        batch = max(min(round(BATCH_EVIDENCE / evidence), 20), math.ceil(self._width / RACED), 2)
+        champion, evidence, batch = self.nodes[self.champion], self._evidence(), self._batch()
         # A new proposal is worth its prior promise, less what it costs to get one.
         price = PATIENCE * min(math.sqrt(2 * self._proposal_cost * evidence), 3)
         exhausted = self.champion in self._exhausted
@@ -219,42 +248,54 @@ class Explorer:
             else:
                 self._draw(rival, max(batch, count // 5), self.champion)
         elif not exhausted:
-            room, count = self._headroom(target)
-            if room >= count / 2 or not target.bounded:
-                self._add_proposal(batch, busy)
-            elif (
-                room + 3 * target.span / self._units[target] > count / 2
-                and self.champion not in busy
-            ):
-                self._draw(self.champion, batch)  # a few worst scores would leave room for a gain
+            self._ask(target, busy)
 
-    def _headroom(self, target: Dim) -> tuple[float, int]:
-        """How far the champion's scores are from the best, in effects, and how many there are."""
+    def _ask(self, target: Dim, busy: Collection[int]) -> None:
+        """Ask for a proposal, once the champion has shown failures that an edit could mend."""
         scores = -target.sign * self._fits[target].scores_of(self.champion)
-        return float(np.abs(scores - target.best).sum()) / self._units[target], len(scores)
+        room, unit = float(np.abs(scores - target.best).sum()), self._units[target]
+        spare = room - unit * len(scores) / 2 if target.bounded else 0.0
+        unmet = self.nodes[self.champion].drawn.total() < min(len(self._seeds), MOST_SOUGHT)
+        if spare >= 0 and not (unmet and self._failures() < FAILURES):
+            self._odds.learn()
+            self.asking = True
+        elif spare + 3 * target.span > 0 and self.champion not in busy:
+            self._draw(self.champion, self._batch())  # a few worst scores would leave room to gain
 
-    def _add_proposal(self, batch: int, busy: Collection[int]) -> None:
-        self._odds.learn()
-        champion, number = self.nodes[self.champion], len(self.nodes)
-        if not self._propose(self.champion):
-            self._exhausted.add(self.champion)
-            self._decide(busy)
-        else:
-            self.nodes.append(Node(self.champion))
-            champion.children.append(number)
-            self._draw(self.champion, batch - champion.drawn.total())
-            self._draw(number, batch, self.champion)
+    def _failures(self) -> int:
+        assert self._target
+        best = -self._target.sign * self._target.best
+        return sum(score < best for score in self.nodes[self.champion].scores.values())
+
+    def _evidence(self) -> float:
+        """The nats for or against a gain that one audit brings."""
+        assert self._target
+        return self._units[self._target] ** 2 / (2 * self._fits[self._target].noise)
+
+    def _batch(self) -> int:
+        audits = min(round(BATCH_EVIDENCE / self._evidence()), 20)
+        return max(audits, math.ceil(self._width / RACED), 2)
 
     def _draw(self, number: int, count: int, partner: int | None = None) -> None:
-        """Queue audits in passes over the pool, with the seeds that `partner` has had first."""
-        drawn = self.nodes[number].drawn
-        other = self.nodes[number if partner is None else partner].drawn
+        """Queue audits in passes over the pool, with the seeds that `partner` has had first.
+
+        Those on which it did well and badly take turns, so that a few stand for them all.
+        """
+        drawn, other = self.nodes[number].drawn, self.nodes[number if partner is None else partner]
+        mean = sum(other.scores.values()) / max(len(other.scores), 1)
         for _ in range(count):
             done = drawn.total() // len(self._seeds)
-            due = [seed for seed in other if drawn[seed] <= done < other[seed]]
-            seed = self.luck.choice(due or [s for s in self._seeds if drawn[s] <= done])
-            drawn[seed] += 1
-            self.queued.append((number, seed, drawn[seed]))
+            due = [seed for seed in other.drawn if drawn[seed] <= done < other.drawn[seed]]
+            if not done:
+                too_hard = sum(other.scores.get(seed, mean) - mean for seed in drawn) < -1e-9
+                due = [s for s in due if (other.scores.get(s, mean) > mean) == too_hard] or due
+            self._queue(
+                number, self.luck.choice(due or [s for s in self._seeds if drawn[s] <= done])
+            )
+
+    def _queue(self, number: int, seed: str) -> None:
+        self.nodes[number].drawn[seed] += 1
+        self._queued.append((number, seed, self.nodes[number].drawn[seed]))
 
     def _own(self, number: int) -> Normal:
         target = self._target

@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_geode._commands.campaign.html_report import write_campaign
+from pytest_geode._commands.campaign.wording import write_campaign
 from pytest_geode._report.html import write_run
 from tests.commands.campaign.world import simulate
 from tests.report.browser import check, chromium, opened

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from pytest_geode._commands.campaign.html_report import write_campaign
+from pytest_geode._commands.campaign.wording import write_campaign
 from pytest_geode._format import plain
 from pytest_geode._project.records import AuditResult, Message, Transcript
 from pytest_geode._project.runs import Change

@@ -154,6 +154,21 @@ def test_a_large_pass_fail_dataset_needs_no_named_target():
     assert found.champion > 0.65
 
 
+def test_no_proposal_is_asked_for_until_the_champion_has_shown_a_few_failures():
+    failed, known = set(), []
+
+    def audit(seed, _):
+        if not (passed := int(seed) % 4 > 0):
+            failed.add(seed)
+        return {"passed": passed}
+
+    seeds = map(str, range(100))
+    Gate.improvement("passed").search(
+        audit, seeds, lambda _: known.append(len(failed)), start=0, budget=300
+    )
+    assert known[0] >= 4
+
+
 def test_a_dim_with_no_upper_end_can_be_the_target():
     rng = random.Random(0)
     found = Gate.improvement("words", effect="10%").search(
@@ -170,10 +185,11 @@ def test_a_dim_with_no_upper_end_can_be_the_target():
 def test_the_order_of_arrival_changes_nothing_and_proposals_race():
     def run(order):
         agent, most, scores = Agent(), 0, Agent()
-        search = Search(
-            GATE, SEEDS, agent.propose, start=(), budget=400, proposal_cost=2, dims=Dims(), width=8
-        )
-        while keys := search.wanted():
+        search = Search(GATE, SEEDS, start=(), budget=400, proposal_cost=2, dims=Dims(), width=8)
+        while (keys := search.wanted()) or search.asking:
+            if search.asking and order([None, *keys]) is None:
+                search.offer(agent.propose(search.leader), 2)
+                continue
             most = max(most, len({key.arm for key in keys}))
             key = order(keys)
             scores.rng.seed(repr(key))

@@ -8,8 +8,8 @@ from typing import TypeVar
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from pytest_geode._commands.campaign.folder import CampaignFolder
-from pytest_geode._commands.campaign.ledger_events import Sample, Spending
+from pytest_geode._commands.campaign.ledger import CampaignFolder
+from pytest_geode._commands.campaign.ledger_events import Sample, Spending, UnfinishedError
 from pytest_geode._format import plain
 from pytest_geode._models.budget import Budget
 from pytest_geode._project.files import replacing
@@ -17,13 +17,15 @@ from pytest_geode._project.records import AuditRow
 from pytest_geode._project.runs import Run
 from pytest_geode._project.seeds import Seed
 from pytest_geode._report.junit import verdict_facts
+from pytest_geode._run.eval_run import EvalRun
 from pytest_geode._run.job import AuditSource, Contest, Job, Measurement
 from pytest_geode._run.job_runner import JobRunner
-from pytest_geode._stats.dims import Scores
-from pytest_geode._stats.verdict import ARMS, Verdict
-from pytest_geode.errors import StopError, StopReason
+from pytest_geode._stats.dims import Dims, Scores
+from pytest_geode._stats.verdict import ARMS, AuditKey, Verdict
+from pytest_geode.errors import StopReason
 
 _Wanted = TypeVar("_Wanted", Contest, Measurement)
+_WARM = 4  # a search's latest scaffolds, whose idle processes are kept
 
 
 @dataclass(frozen=True)
@@ -67,37 +69,63 @@ class JobResult:
         return [(row.seed, row.scores) for row in self.audits.get(arm, ())]
 
 
-class UnfinishedError(StopError):
-    """A job stopped after it had cost `spent`. The same command will take it up from there."""
+class ResumedBudget(Budget):
+    """The runner charges each stored audit that it takes up. Those in `counted` are in `spent`."""
 
-    def __init__(self, reason: StopReason, message: str, spent: Spending) -> None:
-        super().__init__(reason, message)
-        self.spent = spent
+    counted = 0.0
+
+    def charge(self, cost: float) -> None:
+        again = min(cost, self.counted)
+        self.counted -= again
+        super().charge(cost - again)
+
+    def settle(self, most: float, cost: float | None) -> None:
+        super().charge(most if cost is None else cost)
+        super().settle(most, 0.0)
 
 
+@dataclass
 class Evals:
-    def __init__(self, runner: JobRunner, folder: CampaignFolder, budget: Budget) -> None:
-        self._runner, self._campaign, self._budget = runner, folder.campaign, budget
+    """The user's evals, with a campaign's folder, pools, dims and caps.
+
+    `reserve` is the US dollars that one audit holds of the cap.
+    """
+
+    runner: JobRunner
+    folder: CampaignFolder
+    pools: Pools
+    dims: Dims
+    budget: ResumedBudget
+    reserve: float = 0.0
+    _warm: list[str] = field(default_factory=list)
 
     def run(self, job: Job, step: str, source: AuditSource | None = None) -> JobResult:
         """Finish `job` or raise an `UnfinishedError`. Run again, it pays for no audit twice."""
-        if earlier := self._campaign.unfinished.get(step):
-            self._budget.charge(-earlier.unfinished.charged)  # the runner counts them again
-        run = self._runner.run(job, self._budget, source=source)
-        result = self._result(run, self._campaign.settled.last_audit if source else 0)
+        if earlier := self.folder.campaign.unfinished.get(step):
+            self.budget.counted += earlier.unfinished.charged
+        run = self.runner.run(
+            job, self.budget, source=source, on_audit=self._end_idle if source else None
+        )
+        result = self._result(run, self.folder.campaign.settled.last_audit if source else 0)
         if run.stop:
-            raise UnfinishedError(run.stop, run.stopped or "", result.spent)
+            raise UnfinishedError(run.stop, run.stopped or "", step, result.spent)
         undecided = result.verdict is not None and result.verdict.outcome == "inconclusive"
         first_time = not (earlier and earlier.cause is StopReason.OUTAGE)
         if undecided and (cause := _outage(result.audits, first_time=first_time)):
             message = f"The comparison was cut short: {cause}\nRun again to continue."
-            raise UnfinishedError(StopReason.OUTAGE, message, result.spent)
+            raise UnfinishedError(StopReason.OUTAGE, message, step, result.spent)
         return result
+
+    def _end_idle(self, run: EvalRun, key: AuditKey, *_: object) -> None:
+        """With marked tests each scaffold has a process of its own, and a search makes many."""
+        code, pool = run.arms[key.arm].version.code.id, self.runner.pool
+        self._warm = [*(each for each in self._warm if each != code), code][-_WARM:]
+        pool.keep_only([*self._warm, *(task.code.id for task in pool.tasks())])
 
     def _result(self, run: Run, counted: int) -> JobResult:
         """A search's jobs share arms, so its audits up to the id `counted` are not new."""
         ids = tuple(sorted({arm.comparison_id for arm in run.arms.values()}))
-        stored = {row.id: row for row in self._runner.store.audits(comparison_id=ids)}
+        stored = {row.id: row for row in self.runner.store.audits(comparison_id=ids)}
         spent = Spending(seconds=run.seconds, runs=(run.id,), comparison_id=ids)
         paid = defaultdict[str, float](float)
         for row in (row for row in stored.values() if row.id > counted):

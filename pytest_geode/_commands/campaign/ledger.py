@@ -1,68 +1,54 @@
-"""A campaign's append-only ledger, and the finished or partial campaign that it describes."""
+"""A campaign's folder: its append-only ledger, the scaffolds that it names, and the result."""
 
 import math
 import os
-from collections.abc import Iterable
+import shutil
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, Self
+from tempfile import mkdtemp
+from typing import Any, Literal
 
+from filelock import FileLock, Timeout
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from pytest_geode._commands.campaign.ledger_events import (
-    AIMING,
-    ARM_NAMES,
-    FORMAT,
-    Aimed,
-    ArmName,
-    Asking,
-    Borrowed,
-    Concluded,
-    Cycled,
-    Entered,
-    Entry,
-    Proposed,
-    Retested,
-    Spending,
-    Started,
-    Step,
-    Stepped,
-    Stopped,
-    Unanswered,
-    Unscored,
-)
+from pytest_geode._commands.campaign import ledger_events as events
+from pytest_geode._commands.campaign.ledger_events import ARM_NAMES, FORMAT, Entry, Spending, Step
+from pytest_geode._project.diffs import patch, rebase
 from pytest_geode._project.files import MEGABYTE, read_bytes
+from pytest_geode._project.snapshot import Snapshot
+from pytest_geode._project.tree import OUTPUT_MARK
 from pytest_geode._stats.verdict import AuditKey, Verdict
 from pytest_geode.errors import GeodeError
 
-FILE = "ledger.jsonl"
+FILE, CHAMPION, PATCH, POOLS = "ledger.jsonl", "champion", "champion.patch", "pools"
+START_AFRESH = "or start a campaign with another --out."
 MAX_BYTES = 500 * MEGABYTE
 _BAND = 1.96
 
-Fate = Literal[
-    "dropped",
-    "pending",
-    "ungated",
-    "rejected",
-    "inconclusive",
-    "reverted",
-    "promoted",
-    "passed over",
-    "provisional",
-]
+_Undecided = Literal["dropped", "pending", "ungated", "passed over", "provisional"]
+Fate = _Undecided | Literal["rejected", "inconclusive", "reverted", "promoted"]
 """Only `promoted` is proved. In a search, an audited proposal is `passed over` or `provisional`."""
+KEPT = "promoted", "provisional"
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A proposal and what the gate arm made of it. `spent` covers its whole cycle."""
+    """A proposal and what the gate arm made of it. `spent` covers its whole cycle.
 
-    proposal: Proposed
+    `gain` is on the target, with better above 0, as its own `audits` measured it.
+    """
+
+    proposal: events.Proposed
     fate: Fate
     reason: str = ""
     verdict: Verdict | None = None
     confirmation: Verdict | None = None
     spent: Spending = field(default_factory=Spending)
+    audits: int = 0
+    gain: float | None = None
 
 
 @dataclass
@@ -88,33 +74,34 @@ class Campaign:
     `conclusion` is None until the campaign has finished, and `stopped` says why it has not.
     """
 
-    start: Started
+    start: events.Started
     began: float
-    aim: Aimed | None = None
-    arms: dict[ArmName, ArmHistory] = field(default_factory=dict)
+    aim: events.Aimed | None = None
+    arms: dict[events.ArmName, ArmHistory] = field(default_factory=dict)
     trials: list[Trial] = field(default_factory=list)
     cycles: int = 0
-    conclusion: Concluded | None = None
-    stopped: Stopped | None = None
-    unfinished: dict[str, Stopped] = field(default_factory=dict)
+    conclusion: events.Concluded | None = None
+    stopped: events.Stopped | None = None
+    unfinished: dict[str, events.Stopped] = field(default_factory=dict)
     """The last stop of each step that has audits and has not finished."""
-    entered: list[Entered] = field(default_factory=list)
+    entered: list[events.Entered] = field(default_factory=list)
     provisional: tuple[int, ...] = ()
     unscored: set[AuditKey] = field(default_factory=set)
     replayed: float = 0.0
+    cut_short: float = 0.0
+    """The US dollars charged for calls to the mutator whose end was never recorded."""
     _after_gen0: Spending = field(default_factory=Spending)
     _asking: float = 0.0
 
-    @classmethod
-    def of(cls, start: Started) -> Self:
-        campaign = cls(start, start.time)
-        campaign.add(start)
-        return campaign
+    @property
+    def options(self) -> events.Options:
+        return self.start.options
 
     @property
     def settled(self) -> Spending:
         """The cost of the finished steps."""
-        return self.aim.spent + self._after_gen0 if self.aim else self._after_gen0
+        later = self._after_gen0 + Spending(charged=self.cut_short)
+        return self.aim.spent + later if self.aim else later
 
     @property
     def spent(self) -> Spending:
@@ -125,7 +112,7 @@ class Campaign:
         """Where noise alone puts 95% of a control arm's points, given gen-0's own error."""
         if not self.aim or (mean := self.aim.sample.mean) is None:
             return None
-        share = 1 / self.start.options.control_k + 1 / self.aim.sample.k
+        share = 1 / self.options.control_k + 1 / self.aim.sample.k
         reach, dim = _BAND * self.aim.sd * math.sqrt(share), self.aim.target
         return max(mean - reach, dim.min), min(mean + reach, dim.max)
 
@@ -139,108 +126,189 @@ class Campaign:
         return f"campaign {self.start.id} {step}"
 
     def add(self, entry: Entry) -> None:
-        self.stopped = entry if isinstance(entry, Stopped) else None
+        self.stopped = entry if isinstance(entry, events.Stopped) else None
         self._charge(entry)
         match entry:
-            case Started():
+            case events.Started():
                 self._begin(entry)
-            case Aimed():
+            case events.Aimed():
                 self.aim = entry
-            case Borrowed():
+            case events.Borrowed():
                 self._borrow(entry)
-            case Proposed():
-                self._propose(entry)
-            case Cycled():
+            case events.Proposed():
+                fate: Fate = "dropped" if entry.dropped else "pending"
+                self.trials.append(Trial(entry, fate, entry.dropped or "", spent=entry.spent))
+            case events.Cycled():
                 self._cycle(entry)
-            case Retested():
+            case events.Retested():
                 self._retest(entry)
-            case Entered() | Stepped() | Unscored():
+            case _:
                 self._search(entry)
-            case Concluded():
-                self._conclude(entry)
 
-    def _begin(self, start: Started) -> None:
-        before, self.start = self.start.options, start
-        if self.aim and any(getattr(before, n) != getattr(start.options, n) for n in AIMING):
+    def _begin(self, start: events.Started) -> None:
+        before, self.start = self.options, start
+        if any(getattr(before, name) != getattr(self.options, name) for name in events.AIMING):
             self.aim = None
         if not self.aim:
-            self.arms = {n: ArmHistory(start.gen0) for n in ARM_NAMES if n in start.options.arms}
-        if start.options.cycles > self.cycles and not start.options.budget:
+            self.arms = {n: ArmHistory(start.gen0) for n in ARM_NAMES if n in self.options.arms}
+        if self.options.cycles > self.cycles and not self.options.budget:
             self.conclusion = None
 
-    def _borrow(self, entry: Borrowed) -> None:
+    def _borrow(self, entry: events.Borrowed) -> None:
         arms = self.arms | {entry.arm: ArmHistory(self.start.gen0, borrowed_from=entry.source)}
         self.arms = {name: arms[name] for name in ARM_NAMES if name in arms}
         for step in entry.steps:
             self.arms[entry.arm].take(step)
 
     def _charge(self, entry: Entry) -> None:
-        if isinstance(entry, Asking):
-            self._after_gen0 += Spending(charged=entry.most)
-            self._asking = entry.most
-        if isinstance(entry, Unanswered | Proposed):
-            self._after_gen0 += Spending(charged=-self._asking)
-            self._asking = 0.0
-        if isinstance(entry, Unanswered | Proposed | Cycled | Retested | Concluded):
-            self._after_gen0 += entry.spent
-        if isinstance(entry, Aimed | Cycled | Retested | Concluded):
-            counted = {*entry.spent.comparison_id}
-            for step, stop in list(self.unfinished.items()):
-                if counted & {*stop.unfinished.comparison_id}:
-                    del self.unfinished[step]
-        if isinstance(entry, Stopped) and entry.unfinished.audits:
+        if isinstance(entry, events.Asking):
+            self.cut_short, self._asking = self.cut_short + entry.most, entry.most
+        elif isinstance(entry, events.Unanswered | events.Proposed):
+            self.cut_short, self._asking = round(self.cut_short - self._asking, 9), 0.0
+        elif isinstance(entry, events.Stopped) and entry.unfinished.audits:
             self.unfinished[entry.step] = entry
+        if spent := getattr(entry, "spent", None):
+            if not isinstance(entry, events.Aimed):
+                self._after_gen0 += spent
+            for step, stop in list(self.unfinished.items()):
+                if {*spent.comparison_id} & {*stop.unfinished.comparison_id}:
+                    del self.unfinished[step]
 
-    def _propose(self, proposal: Proposed) -> None:
-        fate: Fate = "dropped" if proposal.dropped else "pending"
-        self.trials.append(Trial(proposal, fate, proposal.dropped or "", spent=proposal.spent))
-
-    def _cycle(self, entry: Cycled) -> None:
-        self.cycles = entry.cycle
+    def _cycle(self, entry: events.Cycled) -> None:
+        self.cycles, self.replayed = entry.cycle, self.replayed + entry.replayed
         for name, step in entry.steps.items():
             self.arms[name].take(step)
-        if self.start.options.budget:
-            self.replayed += entry.replayed
-        elif trial := self.pending:
-            trial = replace(trial, fate="ungated", spent=trial.spent + entry.spent)
+        for place, (audits, gain) in entry.tested.items():
+            self._update([place], audits=audits, gain=gain)
+        if self.pending and not self.options.budget:
+            self._update([-1], fate="ungated", spent=self.pending.spent + entry.spent)
             if (verdict := entry.verdict) is not None:
-                fate: Fate = "pending" if verdict.outcome == "accepted" else verdict.outcome
-                trial = replace(trial, fate=fate, reason=verdict.reason, verdict=verdict)
-            self.trials[-1] = trial
+                fate = "pending" if verdict.accepted else verdict.outcome
+                self._update([-1], fate=fate, reason=verdict.reason, verdict=verdict)
+                self._update([-1], audits=verdict.candidate_audits, gain=gain_of(verdict))
 
-    def _retest(self, entry: Retested) -> None:
-        trial = self.trials[-1] = replace(
-            self.trials[-1],
-            fate=entry.outcome,
-            reason=entry.verdict.reason,
-            confirmation=entry.verdict,
-            spent=self.trials[-1].spent + entry.spent,
-        )
+    def _retest(self, entry: events.Retested) -> None:
+        trial, verdict = self.trials[-1], entry.verdict
+        self._update([-1], fate=entry.outcome, reason=verdict.reason, confirmation=verdict)
+        self._update([-1], spent=trial.spent + entry.spent)
         if entry.outcome == "promoted" and trial.proposal.scaffold:
             self.arms["gate"].champion = trial.proposal.scaffold
             self.arms["gate"].promoted.append(trial.proposal.name)
 
-    def _search(self, entry: Entered | Stepped | Unscored) -> None:
-        if isinstance(entry, Entered):
-            self.entered.append(entry)
-            self._set_fate([] if entry.trial is None else [entry.trial], "passed over")
-        elif isinstance(entry, Stepped):
-            self._set_fate(self.provisional, "passed over")
-            self._set_fate(entry.steps, "provisional")
-            self.provisional = entry.steps
-        else:
-            self.unscored.update(entry.keys)
+    def _search(self, entry: Entry) -> None:
+        match entry:
+            case events.Entered():
+                self.entered.append(entry)
+                self._update([] if entry.trial is None else [entry.trial], fate="passed over")
+            case events.Stepped():
+                self._update(self.provisional, fate="passed over")
+                self._update(entry.steps, fate="provisional")
+                self.provisional = entry.steps
+            case events.Unscored():
+                self.unscored.update(entry.keys)
+            case events.Concluded():
+                self.conclusion = entry
+                if proof := entry.proved:
+                    self._update(proof.steps, fate="promoted")
+                    self.arms["gate"].champion = proof.scaffold
+                    self.arms["gate"].promoted = [self.trials[n].proposal.name for n in proof.steps]
 
-    def _set_fate(self, places: Iterable[int], fate: Fate) -> None:
+    def _update(self, places: Iterable[int], **fields: Any) -> None:
         for place in places:
-            self.trials[place] = replace(self.trials[place], fate=fate)
+            self.trials[place] = replace(self.trials[place], **fields)
 
-    def _conclude(self, entry: Concluded) -> None:
-        self.conclusion = entry
-        for proof in [each for each in entry.proofs if each.verdict.accepted][-1:]:
-            self._set_fate(proof.steps, "promoted")
-            self.arms["gate"].champion = proof.scaffold
-            self.arms["gate"].promoted = [self.trials[n].proposal.name for n in proof.steps]
+
+def gain_of(verdict: Verdict) -> float | None:
+    """How much better the candidate looked on the target, in the target's units."""
+    targets = (dim for dim in verdict.dims if dim.role == "target")
+    return next((-d.difference if d.better == "lower" else d.difference for d in targets), None)
+
+
+@dataclass
+class CampaignFolder:
+    """Whatever is written is on disk before `campaign` reflects it, and `announce` hears of it.
+
+    Scaffolds go by digest, each in a folder of its own where pytest can audit it.
+    """
+
+    out: Path
+    campaign: Campaign
+    announce: Callable[[Entry], None] = lambda entry: None
+
+    def __post_init__(self) -> None:
+        self._read: dict[str, Snapshot] = {}
+        self._writing = threading.Lock()
+
+    def write(self, entry: Entry) -> None:
+        with self._writing:
+            append(self.out, entry)
+            self.campaign.add(entry)
+            self.announce(entry)
+
+    def put(self, snapshot: Snapshot) -> str:
+        if not (place := self.out / "scaffolds" / snapshot.digest).exists():
+            place.parent.mkdir(exist_ok=True)
+            draft = Path(mkdtemp(prefix=".draft-", dir=place.parent))
+            snapshot.write(draft)
+            shutil.copymode(place.parent, draft)
+            draft.rename(place)
+        return place.name
+
+    def get(self, digest: str) -> Snapshot:
+        if digest not in self._read:
+            self._read[digest] = Snapshot.read(Path(self.path(digest)))
+        return self._read[digest]
+
+    def path(self, digest: str) -> str:
+        """Where the scaffold lies, once it is known to be as it was put there."""
+        for path in (place := self.out / "scaffolds" / digest).glob("*"):
+            if Snapshot.read(path).digest == digest:
+                return str(path)
+        raise GeodeError(
+            f"{place} has been edited or removed, so it is no longer the scaffold that the "
+            f"campaign audited. Restore it, {START_AFRESH}"
+        )
+
+    def junit(self, cycle: int, arm: str) -> Path:
+        return self.out / "junit" / f"cycle-{cycle:02}-{arm}.xml"
+
+    def write_result(self, gen0: Snapshot, source: Path, root: Path) -> None:
+        """Write the gate's champion, and a patch for `source`, which is where `gen0` lies."""
+        if not (arm := self.campaign.arms.get("gate")):
+            return
+        # Copies go by digest, so one may have other line endings than the user's files.
+        champion = rebase(gen0, self.get(arm.champion), gen0)
+        shutil.rmtree(self.out / CHAMPION, ignore_errors=True)
+        if champion.is_file:
+            champion.write(self.out / CHAMPION)
+        else:
+            champion.model_copy(update={"name": CHAMPION}).write(self.out)
+        if arm.champion != gen0.digest:
+            # Inside a repository `git apply` starts from its top, wherever it is run.
+            top = next((folder for folder in source.parents if (folder / ".git").exists()), None)
+            base = top or (root if source.is_relative_to(root) else source.parent)
+            (self.out / PATCH).write_bytes(
+                patch(gen0, champion, source.relative_to(base).as_posix())
+            )
+
+
+@contextmanager
+def claimed(out: Path) -> Iterator[None]:
+    """Mark `out` as a campaign's own, and keep any second campaign out of it."""
+    ours = (out / OUTPUT_MARK).exists() or (out / FILE).exists()
+    if out.is_file() or (not ours and any(out.glob("[!.]*"))):
+        raise GeodeError(f"{out} holds other files than a campaign's. Give --out a new folder.")
+    out.mkdir(parents=True, exist_ok=True)
+    (out / OUTPUT_MARK).touch()
+    lock = FileLock(out / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise GeodeError(f"a campaign is running in {out}. Wait for it, {START_AFRESH}") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 class _Versioned(BaseModel):
@@ -261,12 +329,14 @@ def read_ledger(out: Path) -> Campaign | None:
     adapter: TypeAdapter[Entry] = TypeAdapter(Entry)
     for number, line in enumerate(lines, 1):
         try:
-            _check_format(line, path)
+            if (version := _Versioned.model_validate_json(line).format) > FORMAT:
+                raise GeodeError(
+                    f"{path} has format {version}, from a newer pytest-geode; this one reads "
+                    f"format {FORMAT}. Upgrade pytest-geode."
+                )
             entry = adapter.validate_json(line)
-            if campaign:
-                campaign.add(entry)
-            else:
-                campaign = Campaign.of(Started.model_validate(entry))
+            campaign = campaign or Campaign(events.Started.model_validate(entry), entry.time)
+            campaign.add(entry)
         except (ValidationError, LookupError):
             raise GeodeError(
                 f"line {number} of {path} is damaged. Restore a copy, or delete that line and all "
@@ -285,11 +355,3 @@ def append(out: Path, entry: Entry) -> None:
         file.write(entry.model_dump_json().encode() + b"\n")
         file.flush()
         os.fsync(file.fileno())
-
-
-def _check_format(line: bytes, path: Path) -> None:
-    if (version := _Versioned.model_validate_json(line).format) > FORMAT:
-        raise GeodeError(
-            f"{path} has format {version}, from a newer pytest-geode; this one reads format "
-            f"{FORMAT}. Upgrade pytest-geode."
-        )

@@ -10,10 +10,11 @@ from pytest_geode._project.records import Record, Role, StoredRecord, Usage
 from pytest_geode._stats.dims import Dim
 from pytest_geode._stats.ranking import DimRank
 from pytest_geode._stats.verdict import AuditKey, Verdict
-from pytest_geode.errors import StopReason
+from pytest_geode.errors import StopError, StopReason
 
 FORMAT = 2
 MAX_CYCLES = 1000
+CONTROL_SHARE = 0.1  # of a search's budget
 AIMING = ("target", "effect", "margin", "alpha")
 """The options that set the gates. They may change until a cycle has finished."""
 
@@ -54,6 +55,12 @@ class Options(Record):
     def lead(self) -> ArmName | None:
         """The arm for whose champion proposals are made. None if no arm takes any."""
         return "gate" if "gate" in self.arms else "random" if "random" in self.arms else None
+
+    @property
+    def control_seeds(self) -> int:
+        """In a search, the seeds that each control arm can run over all cycles."""
+        arms = max(len(self.arms) - 1, 1)
+        return int(CONTROL_SHARE * (self.budget or 0)) // (arms * self.control_k)
 
 
 class Spending(StoredRecord):
@@ -159,8 +166,9 @@ class Aimed(_Entry):
     """Gen-0 was measured, and the gates were set from it.
 
     `sd` is that of one run's mean, and `dims` ranks every scored dim by headroom over noise.
-    `alpha` and `power` hold for each of a promotion's two stages. `held_out` counts that pool's
-    seeds, and `setup` is the hash of the models and code. `width` is a search's audits in flight.
+    `alpha` and `power` hold for each of a promotion's two stages. `working` and `held_out`
+    count the pools' seeds, and `setup` is the hash of the models and code. `width` is a search's
+    audits in flight.
     """
 
     entry: Literal["aimed"] = "aimed"
@@ -172,6 +180,7 @@ class Aimed(_Entry):
     sample: Sample
     sd: float
     dims: dict[str, DimRank]
+    working: int = 0
     held_out: int
     setup: str
     width: int = 1
@@ -195,7 +204,7 @@ class Asking(_Entry):
 
 
 class Unanswered(_Entry):
-    """The call to the mutator failed, whatever it would have proposed."""
+    """The call to the mutator failed, and gave no proposal."""
 
     entry: Literal["unanswered"] = "unanswered"
     spent: Spending
@@ -205,6 +214,7 @@ class Proposed(_Entry):
     """A change to `parent` that gives `scaffold`. `dropped` says why it gets no audit.
 
     `quote` is the passage of a seed that it was dropped for, which no proposer may be shown.
+    `original` is a ready-made proposal's digest as its folder has it.
     """
 
     entry: Literal["proposed"] = "proposed"
@@ -218,14 +228,15 @@ class Proposed(_Entry):
     quote: str | None = None
     proposer: str = ""
     original: str | None = None
-    """A ready-made proposal's digest as its folder has it."""
+    fixes: tuple[str, ...] = ()
     spent: Spending = Spending()
 
 
 class Cycled(_Entry):
     """A cycle's audits are done. `verdict` is the gate's, if it had a proposal.
 
-    `replayed` is the US dollars that a resume will meet again as it replays a search.
+    In a search, `replayed` is the US dollars that a resume will meet again, and `tested` has each
+    proposal's audits and gain so far, by its place.
     """
 
     entry: Literal["cycled"] = "cycled"
@@ -234,6 +245,7 @@ class Cycled(_Entry):
     verdict: Verdict | None = None
     spent: Spending = Spending()
     replayed: float = 0.0
+    tested: dict[int, tuple[int, float | None]] = {}
 
 
 class Retested(_Entry):
@@ -278,6 +290,7 @@ class Proof(Record):
 
     scaffold: str
     steps: tuple[int, ...]
+    seeds: tuple[str, ...] = ()
     verdict: Verdict
 
 
@@ -320,6 +333,18 @@ class Concluded(_Entry):
     words: tuple[str, ...] = ()
     spent: Spending = Spending()
 
+    @property
+    def proved(self) -> Proof | None:
+        return next((proof for proof in reversed(self.proofs) if proof.verdict.accepted), None)
+
+
+class UnfinishedError(StopError):
+    """A `step` stopped after it had cost `spent`. The same command will take it up from there."""
+
+    def __init__(self, reason: StopReason, message: str, step: str, spent: Spending) -> None:
+        super().__init__(reason, message)
+        self.step, self.spent = step, spent
+
 
 class Stopped(_Entry):
     """The command ended early. `unfinished` is what the `step` under way has cost so far.
@@ -333,6 +358,18 @@ class Stopped(_Entry):
     interrupted: bool = False
     step: str = ""
     unfinished: Spending = Spending()
+
+    @classmethod
+    def by(cls, stop: StopError) -> Self:
+        job = (
+            {"step": stop.step, "unfinished": stop.spent}
+            if isinstance(stop, UnfinishedError)
+            else {}
+        )
+        interrupted = stop.reason is StopReason.INTERRUPTED
+        return cls(reason=str(stop), cause=stop.reason, interrupted=interrupted).model_copy(
+            update=job
+        )
 
 
 Entry = Annotated[

@@ -1,52 +1,33 @@
 """A campaign's cycles. The next step follows from the ledger alone, so any start is a resume."""
 
+import math
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import Literal
 
-from pytest_geode._commands.campaign.drafts import TRIES, Drafter, defect
-from pytest_geode._commands.campaign.evals import (
-    Evals,
-    JobResult,
-    Pool,
-    Pools,
-    UnfinishedError,
-    sample_of,
-    write_junit,
-)
-from pytest_geode._commands.campaign.finals import compare_finalists, drift, final_k, finalists
-from pytest_geode._commands.campaign.folder import CampaignFolder
-from pytest_geode._commands.campaign.ledger import Campaign
-from pytest_geode._commands.campaign.ledger_events import (
-    Aimed,
-    ArmName,
-    Concluded,
-    Cycled,
-    Drift,
-    Proposed,
-    Retested,
-    Spending,
-    Step,
-    Stopped,
-)
-from pytest_geode._commands.campaign.searching import Searcher, SearchPlan
-from pytest_geode._commands.campaign.target_choice import (
-    GEN0,
-    HELD_OUT,
-    TargetChoice,
-    best_dim,
-    stage_gate,
-)
+from pytest_geode._commands.campaign import analysis
+from pytest_geode._commands.campaign import ledger_events as events
+from pytest_geode._commands.campaign.analysis import GEN0, HELD_OUT
+from pytest_geode._commands.campaign.evals import Evals, JobResult, Pool, sample_of, write_junit
+from pytest_geode._commands.campaign.ledger import START_AFRESH, Campaign
+from pytest_geode._commands.campaign.ledger_events import Aimed, Proposed, Spending, Step
+from pytest_geode._commands.campaign.moves import defect
+from pytest_geode._commands.campaign.proposers import TRIES, Drafter
 from pytest_geode._commands.campaign.wording import paragraphs
 from pytest_geode._project.diffs import diff, rebase
-from pytest_geode._project.snapshot import Snapshot
+from pytest_geode._project.records import digest
 from pytest_geode._run.job import Contest, GateChanges, Job, Measurement
-from pytest_geode._stats.dims import Dims
-from pytest_geode._stats.verdict import Verdict
+from pytest_geode._stats.dims import Scores
+from pytest_geode._stats.gate import Gate
+from pytest_geode._stats.search import Search
+from pytest_geode._stats.verdict import AuditKey
 from pytest_geode.errors import StopError, StopReason
 
 _REPLICATES_PER_STEP = 10_000
+_DEARER = 1.15  # than the mean so far, what the audits to come may cost
 
 
 def heads(seed: int, cycle: int) -> bool:
@@ -55,84 +36,61 @@ def heads(seed: int, cycle: int) -> bool:
 
 
 class Loop:
-    """With a `plan`, the gate arm spends each cycle on a part of one search."""
+    """In each cycle the control arms run beside the gate arm.
 
-    def __init__(
-        self,
-        folder: CampaignFolder,
-        evals: Evals,
-        drafter: Drafter | None,
-        pools: Pools,
-        dims: Dims,
-        plan: SearchPlan | None = None,
-    ) -> None:
-        self._folder, self._evals, self._drafter = folder, evals, drafter
-        self._campaign, self._options = folder.campaign, folder.campaign.start.options
-        self._pools, self._dims, self._plan = pools, dims, plan
-        self._control_seeds = plan.sample(pools.working) if plan else None
+    The gate arm tests one proposal or, with a budget, spends its share of one search.
+    """
+
+    def __init__(self, evals: Evals, drafter: Drafter | None) -> None:
+        self._evals, self._drafter, self._folder = evals, drafter, evals.folder
+        self._campaign, self._pools = evals.folder.campaign, evals.pools
+        self._options = self._campaign.options
         self._searcher: Searcher | None = None
         self._asked: Counter[int] = Counter()
-        self._under_way = ""
 
     def run(self) -> Campaign:
         """Go on until the conclusion, or until a `Stopped` entry says why not."""
         try:
             aim = self._campaign.aim or self._measure_gen0()
-            if self._plan and self._drafter:
-                self._searcher = Searcher(
-                    self._folder, self._drafter, self._pools, self._dims, self._plan
-                )
+            if self._options.budget and self._drafter:
+                controls = (len(self._options.arms) - 1) * self._options.control_k
+                controls *= self._options.cycles * len(self._sample(self._pools.working))
+                audits = self._options.budget - aim.spent.audits - controls
+                self._searcher = Searcher(self._evals, self._drafter, aim, audits)
             while not self._campaign.conclusion:
                 self._step(aim)
         except StopError as stop:
-            if self._searcher:
-                self._searcher.give_up_on_silent_proposals()
-            self._folder.write(
-                Stopped(
-                    reason=str(stop),
-                    cause=stop.reason,
-                    interrupted=stop.reason is StopReason.INTERRUPTED,
-                    step=self._under_way,
-                    unfinished=stop.spent if isinstance(stop, UnfinishedError) else Spending(),
-                )
-            )
+            self._folder.write(events.Stopped.by(stop))
         return self._campaign
 
     def _step(self, aim: Aimed) -> None:
-        trial, cycles_left = self._campaign.pending, self._campaign.cycles < self._options.cycles
-        if self._searcher and self._searcher.search.finished:
-            self._conclude(aim)
-        elif self._searcher and not cycles_left:
-            self._searcher.replay(self._evals)
-        elif self._searcher:
+        campaign = self._campaign
+        trial, cycles_left = campaign.pending, campaign.cycles < self._options.cycles
+        if self._searcher and cycles_left and not self._searcher.search.finished:
             # The coin meets the latest proposal, so that the controls can run beside the search.
-            audited = (t.proposal for t in reversed(self._campaign.trials) if t.fate != "dropped")
-            latest = next((p for p in audited if p.cycle <= self._campaign.cycles), None)
-            self._cycle(aim, latest)
+            audited = (t.proposal for t in reversed(campaign.trials) if t.fate != "dropped")
+            self._cycle(aim, next((p for p in audited if p.cycle <= campaign.cycles), None))
+        elif self._searcher or not (trial or cycles_left):
+            self._conclude(aim)
         elif trial and trial.verdict is not None:
             self._confirm(aim, trial.proposal)
-        elif trial:
-            self._cycle(aim, trial.proposal)
-        elif not cycles_left:
-            self._conclude(aim)
-        elif not self._draw():
-            self._cycle(aim, None)
+        elif trial or not self._draw():
+            self._cycle(aim, trial.proposal if trial else None)
+
+    def _sample(self, pool: Pool) -> Sequence[str]:
+        """The seeds for gen-0 and the control arms: in a search, what their share pays for."""
+        size = max(self._options.control_seeds // self._options.cycles, 1)
+        ordered = sorted(pool.ids, key=lambda seed: digest("sample", seed))
+        return ordered[:size] if self._options.budget else pool.ids
 
     def _measure_gen0(self) -> Aimed:
-        gen0, working, held_out = (
-            self._campaign.start.gen0,
-            self._pools.working,
-            self._pools.held_out,
-        )
-        own = self._measurement(GEN0, gen0, self._options.k, GEN0)
-        wanted = [working.holding(own.model_copy(update={"arm": "champion"}), self._control_seeds)]
-        if held_out.seeds:
-            # One run shows that the pool can confirm a winner, before any is paid for.
-            some = self._plan.sample(held_out) if self._plan else None
-            wanted.append(held_out.holding(self._measurement(HELD_OUT, gen0, 1, GEN0), some))
-        measured = self._run("gen-0", 0, None, wanted)
-        aim = TargetChoice(self._options, self._pools, self._dims).aim(gen0, measured)
-        aim = aim.model_copy(update={"width": self._plan.width if self._plan else 1})
+        gen0, held_out = self._campaign.start.gen0, self._pools.held_out
+        wanted = [self._measurement(GEN0, gen0, self._options.k, GEN0, self._pools.working)]
+        if held_out.seeds:  # one run shows that the pool can confirm a winner
+            wanted.append(self._measurement(HELD_OUT, gen0, 1, GEN0, held_out))
+        # Some audits wait beyond those that run, but a small search cannot steer many at once.
+        width = min(self._evals.runner.concurrency * 3 // 2, (self._options.budget or 0) // 25)
+        aim = analysis.aim_from(self._run("gen-0", 0, None, wanted), self._evals, max(width, 1))
         self._folder.write(aim)
         return aim
 
@@ -146,156 +104,343 @@ class Loop:
         if self._drafter.is_free:
             tried = 0
         elif last_fates == {"dropped"} and self._asked[cycle] >= TRIES:
-            raise StopError(
-                StopReason.FATAL,
-                "The proposer made no usable proposal in two cycles running. The last was "
-                f"dropped because {campaign.trials[-1].reason}. Run again to continue.",
-            )
+            raise _no_usable_proposal("two cycles running", campaign)
         elif last_fates != {"dropped"} and tried >= TRIES:
             return False
         self._asked[cycle] += 1
+        self._drafter.ask(campaign.arms[lead].champion)
         label = f"{cycle:02}" + (f".{tried + 1}" if tried else "")
-        champion = campaign.arms[lead].champion
-        return bool(self._drafter.draw(champion, label, allow_repeat=tried + 1 >= TRIES))
+        return self._drafter.record(label, allow_repeat=tried + 1 >= TRIES)
 
     def _cycle(self, aim: Aimed, proposal: Proposed | None) -> None:
         cycle, arms, dim = self._campaign.cycles + 1, self._options.arms, aim.target.name
-        title, name = f"cycle {cycle}", proposal.name if proposal else None
+        title, name, pool = (
+            f"cycle {cycle}",
+            proposal.name if proposal else None,
+            self._pools.working,
+        )
         steps = {arm: Step(cycle=cycle, proposal=None if arm == "never" else name) for arm in arms}
         held = {arm: self._campaign.arms[arm].champion for arm in arms if arm != "gate"}
         if proposal and "random" in arms and (taken := self._by_coin(proposal, cycle)):
-            changes = diff(self._folder.scaffolds.get(held["random"]), taken)
+            changes = diff(self._folder.get(held["random"]), self._folder.get(taken))
             steps["random"] = Step(cycle=cycle, proposal=name, accepted=True, diff=changes)
-            held["random"] = self._folder.scaffolds.put(taken)
+            held["random"] = taken
         gated = proposal if "gate" in arms and not self._searcher else None
-        contest = self._contest(aim, gated, title, self._pools.working) if gated else None
-        controls = [self._control(arm, scaffold, title) for arm, scaffold in held.items()]
+        k = self._options.control_k
+        controls = [self._measurement(arm, own, k, title, pool) for arm, own in held.items()]
+        contest = self._contest(aim, gated, title, pool) if gated else None
         result = self._run(title, 3 * cycle, contest, controls)
         for arm, scaffold in held.items():
-            sample = sample_of(result.audits[arm], scaffold, dim)
-            steps[arm] = steps[arm].model_copy(update={"sample": sample})
-            write_junit(self._folder.junit(cycle, arm), title, {arm: result.audits[arm]}, None)
+            rows = result.audits.pop(arm)
+            steps[arm] = steps[arm].model_copy(update={"sample": sample_of(rows, scaffold, dim)})
+            write_junit(self._folder.junit(cycle, arm), title, {arm: rows}, None)
         if gated and gated.scaffold:
-            steps["gate"] = Step(
-                cycle=cycle,
-                proposal=name,
-                sample=sample_of(result.audits["champion"], gated.parent, dim),
-                candidate=sample_of(result.audits["candidate"], gated.scaffold, dim),
-            )
-        entry = Cycled(cycle=cycle, steps=steps, verdict=result.verdict, spent=result.spent)
-        own = replace(
-            result, audits={n: rows for n, rows in result.audits.items() if n not in held}
-        )
+            sample = sample_of(result.audits["champion"], gated.parent, dim)
+            candidate = sample_of(result.audits["candidate"], gated.scaffold, dim)
+            steps["gate"] = Step(cycle=cycle, proposal=name, sample=sample, candidate=candidate)
+        entry = events.Cycled(cycle=cycle, steps=steps, verdict=result.verdict, spent=result.spent)
         if self._searcher:
-            entry = self._searcher.close(entry, own)
+            entry = self._searcher.close(entry, result)
         elif "gate" in arms:
-            self._write_gate(cycle, title, own, "this cycle had no usable proposal")
+            gate = "this cycle had no usable proposal" if result.verdict is None else result.verdict
+            write_junit(self._folder.junit(cycle, "gate"), title, result.audits, gate)
         self._folder.write(entry)
 
-    def _by_coin(self, proposal: Proposed, cycle: int) -> Snapshot | None:
+    def _by_coin(self, proposal: Proposed, cycle: int) -> str | None:
         """The random arm's scaffold with that change, if the coin says so and the change fits."""
         if not (proposal.scaffold and heads(self._options.seed, cycle)):
             return None
-        get = self._folder.scaffolds.get
+        get = self._folder.get
         own = get(self._campaign.arms["random"].champion)
         base = self._campaign.start.gen0 if proposal.original else proposal.parent
         taken = rebase(get(base), get(proposal.original or proposal.scaffold), own)
-        return None if taken.digest == own.digest or defect(taken, own) else taken
+        return None if taken.digest == own.digest or defect(taken, own) else self._folder.put(taken)
 
-    def _control(self, arm: ArmName, scaffold: str, title: str) -> Measurement:
-        wanted = self._measurement(arm, scaffold, self._options.control_k, title)
-        wanted = wanted.model_copy(update={"arm": "champion" if arm == "never" else "candidate"})
-        return self._pools.working.holding(wanted, self._control_seeds)
-
-    def _measurement(self, name: str, scaffold: str, k: int, step: str) -> Measurement:
-        return Measurement(
+    def _measurement(self, name: str, scaffold: str, k: int, step: str, pool: Pool) -> Measurement:
+        is_history = name in (GEN0, "never") and pool is self._pools.working
+        wanted = Measurement(
             name=name,
             k=k,
-            scaffold=str(self._folder.scaffolds.path(scaffold)),
+            scaffold=self._folder.path(scaffold),
             salt=self._campaign.salt(step),
+            arm="champion" if is_history and not step.startswith("final") else "candidate",
             expendable=name == "random" and scaffold != self._campaign.start.gen0,
         )
+        return pool.holding(wanted, self._sample(pool))
 
     def _contest(self, aim: Aimed, proposal: Proposed, step: str, pool: Pool) -> Contest:
-        gate = stage_gate(self._options, aim.target.name, aim.effect, aim.alpha)
-        path = self._folder.scaffolds.path
-        changes = GateChanges(
-            kind=gate.kind,
-            target=gate.target,
-            effect=aim.effect,
-            alpha=gate.alpha,
-            power=gate.power,
-            margin=gate.margin,
-            max_audits=gate.budget(len(pool.seeds), self._dims, scored=aim.dims),
+        gate = analysis.stage_gate(self._options, aim.target.name, aim.effect, aim.alpha)
+        gate = replace(
+            gate, max_audits=gate.budget(len(pool.ids), self._evals.dims, None, aim.dims)
         )
         contest = Contest(
-            champion=str(path(proposal.parent)),
-            scaffolds=(str(path(proposal.scaffold or "")),),
-            gate=changes,
+            champion=self._folder.path(proposal.parent),
+            scaffolds=(self._folder.path(proposal.scaffold or ""),),
+            gate=GateChanges(**{name: getattr(gate, name) for name in GateChanges.model_fields}),
             salt=self._campaign.salt(step),
         )
         return pool.holding(contest)
 
     def _confirm(self, aim: Aimed, winner: Proposed) -> None:
-        title = f"cycle {winner.cycle} confirmation"
+        cycle, title = winner.cycle, f"cycle {winner.cycle} confirmation"
         contest = self._contest(aim, winner, title, self._pools.proving)
-        afresh = contest.model_copy(update={"history": False})
-        result = self._run(title, 3 * winner.cycle + 1, afresh, [])
-        assert result.verdict is not None
-        self._write_gate(winner.cycle, title, result)
-        self._folder.write(
-            Retested(
-                cycle=winner.cycle,
-                verdict=result.verdict,
-                outcome="promoted" if result.verdict.accepted else "reverted",
-                spent=result.spent,
-            )
-        )
-
-    def _write_gate(self, cycle: int, title: str, result: JobResult, skipped: str = "") -> None:
-        gate: Verdict | str = skipped if result.verdict is None else result.verdict
-        write_junit(self._folder.junit(cycle, "gate"), title, result.audits, gate)
+        result = self._run(title, 3 * cycle + 1, contest.model_copy(update={"history": False}), [])
+        verdict, spent = result.verdict, result.spent
+        assert verdict is not None
+        write_junit(self._folder.junit(cycle, "gate"), title, result.audits, verdict)
+        outcome: Literal["promoted", "reverted"] = "promoted" if verdict.accepted else "reverted"
+        entry = events.Retested(cycle=cycle, verdict=verdict, outcome=outcome, spent=spent)
+        self._folder.write(entry)
 
     def _conclude(self, aim: Aimed) -> None:
-        campaign, scaffolds = self._campaign, finalists(self._campaign)
+        campaign, scaffolds = self._campaign, analysis.finalists(self._campaign)
         k, finals, spent = 0, [], Spending()
-        if len(scaffolds) > 1 and not self._searcher:
-            k, step = final_k(campaign, aim), f"final {campaign.cycles}"
+        if self._searcher and not self._searcher.search.finished:
+            self._run("replay", 0, None, [])  # the last cycle was recorded, and the end was not
+        elif len(scaffolds) > 1 and not self._searcher:
+            k, step, pool = (
+                analysis.final_k(campaign, aim),
+                f"final {campaign.cycles}",
+                self._pools.proving,
+            )
             wanted = [
-                self._pools.proving.holding(self._measurement(name, scaffold, k, step))
-                for name, scaffold in scaffolds.items()
+                self._measurement(name, own, k, step, pool) for name, own in scaffolds.items()
             ]
             result = self._run("final", 3 * campaign.cycles + 2, None, wanted)
             audits = {scaffold: result.scores(name) for name, scaffold in scaffolds.items()}
-            finals, spent = compare_finalists(campaign, aim, audits, self._dims), result.spent
-        end = Concluded(
+            finals = analysis.compare_finalists(campaign, aim, audits, self._evals.dims)
+            spent = result.spent
+        never = campaign.arms.get("never")
+        samples = [(0, aim.sample)] if never and not never.borrowed_from else []
+        samples += [(s.cycle, s.sample) for s in (never.steps if never else ()) if s.sample]
+        end = events.Concluded(
             finals=tuple(finals),
             k=k,
-            drift=self._drift(aim),
-            next_dim=best_dim(aim.dims, besides=aim.target.name),
+            drift=analysis.drift(samples),
+            next_dim=analysis.best_dim(aim.dims, besides=aim.target.name),
             proofs=self._searcher.proofs() if self._searcher else (),
             spent=spent,
         )
         self._folder.write(end.model_copy(update={"words": paragraphs(campaign, aim, end)}))
 
-    def _drift(self, aim: Aimed) -> Drift | None:
-        if not (never := self._campaign.arms.get("never")):
-            return None
-        samples = [(step.cycle, step.sample) for step in never.steps if step.sample]
-        return drift(samples if never.borrowed_from else [(0, aim.sample), *samples])
-
     def _run(
         self, title: str, step: int, contest: Contest | None, measurements: Sequence[Measurement]
     ) -> JobResult:
         """No two steps share a replicate's number, so no agent seeded by it replays a win."""
-        self._under_way = f"{title}, after {self._campaign.cycles} cycles"
         if not (contest or measurements or self._searcher):
             return JobResult()
-        job = Job(
-            contest=contest,
-            measurements=tuple(measurements),
-            replicate_offset=step * _REPLICATES_PER_STEP,
+        offset = step * _REPLICATES_PER_STEP
+        job = Job(contest=contest, measurements=tuple(measurements), replicate_offset=offset)
+        return (self._searcher or self._evals).run(
+            job, f"{title}, after {self._campaign.cycles} cycles"
         )
-        if self._searcher:
-            return self._searcher.run(self._evals, job, self._under_way)
-        return self._evals.run(job, self._under_way)
+
+
+class Searcher:
+    """The source of a search's audits, for one cycle at a time. `budget` is in audits.
+
+    A search is a function of its proposals and scores. The ledger has the former and the store the
+    latter, so a resume starts it again and pays nothing until it is where it was.
+    """
+
+    def __init__(self, evals: Evals, drafter: Drafter, aim: Aimed, budget: int) -> None:
+        self._evals, self._drafter, self._aim, self._budget = evals, drafter, aim, budget
+        self._folder, self._campaign, pools = evals.folder, evals.folder.campaign, evals.pools
+        options = self._campaign.options
+        self._proposal_cost = 0 if drafter.is_free else options.proposal_cost
+        margin = options.margin or evals.runner.gate.margin
+        self.search: Search[str] = Search(
+            Gate.improvement(aim.target.name, effect=aim.effect, alpha=aim.alpha, margin=margin),
+            pools.working.ids,
+            start=self._campaign.start.gen0,
+            budget=budget,
+            proposal_cost=self._proposal_cost,
+            dims=evals.dims,
+            held_out=pools.held_out.ids,
+            must_pass=[seed.id for seed in pools.proving.seeds if seed.must_pass],
+            undo=self._undo,
+            width=aim.width,
+        )
+        evals.budget.counted += self._campaign.replayed
+        self._offers = self._told = self._tries = 0
+        self._trials: list[int] = []
+        """For each of the search's proposals, its place among the campaign's."""
+        self._lost: list[AuditKey] = []
+        self._scored: dict[str, set[str]] = {}
+        self._stop: StopError | None = None
+
+    @property
+    def finished(self) -> bool:
+        """Whether this cycle's part is done. A proof is never split between cycles."""
+        search, share = self.search, (self._campaign.cycles + 1) / self._campaign.options.cycles
+        is_due = share < 1 and search.spent >= search.budget * share
+        return search.finished or bool(self._stop) or (is_due and search.exploring)
+
+    def wanted(self) -> list[AuditKey]:
+        """While the proposer works, the audits that were already asked for go on."""
+        try:
+            while not self.finished:
+                keys = self.search.wanted()
+                for key in (known := self._campaign.unscored.intersection(keys)):
+                    self.search.tell(key, None)
+                if not (known or (self.search.asking and self._offer(wait=not keys))):
+                    return keys
+        except StopError as stop:  # the audits in flight are still to be stored
+            self._stop = stop
+        return []
+
+    def ahead(self) -> Iterator[AuditKey]:
+        return iter(())
+
+    def tell(self, key: AuditKey, scores: Scores | None) -> None:
+        self._told += 1
+        self.search.tell(key, scores)
+        if scores is None:
+            self._lost.append(key)
+        else:
+            self._scored.setdefault(key.arm, set()).add(key.seed)
+            self._give_up(self._lost)
+
+    def arm(self, name: str) -> Measurement:
+        scaffold, proving = self.search.arms[name]
+        path, salt = self._folder.path(scaffold), self._campaign.salt("search")
+        pool = self._evals.pools.proving if proving else self._evals.pools.working
+        return pool.holding(Measurement(name=name, scaffold=path, salt=salt))
+
+    def run(self, job: Job, step: str) -> JobResult:
+        try:
+            result = self._evals.run(job, step, self)
+            if self._stop:
+                raise events.UnfinishedError(self._stop.reason, str(self._stop), step, result.spent)
+        except StopError:
+            # A proposal that breaks the agent looks like an outage, and must not stop each resume.
+            if self.search.exploring:
+                self._give_up([key for key in self._lost if key.arm not in self._scored])
+            with suppress(StopError):
+                self._record_proposal()  # it is paid for, so a resume should have it
+            raise
+        self._record_steps()
+        return result
+
+    def close(self, entry: events.Cycled, result: JobResult) -> events.Cycled:
+        """Write the cycle's JUnit file, and add the gate arm's part to its entry."""
+        search, path = self.search, self._folder.junit(entry.cycle, "gate")
+        steps = {n: rows for n, rows in result.audits.items() if not search.arms[n].proving}
+        write_junit(path, f"cycle {entry.cycle}", steps, "its steps are provisional")
+        for number, attempt in enumerate(search.attempts, 1):
+            if rows := {n: r for n, r in result.audits.items() if n.startswith(f"proof-{number}-")}:
+                write_junit(path, f"proof {number}", rows, attempt.verdict)
+        explorer = search.explorer
+        own = result.audits.get(f"scaffold-{explorer.champion}", ())
+        step = Step(cycle=entry.cycle, sample=sample_of(own, search.leader, self._aim.target.name))
+        update = {
+            "steps": entry.steps | {"gate": step},
+            "replayed": sum(result.paid.get(name, 0.0) for name in result.audits),
+            "tested": {
+                place: (explorer.nodes[number].audits, explorer.measured_gain(number))
+                for number, place in enumerate(self._trials, 1)
+            },
+        }
+        return entry.model_copy(update=update)
+
+    def proofs(self) -> tuple[events.Proof, ...]:
+        return tuple(
+            events.Proof(
+                scaffold=attempt.scaffold,
+                steps=self._places(attempt.steps),
+                seeds=tuple(sorted(self._scored.get(f"proof-{number}-candidate", ()))),
+                verdict=attempt.verdict,
+            )
+            for number, attempt in enumerate(self.search.attempts, 1)
+            if attempt.kind == "proof"
+        )
+
+    def _places(self, steps: Sequence[int]) -> tuple[int, ...]:
+        return tuple(self._trials[number - 1] for number in steps)
+
+    def _give_up(self, keys: list[AuditKey]) -> None:
+        """Unscored audits are recorded only once the search goes on, so an outage costs none."""
+        if keys:
+            self._folder.write(events.Unscored(keys=tuple(keys)))
+            self._lost = [key for key in self._lost if key not in keys]
+
+    def _record_steps(self) -> None:
+        self._give_up(self._lost)
+        if (steps := self._places(self.search.explorer.lineage[1:])) != self._campaign.provisional:
+            self._folder.write(events.Stepped(steps=steps))
+
+    def _record_proposal(self) -> bool:
+        return self._drafter.record(f"{len(self._campaign.trials) + 1:03}")
+
+    def _offer(self, *, wait: bool) -> bool:
+        """Answer the search, from the ledger or the proposer. False if the latter is not done."""
+        campaign, search = self._campaign, self.search
+        if self._offers == len(campaign.entered) and not self._enter(wait=wait):
+            return False
+        entry, self._offers = campaign.entered[self._offers], self._offers + 1
+        search.budget = entry.capped or self._budget
+        if entry.trial is None:
+            search.offer(None, entry.cost)
+        elif (proposal := campaign.trials[entry.trial].proposal).parent == search.leader:
+            self._trials.append(entry.trial)
+            search.offer(proposal.scaffold, entry.cost, proposal.fixes)
+        else:
+            raise StopError(
+                StopReason.FATAL,
+                "The search cannot be replayed, because its audits are no longer in the store. "
+                f"Restore .geode, {START_AFRESH}",
+            )
+        return True
+
+    def _enter(self, *, wait: bool) -> bool:
+        """Ask until there is a usable proposal, no more, or no money for one, and record which."""
+        campaign, drafter, search = self._campaign, self._drafter, self.search
+        self._record_steps()
+        room, unaffordable = (search.budget - search.spent) / 2, False
+        while not campaign.pending and (self._tries + 1) * self._proposal_cost < room:
+            if self._tries == 2 * TRIES and not drafter.is_free:
+                if not self._trials:
+                    raise _no_usable_proposal(f"{self._tries} tries", campaign)
+                break
+            try:
+                drafter.ask(search.leader)
+                if not (wait or drafter.must_record):
+                    return False
+                if not self._record_proposal():
+                    break
+            except StopError as stop:
+                if stop.reason is not StopReason.COST_CAP or not self._trials:
+                    raise
+                unaffordable = True
+                break
+            self._tries += 1
+        cost = self._proposal_cost * max(self._tries, bool(campaign.pending))
+        most, self._tries = search.spent + cost + self._affordable(), 0
+        capped = max(min(most, self._budget), 1) if unaffordable or most < self._budget else None
+        trial = len(campaign.trials) - 1 if campaign.pending else None
+        self._folder.write(events.Entered(trial=trial, cost=cost, capped=capped))
+        return True
+
+    def _affordable(self) -> float:
+        """The audits that the rest of the cost cap should pay for, the control arms' aside."""
+        campaign, money = self._campaign, self._evals.budget
+        proposing = campaign.cut_short + sum(t.proposal.spent.charged for t in campaign.trials)
+        controls = (s.sample for n, arm in campaign.arms.items() if n != "gate" for s in arm.steps)
+        audits = sum(len(row) for sample in controls if sample for row in sample.scores.values())
+        each = _DEARER * (money.spent - proposing) / (audits + self._aim.spent.audits + self._told)
+        left = money.cap - money.spent - max(self._evals.reserve, campaign.settled.dearest)
+        return max(left, 0) / each * (1 - events.CONTROL_SHARE) if each > 1e-8 else math.inf
+
+    def _undo(self, scaffold: str, before: str, after: str) -> str | None:
+        without = rebase(*map(self._folder.get, (after, before, scaffold)))
+        return (
+            None if without.digest == scaffold or not without.files else self._folder.put(without)
+        )
+
+
+def _no_usable_proposal(within: str, campaign: Campaign) -> StopError:
+    return StopError(
+        StopReason.FATAL,
+        f"The proposer made no usable proposal in {within}. The last was dropped because "
+        f"{campaign.trials[-1].reason}. Run again to continue.",
+    )

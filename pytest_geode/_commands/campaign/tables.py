@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
+from pytest_geode._commands.campaign.analysis import best_dim
 from pytest_geode._commands.campaign.ledger import FILE, Campaign, read_campaign
-from pytest_geode._commands.campaign.target_choice import best_dim
 from pytest_geode._commands.scores.sources import load
-from pytest_geode._format import table, wrapped
+from pytest_geode._format import figure, table, wrapped
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import AuditRow
 from pytest_geode._project.seeds import default_targets
@@ -38,16 +38,18 @@ class PoolTables:
     arms: dict[str, ArmRow]
     dims: dict[str, DimRank]
     left_out: int = 0
+    title: str = "Pool of"
 
 
 def pool_tables(sources: Sequence[str], dim: str | None = None) -> list[PoolTables]:
     """A campaign's folder is a pool of its own. The other sources' runs are grouped by seeds."""
-    project, campaigns, paths = Project.find(required=False), [], defaultdict[str, list[str]](list)
+    project, paths = Project.find(required=False), defaultdict[str, list[str]](list)
+    campaigns: list[PoolTables] = []
     for source in sources:
         arm, named, rest = source.partition("=")
         path = Path(rest if named and not Path(source).exists() else source)
         if (path / FILE).exists():
-            campaigns.append(_of_campaign(read_campaign(path), path, dim))
+            campaigns += _of_campaign(read_campaign(path), path, dim)
         else:
             folder = path if path.is_dir() else path.parent
             paths[folder.resolve().name if path == Path(source) else arm].append(str(path))
@@ -65,7 +67,8 @@ def tables_text(pools: Sequence[PoolTables]) -> str:
     return "\n\n".join(block for pool in pools for block in _blocks(pool))
 
 
-def _of_campaign(campaign: Campaign, path: Path, dim: str | None) -> PoolTables:
+def _of_campaign(campaign: Campaign, path: Path, dim: str | None) -> Iterator[PoolTables]:
+    """A search's gate arm is measured only by its proof, which has seeds of its own."""
     if not (aim := campaign.aim):
         raise GeodeError(f"the campaign in {path} has not measured gen-0 yet. Resume it first.")
     if dim not in (None, aim.target.name):
@@ -77,8 +80,16 @@ def _of_campaign(campaign: Campaign, path: Path, dim: str | None) -> PoolTables:
             runs = [sample.mean for sample in samples if sample.mean is not None]
         else:
             runs = [mean for sample in samples for mean in sample.runs]
-        arms[name] = ArmRow(runs, len(arm.promoted))
-    return PoolTables(sorted(aim.sample.scores), aim.target.name, arms, aim.dims)
+        if not (name == "gate" and campaign.options.budget):
+            arms[name] = ArmRow(runs, len(arm.promoted))
+    yield PoolTables(sorted(aim.sample.scores), aim.target.name, arms, aim.dims)
+    if proof := campaign.conclusion and campaign.conclusion.proved:
+        [target] = (dim for dim in proof.verdict.dims if dim.role == "target")
+        arms = {
+            "gen-0": ArmRow([target.champion]),
+            "gate": ArmRow([target.candidate], len(proof.steps)),
+        }
+        yield PoolTables(list(proof.seeds), target.name, arms, {}, title="The search's proof, on")
 
 
 def _by_pool(runs: list[_Run]) -> Iterator[tuple[frozenset[str], list[_Run]]]:
@@ -115,22 +126,10 @@ def _of_runs(seeds: frozenset[str], runs: list[_Run], dims: Dims, dim: str | Non
 
 
 def _blocks(pool: PoolTables) -> Iterator[str]:
-    left_out = f" Left out for a missing score: {count(pool.left_out, 'run')}." * bool(
-        pool.left_out
-    )
-    yield wrapped(f"Pool of {count(len(pool.seeds), 'seed')}: {some(pool.seeds, 3)}.{left_out}")
-    arms = [
-        (
-            name,
-            len(arm.runs),
-            f"{fmean(arm.runs):.3f}",
-            f"{min(arm.runs):.2f} to {max(arm.runs):.2f}",
-            "-" if arm.promotions is None else arm.promotions,
-        )
-        for name, arm in pool.arms.items()
-        if arm.runs
-    ]
-    if arms:
+    heading = f"{pool.title} {count(len(pool.seeds), 'seed')}: {some(pool.seeds, 3)}."
+    left_out = f" Left out for a missing score: {count(pool.left_out, 'run')}."
+    yield wrapped(heading + left_out * bool(pool.left_out))
+    if arms := [_arm_row(name, arm) for name, arm in pool.arms.items() if arm.runs]:
         yield table((f"arm, on {pool.dim}", "runs", "mean", "range", "promotions"), arms)
     ranks = [_dim_row(name, rank) for name, rank in pool.dims.items() if not rank.saturated]
     if ranks:
@@ -139,8 +138,13 @@ def _blocks(pool: PoolTables) -> Iterator[str]:
         yield f"With no room to improve: {count(len(pool.dims) - len(ranks), 'dim')}."
 
 
+def _arm_row(name: str, arm: ArmRow) -> tuple[object, ...]:
+    spread = f"{min(arm.runs):.2f} to {max(arm.runs):.2f}"
+    return name, len(arm.runs), f"{fmean(arm.runs):.3f}", spread, figure(arm.promotions, "d")
+
+
 def _dim_row(name: str, rank: DimRank) -> tuple[str, ...]:
     """A single run says nothing of the noise between runs."""
     sd, ratio = (None, None) if rank.basis == "seeds" else (rank.sd, rank.detectability)
-    figures = ("-" if x is None else f"{x:.2f}" for x in (rank.mean, sd, rank.headroom, ratio))
+    figures = map(figure, (rank.mean, sd, rank.headroom, ratio))
     return name + " (unguarded)" * (rank.tier == "recorded"), *figures

@@ -21,11 +21,7 @@ if TYPE_CHECKING:
 _OPTIONS: dict[str, tuple[str, Any, str]] = {
     "cycles": ("N", int, "Proposals to try, one per cycle.  [default: 10]"),
     "budget": ("N", int, "Search with this many audits, and prove the result once at the end."),
-    "proposal-cost": (
-        "N",
-        float,
-        "The audits that a proposal counts as in a search.  [default: 2]",
-    ),
+    "proposal-cost": ("N", float, "What a search's proposal costs, in audits.  [default: 2]"),
     "proposer": ("NAME", str, "Your own proposer: module:name, or an entry point's name."),
     "proposals": ("DIR", str, "Ready-made scaffolds, one per sub-folder, in place of the mutator."),
     "scaffold": ("PATH", str, "Gen-0.  [default: the project's scaffold]"),
@@ -135,8 +131,7 @@ def _dry_run(
 
 
 def _files(out: Path) -> dict[str, str]:
-    from pytest_geode._commands.campaign.folder import CHAMPION, PATCH
-    from pytest_geode._commands.campaign.ledger import FILE
+    from pytest_geode._commands.campaign.ledger import CHAMPION, FILE, PATCH
 
     names = {"ledger": FILE, "junit": "junit", "report": "report.html"}
     names |= {"champion": CHAMPION, "patch": PATCH}
@@ -162,6 +157,7 @@ def _facts(done: "Campaign") -> dict[str, Any]:
     }
     proposals = [
         {"cycle": t.proposal.cycle, "name": t.proposal.name, "fate": t.fate, "reason": t.reason}
+        | {"audits": t.audits, "gain": t.gain}
         for t in done.trials
     ]
     aim, end = done.aim, done.conclusion

@@ -132,7 +132,7 @@ def report(source: str | None, out: Path | None, as_markdown: bool, launch: bool
     elif as_markdown:
         raise click.UsageError("--markdown summarizes a run; give its number or none.")
     else:
-        from pytest_geode._commands.campaign.html_report import write_campaign
+        from pytest_geode._commands.campaign.wording import write_campaign
 
         path = write_campaign(Path(source), out)
     if path:

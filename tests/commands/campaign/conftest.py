@@ -41,5 +41,5 @@ class Campaigner:
 @pytest.fixture
 def campaigner(project, capsys, monkeypatch):
     """Drawing the report takes longer than these campaigns do, so one test alone asks for it."""
-    monkeypatch.setattr("pytest_geode._commands.campaign.run._write_report", lambda out: None)
+    monkeypatch.setattr("pytest_geode._commands.campaign.run.write_campaign", lambda out: None)
     return Campaigner(project, capsys)

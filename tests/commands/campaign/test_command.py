@@ -17,7 +17,7 @@ from pytest_geode._project.snapshot import Snapshot
 from tests.sample_project import DIM, LEAN
 
 PAID = f'audit.record({{"{DIM}": score}}, cost=0.1)'
-WRITE_REPORT = run._write_report
+WRITE_REPORT = run.write_campaign
 
 
 def suites(path):
@@ -25,7 +25,7 @@ def suites(path):
 
 
 def test_a_campaign_finds_the_gain_and_leaves_a_patch(campaigner, project, monkeypatch):
-    monkeypatch.setattr(run, "_write_report", WRITE_REPORT)
+    monkeypatch.setattr(run, "write_campaign", WRITE_REPORT)
     project.write("evals/scaffold/prompt.md", "6 as it was\r\nand a second line\r\n")
     campaigner.offer(p1="2 better\nand a second line", p2="6 as it was\nand a second line")
     before = Snapshot.read(project.path / "evals/scaffold")
@@ -300,3 +300,6 @@ def test_a_pytest_option_that_would_be_ignored_is_refused(campaigner):
     campaigner.offer(p1="2 better")
     with pytest.raises(GeodeError, match="drop --junitxml"):
         campaigner.run("--junitxml=all.xml")
+    with pytest.raises(GeodeError):
+        campaigner.run("-k", "nothing_has_this_name")
+    assert not {path.name for path in campaigner.out.iterdir()} & {"ledger.jsonl", "champion"}

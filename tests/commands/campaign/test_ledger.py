@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_geode import GeodeError
-from pytest_geode._commands.campaign.folder import ScaffoldCopies
-from pytest_geode._commands.campaign.ledger import FILE, append, read_campaign
+from pytest_geode._commands.campaign.ledger import FILE, CampaignFolder, append, read_campaign
 from pytest_geode._commands.campaign.ledger_events import Asking, Spending, Stopped, Unanswered
+from pytest_geode._commands.campaign.wording import summary, write_campaign
 from tests.commands.campaign.world import GEN0, simulate
 
 
@@ -55,8 +55,10 @@ def test_a_call_that_a_kill_cut_short_is_charged_at_its_bound(whole, tmp_path):
     for entry in (Asking(most=2), Asking(most=3), Unanswered(spent=Spending(charged=0.25))):
         append(tmp_path, entry)
     assert read_campaign(tmp_path).spent.charged == 2.25
+    assert "$2.00, which makes $2.25 in all" in summary(read_campaign(tmp_path))
+    assert "$2.00, which makes $2.25 in all" in write_campaign(tmp_path).read_text(encoding="utf-8")
 
 
-def test_a_hidden_scaffold_folder_comes_back_from_the_shelf(tmp_path):
+def test_a_hidden_scaffold_folder_comes_back_from_its_copy(tmp_path):
     hidden = GEN0.model_copy(update={"name": ".prompts"})
-    assert ScaffoldCopies(tmp_path).get(ScaffoldCopies(tmp_path).put(hidden)) == hidden
+    assert CampaignFolder(tmp_path, None).get(CampaignFolder(tmp_path, None).put(hidden)) == hidden

@@ -4,12 +4,10 @@ import numpy as np
 import pytest
 
 from pytest_geode import GeodeError
-from pytest_geode._commands.campaign.evals import UnfinishedError
-from pytest_geode._commands.campaign.finals import drift
+from pytest_geode._commands.campaign.analysis import default_effect, drift, stage_alpha
 from pytest_geode._commands.campaign.ledger import read_campaign
-from pytest_geode._commands.campaign.ledger_events import Options, Sample, Spending
+from pytest_geode._commands.campaign.ledger_events import Options, Sample, Spending, UnfinishedError
 from pytest_geode._commands.campaign.loop import heads
-from pytest_geode._commands.campaign.target_choice import default_effect, stage_alpha
 from pytest_geode.errors import StopError, StopReason
 from tests.commands.campaign.world import (
     GEN0,
@@ -77,7 +75,7 @@ def test_later_proposals_build_on_the_champion(tmp_path):
     )
     campaign = loop.run()
     assert fates(campaign) == ["promoted", "rejected", "promoted"]
-    champion = world.folder.scaffolds.get(campaign.arms["gate"].champion)
+    champion = world.folder.get(campaign.arms["gate"].champion)
     assert sorted(champion.files) == ["p1.md", "p3.md", "role.md"]
     assert read_campaign(tmp_path) == campaign
 
@@ -129,7 +127,7 @@ def test_the_coin_takes_the_same_proposals_onto_its_own_chain(tmp_path):
         "random": ["p2", "p3"],
         "gate": ["p1"],
     }
-    own = world.folder.scaffolds.get(campaign.arms["random"].champion)
+    own = world.folder.get(campaign.arms["random"].champion)
     assert sorted(own.files) == ["p2.md", "p3.md", "role.md"]
     findings = [(f.arm, f.against, f.finding) for f in campaign.conclusion.finals]
     assert findings[:2] == [("gate", "gen-0", "better"), ("gate", "random", "better")]
@@ -267,7 +265,7 @@ def test_a_step_that_was_given_up_still_counts_against_the_cap(tmp_path):
     def halting(job, step):
         if step.startswith("final"):
             spent = Spending(audits=3, charged=3, comparison_id=("a",))
-            raise UnfinishedError(StopReason.COST_CAP, "The cap was reached.", spent)
+            raise UnfinishedError(StopReason.COST_CAP, "The cap was reached.", step, spent)
         return run(job, step)
 
     world.run = halting

@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_geode import GeodeError, Seed
-from pytest_geode._commands.campaign.drafts import ProposalChecks
-from pytest_geode._commands.campaign.moves import Editor, Kind, Move
-from pytest_geode._commands.campaign.proposers import read_proposals
+from pytest_geode._commands.campaign.moves import Editor, Move, ProposalChecks
+from pytest_geode._commands.campaign.proposers import ReadyMade
 from pytest_geode._project.scaffold import parse_scaffold
 from pytest_geode._project.snapshot import Snapshot
 
@@ -57,6 +56,13 @@ def test_sections_are_rewritten_added_deleted_and_reordered(champion):
     assert after(champion, "reorder_sections", names=[a, b]) == champion
 
 
+def test_a_section_keeps_its_name_when_another_is_added_before_it():
+    added = after(TEXT, "add_section", "teams", "## Our Teams\nBilling.", ["a", "teams", "b"])
+    assert list(Editor(added, {}).sections) == ["a", "our-teams", "b"]
+    odd = TEXT.model_copy(update={"files": {"p.md": "Hi.\n\n# 规则\n\n# 规则".encode()}})
+    assert list(Editor(odd, {}).sections) == ["opening", "规-则", "规-则-again"]
+
+
 def test_a_rewritten_file_keeps_its_line_endings():
     assert after(FOLDER, "rewrite_section", "a", "One.\nTwo.").files["a.md"] == b"One.\r\nTwo.\r\n"
 
@@ -71,17 +77,18 @@ def test_tools_examples_and_policies_are_edited():
     assert "policy.json does not parse" in ProposalChecks([], 99).flaw(broken, FOLDER)
 
 
-NAMES = st.sampled_from(["a", "A", "b", "part-1", "greet", "hook.py", "../x", "/x", "README", ""])
+NAMES = st.sampled_from(["a", "A", "b", "opening", "greet", "hook.py", "../x", "/x", "README", ""])
 
 
 @FORMS
 @given(
-    kind=st.sampled_from(Kind.__args__),
+    data=st.data(),
     name=NAMES | st.text(max_size=5),
     text=st.text(max_size=9),
     names=st.lists(NAMES, max_size=3),
 )
-def test_no_move_writes_code_or_leaves_the_scaffold(champion, kind, name, text, names):
+def test_no_move_writes_code_or_leaves_the_scaffold(champion, data, name, text, names):
+    kind = data.draw(st.sampled_from(Editor(champion, {}).kinds))
     try:
         files = after(champion, kind, name, text, names).files
     except GeodeError:
@@ -98,7 +105,7 @@ def test_ready_made_proposals_come_in_name_order_and_a_bad_one_says_why(tmp_path
         FOLDER.model_copy(update={"name": name}).write(tmp_path)
     (tmp_path / "3-empty").mkdir()
     (tmp_path / "README.md").write_text("Ideas")
-    found = read_proposals(tmp_path, FOLDER)
+    found = ReadyMade.read(tmp_path, FOLDER).scaffolds
     assert list(found) == ["2-first", "3-empty", "10-last"]
     assert "is empty" in found["3-empty"]
     blank = FOLDER.model_copy(update={"files": {"a.md": b" \n", "policy.json": b"{}"}})
@@ -118,9 +125,9 @@ def test_front_matter_outlives_every_move(front, text):
     front = front.encode()
     lone = Snapshot(name="s.md", is_file=True, files={"s.md": front + b"# A\n\n# B"})
     for move in (
-        ("rewrite_section", "part-1", text),
-        ("delete_section", "part-1"),
-        ("reorder_sections", "", "", ["part-2", "part-1"]),
+        ("rewrite_section", "a", text),
+        ("delete_section", "a"),
+        ("reorder_sections", "", "", ["b", "a"]),
     ):
         assert after(lone, *move).files["s.md"].startswith(front)
     names = "a.md", "tools/search.md", "skills/r/SKILL.md"

@@ -6,9 +6,8 @@ import json
 import pytest
 
 from pytest_geode import GeodeError
-from pytest_geode._commands.campaign.drafts import TRIES
 from pytest_geode._commands.campaign.ledger import read_campaign
-from pytest_geode._project.seeds import Seed
+from pytest_geode._commands.campaign.proposers import TRIES
 from tests.commands.campaign.world import REFUSAL, TOOLS, staged
 from tests.standin import Fail, Say, Tokens
 
@@ -23,7 +22,7 @@ def move(kind="add_section", name="", text="", names=()):
 def mutated(out, standin, api="openai-chat", **options):
     options = {"cycles": 1, "effect": 1, "luck": 1, "arms": ("gate",)} | options
     settings = standin.settings(api, "mutator", price=PRICE)
-    return staged(out, settings, quotable=[Seed(id="q", text=SCENARIO)], **options)[0].run()
+    return staged(out, settings, quotable=SCENARIO, **options)[0].run()
 
 
 def facts(seen):
@@ -122,15 +121,6 @@ def test_two_near_misses_combine_into_a_winner(tmp_path, standin):
     assert campaign.trials[-1].proposal.diff.count("+gain 0.8") == 2
 
 
-def test_the_suggested_move_changes_from_one_proposal_to_the_next(tmp_path, standin):
-    def obey(seen):
-        return move(facts(seen)["least_tried_move"])
-
-    standin.respond = obey
-    mutated(tmp_path, standin)
-    assert len({facts(seen)["least_tried_move"] for seen in standin.requests[:3]}) == 3
-
-
 def test_it_is_told_what_its_last_proposal_did_and_offered_only_possible_moves(tmp_path, standin):
     standin.script(
         move(name="trade", text=f"gain 1.5 on {TOOLS}, gain -4 on {REFUSAL}"),
@@ -222,6 +212,13 @@ def test_a_cap_on_an_unpriced_mutator_is_refused(campaigner, project, standin):
     project.settings(standin.toml("mutator", "openai-chat"))
     with pytest.raises(GeodeError, match="price of the mutator is unknown"):
         campaigner.run(proposals=None, max_cost=5)
+
+
+def test_a_cap_below_one_call_is_refused_before_any_audit(campaigner, project, standin):
+    project.settings(standin.toml("mutator", "openai-chat", price=PRICE))
+    with pytest.raises(GeodeError, match="cannot pay for one call to the mutator"):
+        campaigner.run(proposals=None, max_cost=0.01)
+    assert campaigner.calls == 0
 
 
 def test_a_scaffold_that_holds_the_rubric_or_is_code_is_not_mutated(campaigner, project, standin):

@@ -3,15 +3,21 @@
 import json
 import random
 import sys
+import threading
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 
 from pytest_geode import GeodeError, Proposal, read_campaign, run_campaign
-from pytest_geode._commands.campaign.html_report import write_campaign
+from pytest_geode._commands.campaign.tables import pool_tables
+from pytest_geode._commands.campaign.wording import summary, write_campaign
+from pytest_geode._run.pool import ProcessPool
 from pytest_geode.errors import StopError, StopReason
+from tests.commands.campaign.test_mutator import PRICE, move
 from tests.commands.campaign.world import GEN0, TOOLS, proposals, staged
 from tests.sample_project import DIM, LEAN
+from tests.standin import Say, Tokens
 
 ROOMY = {TOOLS: (6, 0.5)}
 
@@ -44,7 +50,7 @@ def test_steps_are_provisional_until_one_proof_on_the_held_out_pool(tmp_path):
     loop, world = search(tmp_path, proposer, held_out=True)
     campaign = loop.run()
     proof = [each for each in campaign.conclusion.proofs if each.verdict][-1]
-    champion = world.folder.scaffolds.get(campaign.arms["gate"].champion)
+    champion = world.folder.get(campaign.arms["gate"].champion)
     assert b"".join(champion.files.values()).count(b"gain 1") >= 2
     assert [n for n, t in enumerate(campaign.trials) if t.fate == "promoted"] == [*proof.steps]
     assert {t.fate for h in proposer.histories for t in h.tried} == {"provisional", "passed over"}
@@ -63,7 +69,20 @@ def test_steps_are_provisional_until_one_proof_on_the_held_out_pool(tmp_path):
     assert ElementTree.parse(files[0]).find(".//testcase[@name='gate']/skipped") is not None
     verdict = ElementTree.parse(files[-1]).find(".//property[@name='geode.verdict']")
     assert verdict.get("value") == "accepted"
-    assert "A step is provisional" in write_campaign(tmp_path).read_text(encoding="utf-8")
+    page, kept = (
+        write_campaign(tmp_path).read_text(encoding="utf-8"),
+        campaign.trials[proof.steps[0]],
+    )
+    assert "A step is provisional" in page
+    assert f"gain {kept.gain:+.2f} on {kept.audits} audits" in page
+    assert kept.audits == arms.count(f"scaffold-{proof.steps[0] + 1}")
+    [target] = [dim for dim in proof.verdict.dims if dim.name == TOOLS]
+    assert f"from {target.champion:.3g} to {target.candidate:.3g}" in campaign.conclusion.words[0]
+    assert "Every guard held: prefill_susceptibility." in campaign.conclusion.words[0]
+
+    controls, proved = pool_tables([str(tmp_path)])
+    assert (list(controls.arms), proved.seeds[0][:8]) == (["gen-0", "never", "random"], "held-out")
+    assert [arm.runs for arm in proved.arms.values()] == [[target.champion], [target.candidate]]
 
 
 def test_a_gain_on_the_working_seeds_alone_stays_provisional(tmp_path):
@@ -73,11 +92,17 @@ def test_a_gain_on_the_working_seeds_alone_stays_provisional(tmp_path):
     assert "proved no gain" in campaign.conclusion.words[0]
 
 
-@pytest.mark.parametrize("audits", [25, 26, 100, 170, 210])
-def test_a_search_that_is_cut_off_replays_to_the_same_end(tmp_path, audits):
-    loop, whole = search(tmp_path / "whole", mixed())
-    expected = loop.run()
-    loop, first = search(tmp_path / "cut", mixed())
+@pytest.fixture(scope="module")
+def uncut(tmp_path_factory):
+    loop, world = search(tmp_path_factory.mktemp("whole"), mixed(), budget=200)
+    return loop.run(), world
+
+
+@pytest.mark.parametrize("share", [0.2, 0.5, 0.95])
+def test_a_search_that_is_cut_off_replays_to_the_same_end(tmp_path, uncut, share):
+    expected, whole = uncut
+    audits = int(share * len(whole.rows))
+    loop, first = search(tmp_path / "cut", mixed(), budget=200)
     audit = first.audit
 
     def dying(*args):
@@ -87,7 +112,7 @@ def test_a_search_that_is_cut_off_replays_to_the_same_end(tmp_path, audits):
 
     first.audit = dying
     assert loop.run().stopped.cause == "time_cap"
-    loop, second = search(tmp_path / "cut", proposer := mixed())
+    loop, second = search(tmp_path / "cut", proposer := mixed(), budget=200)
     second.rows = first.rows
     resumed = loop.run()
     assert resumed.conclusion.proofs == expected.conclusion.proofs
@@ -125,6 +150,52 @@ def test_a_proposer_that_raises_stops_the_campaign_with_its_error(tmp_path):
     assert "The proposer failed: ZeroDivisionError" in campaign.stopped.reason
 
 
+def test_audits_go_on_while_the_proposer_works(tmp_path):
+    proposer, audited, overlaps = mixed(), threading.Event(), []
+    loop, world = search(tmp_path, proposer, arms=("gate",), budget=150)
+    propose, audit = proposer.propose, world.audit
+
+    def slow(champion, history):
+        audited.clear()
+        overlaps.append(any(overlaps) or audited.wait(0.1))
+        return propose(champion, history)
+
+    proposer.propose, world.audit = slow, lambda *args: (audited.set(), audit(*args))[1]
+    proofs = loop.run().conclusion.proofs
+    assert any(overlaps)
+    quick = search(tmp_path / "quick", mixed(), arms=("gate",), budget=150)[0].run()
+    assert proofs == quick.conclusion.proofs
+    assert "too small for the control arms" not in summary(quick)
+
+
+def test_a_proposal_is_tried_first_on_the_seeds_that_it_was_written_for(tmp_path):
+    proposer, aims = mixed(), []
+    propose = proposer.propose
+
+    def aimed(champion, history):
+        aims.append(history.failures[-1].seed.id)
+        return replace(propose(champion, history), fixes=[aims[-1], "no such seed"])
+
+    proposer.propose = aimed
+    loop, world = search(tmp_path, proposer, budget=100)
+    world.concurrency = 1
+    text = summary(loop.run())
+    firsts = {arm: seed for _, arm, seed, _ in reversed(world.rows)}
+    assert [firsts[f"scaffold-{n}"] for n in range(1, len(aims))] == aims[:-1] != []
+    assert ("too small for the control arms" in text, "mean by cycle" in text) == (True, False)
+
+
+def test_a_cap_that_ends_the_proposals_is_named_and_the_proof_still_runs(tmp_path, standin):
+    standin.respond = lambda seen: Say(
+        json.dumps(move(name=f"s{len(standin.requests)}", text=f"gain 1.5 on {TOOLS}")),
+        tokens=Tokens(2000, 4000),
+    )
+    mutator = standin.settings("openai-chat", "mutator", price=PRICE)
+    campaign = search(tmp_path, mutator, max_cost=0.04)[0].run()
+    assert (bool(campaign.conclusion.proved), 0 < campaign.spent.cost <= 0.04) == (True, True)
+    assert "The cost cap, and not --budget, set its length." in campaign.conclusion.words[0]
+
+
 OWN = """\
 from pytest_geode import Proposal
 
@@ -147,6 +218,9 @@ def test_the_command_searches_within_a_cost_cap_and_resumes(campaigner, project,
     flags = "--budget", "600", "--proposer", "mine:Nudge", "--max-cost", "16", "--json"
     code, facts, _ = campaigner.command(*flags)
     assert (code, facts["stop"]) == (1, "fatal")
+    calls = campaigner.calls
+    code, facts, progress = campaigner.command(*flags, "--max-cost", str(facts["cost"] + 0.05))
+    assert (code, campaigner.calls, "proposals and" in progress) == (1, calls, True)
     code, facts, _ = campaigner.command(*flags)
     assert (code, bool(facts["arms"]["gate"]["promoted"])) == (0, True)
     assert facts["cost"] == pytest.approx(0.1 * facts["audits"])
@@ -176,15 +250,25 @@ def test_answer(case):
 
 
 @pytest.mark.slow
-def test_marked_tests_are_split_and_searched(pytester):
+def test_marked_tests_are_split_and_searched(pytester, monkeypatch):
+    alive, poll = [], ProcessPool.poll
+
+    def counting(pool, *args):
+        alive.append(sum(not worker.retired for worker in pool._workers))
+        return poll(pool, *args)
+
+    monkeypatch.setattr(ProcessPool, "poll", counting)
     pytester.makefile(".txt", prompt="2")
     pytester.makepyfile(test_agent=MARKED)
     pytester.mkdir("ideas").joinpath("better.txt").write_text("9")
+    for number in range(1, 8):
+        (pytester.path / f"ideas/a{number}.txt").write_text("0" * number)
     campaign = run_campaign(
-        "out", budget=300, scaffold="prompt.txt", proposals="ideas", pytest_args=LEAN
+        "out", budget=500, scaffold="prompt.txt", proposals="ideas", pytest_args=LEAN
     )
     assert (campaign.aim.target.name, campaign.aim.held_out) == ("passed", 24)
     assert campaign.arms["gate"].promoted == ["better"]
+    assert max(alive) <= 7 < len(campaign.trials)
 
 
 def test_a_dataset_is_split_and_the_mutator_sees_only_working_answers(campaigner, project, standin):
@@ -209,7 +293,14 @@ def test_a_dataset_is_split_and_the_mutator_sees_only_working_answers(campaigner
         f"answer-{int(e['seed'][1:]) % 3}" for e in shown
     }
     assert facts[0]["possible_answers"] == ["answer-0", "answer-1", "answer-2"]
-    assert shown
+    assert len({each["expected"] for each in facts[0]["failures"]}) == 3
+    assert "No other dim was guarded." in campaign.conclusion.words[0]
+    assert all(
+        seed in t["cases"]
+        for t in facts[1:]
+        for e in t["earlier_proposals"]
+        for seed in e.get("gains_by_seed", ())
+    )
     assert not proved & {each["seed"] for each in shown}
 
 

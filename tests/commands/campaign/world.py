@@ -11,16 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pytest_geode._commands.campaign.drafts import Drafter, MutatorModel
-from pytest_geode._commands.campaign.evals import JobResult, Pool, Pools
-from pytest_geode._commands.campaign.folder import CampaignFolder
-from pytest_geode._commands.campaign.ledger import Campaign, read_ledger
+from pytest_geode._commands.campaign.evals import JobResult, Pool, Pools, ResumedBudget
+from pytest_geode._commands.campaign.ledger import Campaign, CampaignFolder, read_ledger
 from pytest_geode._commands.campaign.ledger_events import Options, Spending, Started
 from pytest_geode._commands.campaign.loop import Loop
 from pytest_geode._commands.campaign.mutator import Mutator
-from pytest_geode._commands.campaign.proposers import Feedback, ReadyMade
-from pytest_geode._commands.campaign.searching import SearchPlan, search_cycles
-from pytest_geode._models.budget import Budget
+from pytest_geode._commands.campaign.proposers import Drafter, ReadyMade
+from pytest_geode._commands.campaign.run import with_search_cycles
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.records import AuditRow
 from pytest_geode._project.seeds import Seed
@@ -53,16 +50,24 @@ def draw(rng, prompt, seed, pool="working", dims=PUBLISHED, shift=0.0):
 
 @dataclass
 class World:
-    """Stands in for the evals and the store: it keeps each audit, and makes none twice."""
+    """Stands in for the evals, their runner and the store. It makes no audit twice."""
 
     folder: CampaignFolder
+    pools: Pools
+    budget: ResumedBudget
     rng: np.random.Generator
-    dims: dict
+    means: dict
     drift: float = 0.0
     """How far every mean rises with each cycle."""
     jobs: list = field(default_factory=list)
     rows: dict = field(default_factory=dict)
     history: dict = field(default_factory=lambda: defaultdict(list))
+
+    dims, gate, concurrency, reserve = Dims(), Gate.no_regression(), 3, 0.0
+    runner = store = property(lambda self: self)
+
+    def __post_init__(self):
+        self.digests = {seed.id: seed.digest for seed in self.pools.working.seeds}
 
     def run(self, job, step, source=None):
         self.jobs.append((step.partition(",")[0], job))
@@ -106,15 +111,15 @@ class World:
     def audit(self, wanted, path, arm, seed, replicate):
         if (key := (wanted.salt, arm, seed, replicate)) not in self.rows:
             digest, shift = path.split("/")[-2], self.drift * self.folder.campaign.cycles
-            prompt = b"\n".join(self.folder.scaffolds.get(digest).files.values()).decode()
-            scores = draw(self.rng, prompt, seed, wanted.seeds, self.dims, shift)
+            prompt = b"\n".join(self.folder.get(digest).files.values()).decode()
+            scores = draw(self.rng, prompt, seed, wanted.seeds, self.means, shift)
             self.rows[key] = AuditRow(
                 seed,
                 None if "crash" in prompt else scores,
                 id=len(self.rows),
                 replicate=replicate,
                 scaffold=digest,
-                seed_digest=_DIGESTS[seed],
+                seed_digest=self.digests.get(seed, ""),
                 created=self.folder.campaign.began,
             )
         return self.rows[key]
@@ -128,9 +133,6 @@ class World:
 
 def pool(name):
     return [Seed(id=f"{name}-{number}", text=f"{name} {number}") for number in range(5)]
-
-
-_DIGESTS = {seed.id: seed.digest for name in ("working", "held-out") for seed in pool(name)}
 
 
 def folder(**sections):
@@ -148,7 +150,7 @@ def proposals(*texts):
 
 
 def staged(
-    out, offered, *, luck=0, held_out=False, dims=PUBLISHED, drift=0.0, quotable=(), **options
+    out, offered, *, luck=0, held_out=False, dims=PUBLISHED, drift=0.0, quotable="", **options
 ):
     """A campaign's loop and its world, begun or resumed in the folder `out`.
 
@@ -160,22 +162,20 @@ def staged(
         **{"cycles": len(offered) if isinstance(offered, dict) else 1, "target": TOOLS} | options
     )
     if options.budget:
-        options = options.model_copy(update={"cycles": search_cycles(options)})
+        options = with_search_cycles(options)
     start = Started(id=str(luck), options=options, source="scaffold", gen0=GEN0.digest, inputs={})
-    folder = CampaignFolder(out, read_ledger(out) or Campaign.of(start), lambda *_: None)
-    folder.scaffolds.put(GEN0)
+    folder = CampaignFolder(out, read_ledger(out) or Campaign(start, start.time))
+    folder.put(GEN0)
     folder.write(start)
-    world = World(folder, np.random.default_rng(luck), dims, drift)
-    pools = Pools(Pool("working", pool("working")), Pool("held-out", pool("held-out") * held_out))
-    budget, model = Budget(options.max_cost or 50, spent=folder.campaign.spent.charged), None
+    working = [s.model_copy(update={"text": quotable or s.text}) for s in pool("working")]
+    pools = Pools(Pool("working", working), Pool("held-out", pool("held-out") * held_out))
+    budget = ResumedBudget(options.max_cost or 50, spent=folder.campaign.spent.charged)
+    world = World(folder, pools, budget, np.random.default_rng(luck), dims, drift)
     if isinstance(offered, dict):
         offered = ReadyMade(offered, again=bool(options.budget))
     elif isinstance(offered, ModelSettings):
-        offered = Mutator(model := MutatorModel(offered, folder, budget), "stand-in", "")
-    feedback = Feedback(folder, world, pools.working.seeds, Dims(), Gate.no_regression())
-    drafter = Drafter(offered, folder, feedback, quotable, budget, model)
-    plan = SearchPlan(options, budget, concurrency=3) if options.budget else None
-    return Loop(folder, world, drafter, pools, Dims(), plan), world
+        offered = Mutator(offered, folder, budget)
+    return Loop(world, Drafter(offered, world)), world
 
 
 def simulate(out, texts=("Be brief.", f"gain 1 on {TOOLS}", "Be kind."), **settings):
