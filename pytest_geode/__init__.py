@@ -11,12 +11,12 @@ if TYPE_CHECKING:
     from pytest_geode._commands.pools.check import check_seeds as check_seeds
     from pytest_geode._commands.pools.freeze import freeze_seeds as freeze_seeds
     from pytest_geode._commands.pools.generate import generate_seeds as generate_seeds
-    from pytest_geode._commands.scores.agreement import agreement as agreement
     from pytest_geode._commands.scores.compare import compare as compare
+    from pytest_geode._commands.scores.judging import agreement as agreement
+    from pytest_geode._commands.scores.judging import rejudge as rejudge
     from pytest_geode._commands.scores.measure import measure_baseline as measure_baseline
     from pytest_geode._commands.scores.plan import plan as plan
     from pytest_geode._commands.scores.rank import rank as rank
-    from pytest_geode._commands.scores.rejudge import rejudge as rejudge
     from pytest_geode._commands.scores.sources import export as export
     from pytest_geode._plugin.audit import Audit as Audit
     from pytest_geode._project.records import AuditRow as AuditRow
@@ -55,7 +55,7 @@ _HOMES = {
     "ToolCall": "_project.records",
     "Transcript": "_project.records",
     "Verdict": "_stats.verdict",
-    "agreement": "_commands.scores.agreement",
+    "agreement": "_commands.scores.judging",
     "calibrate_seeds": "_commands.pools.calibrate",
     "check_seeds": "_commands.pools.check",
     "compare": "_commands.scores.compare",
@@ -67,7 +67,7 @@ _HOMES = {
     "rank": "_commands.scores.rank",
     "read_campaign": "_commands.campaign.ledger",
     "run_campaign": "_commands.campaign.run",
-    "rejudge": "_commands.scores.rejudge",
+    "rejudge": "_commands.scores.judging",
 }
 __all__ = [*_HOMES, "scorers"]
 

@@ -16,8 +16,14 @@ from operator import add
 from typing import Any, ClassVar
 
 from pytest_geode._models import Json, Reply, Request, budget, transport
-from pytest_geode._models.endpoint import RateLimit, check, is_official
-from pytest_geode._models.failures import Cause, RequestError, explain
+from pytest_geode._models.endpoint import (
+    Cause,
+    RateLimit,
+    RequestError,
+    check,
+    explain,
+    is_official,
+)
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.records import Message, Usage, digest
 from pytest_geode._project.redaction import redact

@@ -1,4 +1,4 @@
-"""Where a model is, its key, and the pause that its rate limit asks for.
+"""A model's server: its address, its key, what its errors mean, and the pause after a 429.
 
 A key is read from the environment at the moment of use and kept on no object, so that no repr
 can show it.
@@ -6,14 +6,18 @@ can show it.
 
 import os
 import random
+import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from enum import Enum
 from typing import ClassVar
 from urllib.parse import urlsplit
 
 from pytest_geode._project.config import ModelSettings
-from pytest_geode.errors import GeodeError
+from pytest_geode.errors import AuditError, FailureKind, GeodeError
 
 _OPENAI_KEYS = ("OPENAI_API_KEY",)
 _OPENAI_ACCOUNT = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
@@ -102,6 +106,149 @@ def _key_problem(settings: ModelSettings) -> str | None:
     if variable and not all("!" <= character <= "~" for character in _value(variable)):
         return f"{variable} holds a space or a character that no key has. Copy the key again."
     return None
+
+
+class Cause(Enum):
+    """Why a request failed. Each value is the kind of failure that it makes, and the remedy."""
+
+    PASSING = "outage", "Run again later, or raise max_retries and retry_deadline."
+    RATE_LIMIT = "outage", "Run again later, with a lower --geode-concurrency or -n."
+    TIMEOUT = "outage", "Run again later, or raise timeout."
+    DECLINED = "outage", "The server asked for no retry. Run again later."
+    UNREACHABLE = "fatal", "Check base_url, and that the server is running."
+    CERTIFICATE = (
+        "fatal",
+        "If a company's own authority signed the certificate, add that authority to the system's "
+        "trust store, or name its .pem file in SSL_CERT_FILE.",
+    )
+    ENVIRONMENT = (
+        "fatal",
+        "Check HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE. A SOCKS proxy needs httpx2[socks].",
+    )
+    GARBLED = "fatal", "Check base_url, and that the server speaks this api."
+    KEY = "fatal", "{key}"
+    QUOTA = "fatal", "The quota or credit is spent. Add to it, then run again to continue."
+    DAILY_QUOTA = "fatal", "The daily quota is spent. Run again once it has renewed."
+    NOT_FOUND = "fatal", "Check model and base_url."
+    NO_TOOLS = "fatal", "Turn on the server's tool calling, or use a model that has it."
+    FILTER = "audit", "The provider's content filter refused this conversation."
+    OVERFLOW = "audit", "The request is too long: lower max_turns or max_tokens."
+    PROMPT_CUT = (
+        "audit",
+        "It must have cut the prompt. Enlarge its context window (OLLAMA_CONTEXT_LENGTH for "
+        "Ollama).",
+    )
+    CROWDED = (
+        "audit",
+        "The server never had room for it: lower max_turns, max_tokens or -n.",
+    )
+    BAD_CALL = "audit", "The model wrote a tool call that the server could not read."
+    BAD_TOOL = "audit", "The provider refused the definition of a tool."
+    TOO_LONG = "audit", "Check that the server honours max_tokens."
+    REFUSED = (
+        "fatal",
+        "Change the model's settings to what the server accepts; `omit` leaves a field out.",
+    )
+
+
+class ModelError(AuditError):
+    """A call failed for good. `cause` is that of its last request."""
+
+    def __init__(self, message: str, kind: FailureKind, detail: str, cause: Cause) -> None:
+        super().__init__(message, kind, detail)
+        self.cause = cause
+
+
+class RequestError(Exception):
+    """One request failed. `wait` is the seconds that the server asked for, if it did."""
+
+    def __init__(
+        self, cause: Cause, summary: str, detail: str = "", wait: float | None = None
+    ) -> None:
+        super().__init__(summary)
+        self.cause = cause
+        self.detail = detail
+        self.wait = wait
+
+
+# Statuses do not tell these apart, and some come with no code, so the body's words must.
+# A bad call comes first, since such a body may quote whatever the model wrote.
+_WORDS = {
+    Cause.BAD_CALL: r"(error parsing|failed to parse) tool call|tool_use_failed"
+    r"|malformed_function_call|model produced invalid content",
+    Cause.QUOTA: r"insufficient_quota|credit_balance_exhausted|_spend_limit_|usage_limit_exceeded"
+    r"|billing_(hard_limit|not_active|error)|credit balance is too low|specified API usage limits",
+    Cause.NO_TOOLS: r"not support tool|--jinja|--enable-auto-tool-choice",
+    Cause.KEY: r"invalid_api_key|API key not valid|authentication_error",
+    Cause.NOT_FOUND: r"model_not_found|not a valid model",
+    Cause.FILTER: r"invalid_prompt|content[_ ](policy|filter|management)|(cyber|bio)_policy"
+    r"|policy_violation|was flagged",
+    Cause.OVERFLOW: r"context[_ ](length|window|size|limit)|(prompt|input) is too long"
+    r"|request.too.large|string_above_max_length",
+    Cause.BAD_TOOL: r"invalid_function_parameters|invalid schema for function|tools[.\[]\d",
+}
+# Whatever the status, waiting would not help, or would only swap a bad reply for a better one.
+_NEVER_RETRIED = (Cause.BAD_CALL, Cause.QUOTA, Cause.NO_TOOLS, Cause.FILTER)
+_BY_STATUS = {401: Cause.KEY, 402: Cause.QUOTA, 403: Cause.KEY, 413: Cause.OVERFLOW}
+_DAILY = re.compile(r"per[ _-]?day|daily[ _-]\w*[ _-]?(quota|limit)", re.IGNORECASE)
+_WAIT_IN_BODY = re.compile(
+    r"(?:retryDelay\W+|(?:try again|retry) (?:in|after) )((?:\d[\d.]* ?[a-z]+ ?)+)", re.IGNORECASE
+)
+_SECONDS = {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+def classify(status: int, headers: Mapping[str, str], body: str) -> Cause:
+    """Why a server answered with this error."""
+    named = next((c for c, words in _WORDS.items() if re.search(words, body, re.IGNORECASE)), None)
+    passing, told = status in (408, 409, 429) or status >= 500, headers.get("x-should-retry")
+    if status == 429 and not named and _DAILY.search(body):
+        return Cause.DAILY_QUOTA
+    if named not in _NEVER_RETRIED and (told == "true" or (passing and told != "false")):
+        if named is Cause.OVERFLOW:
+            return Cause.CROWDED
+        return Cause.RATE_LIMIT if status == 429 else Cause.PASSING
+    if named:
+        return named
+    if passing:
+        return Cause.DECLINED
+    if status in (404, 405) or status < 400:
+        return Cause.NOT_FOUND
+    return _BY_STATUS.get(status, Cause.REFUSED)
+
+
+def asked_wait(headers: Mapping[str, str], body: str) -> float | None:
+    """Seconds until the server invites a retry, in a header or else in its body."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        with suppress(KeyError, ValueError):
+            if (seconds := float(headers[name]) * unit) >= 0:
+                return seconds
+    with suppress(KeyError, ValueError, OverflowError):
+        if (seconds := parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()) > 0:
+            return seconds
+    if named := _WAIT_IN_BODY.search(body):
+        parts = re.findall(r"(\d+(?:\.\d+)?) ?(ms|mil|[smh])", named[1].lower())
+        return sum(float(number) * _SECONDS[unit] for number, unit in parts) or None
+    return None
+
+
+# Once the server has answered such a request, these no longer prove the settings wrong.
+_MEANINGS_ONCE_ANSWERED: dict[Cause, tuple[FailureKind, str]] = {
+    Cause.UNREACHABLE: ("outage", "It answered earlier. Run again when it is back."),
+    Cause.GARBLED: ("outage", "It answered properly earlier. Run again later."),
+    Cause.REFUSED: ("audit", "It accepted other requests with these settings."),
+}
+
+
+def explain(error: RequestError, settings: ModelSettings, answered: bool) -> ModelError:
+    """The error for the user. `answered` says whether a request like this one has ever worked."""
+    kind, remedy = (_MEANINGS_ONCE_ANSWERED if answered else {}).get(error.cause, error.cause.value)
+    variable = key_variable(settings)
+    key = f"Check the key in {variable}." if variable else "No key was sent: set api_key_env."
+    summary = str(error).rstrip(". ")
+    message = (
+        f"model {settings.model!r} at {base_url(settings)}: {summary}. {remedy.format(key=key)}"
+    )
+    return ModelError(message, kind, error.detail, error.cause)
 
 
 class RateLimit:

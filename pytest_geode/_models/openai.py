@@ -86,17 +86,7 @@ class OpenAIChat(Client):
         return Reply(message, "refusal" if turn.get("refusal") else stop, stop_detail=detail)
 
     def count(self, usage: Json) -> Usage:
-        cache = usage.get("prompt_tokens_details") or {}
-        prompt, visible = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
-        # Gemini bills its thinking as output, yet shows it only in the total.
-        unlisted = max(0, (usage.get("total_tokens") or 0) - prompt - visible) if prompt else 0
-        return tokens(
-            prompt,
-            cache.get("cached_tokens"),
-            cache.get("cache_write_tokens"),
-            visible + unlisted,
-            (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or unlisted,
-        )
+        return _count(usage, "prompt_tokens", "completion_tokens")
 
 
 class OpenAIResponses(Client):
@@ -163,14 +153,16 @@ class OpenAIResponses(Client):
         return Reply(self.with_native(split_thinking(message), _replay(items)), stop)
 
     def count(self, usage: Json) -> Usage:
-        cache = usage.get("input_tokens_details") or {}
-        return tokens(
-            usage.get("input_tokens"),
-            cache.get("cached_tokens"),
-            cache.get("cache_write_tokens"),
-            usage.get("output_tokens"),
-            (usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
-        )
+        return _count(usage, "input_tokens", "output_tokens")
+
+
+def _count(usage: Json, input_field: str, output_field: str) -> Usage:
+    read, visible = usage.get(input_field) or 0, usage.get(output_field) or 0
+    cache, output = (usage.get(f"{name}_details") or {} for name in (input_field, output_field))
+    # Gemini bills its thinking as output, yet shows it only in the total.
+    unlisted = max(0, (usage.get("total_tokens") or 0) - read - visible) if read else 0
+    cached = cache.get("cached_tokens"), cache.get("cache_write_tokens")
+    return tokens(read, *cached, visible + unlisted, output.get("reasoning_tokens") or unlisted)
 
 
 def _function(tool: Tool) -> Json:

@@ -12,8 +12,15 @@ from typing import Any
 import httpx2
 
 from pytest_geode._models import Json
-from pytest_geode._models.endpoint import base_url, credentials, key_variable
-from pytest_geode._models.failures import Cause, RequestError, asked_wait, classify
+from pytest_geode._models.endpoint import (
+    Cause,
+    RequestError,
+    asked_wait,
+    base_url,
+    classify,
+    credentials,
+    key_variable,
+)
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.files import MEGABYTE
 from pytest_geode._project.redaction import redact

@@ -9,7 +9,7 @@ from email.utils import formatdate
 import pytest
 
 from pytest_geode._models import Request, connect
-from pytest_geode._models.failures import Cause
+from pytest_geode._models.endpoint import Cause
 from tests.models.common import START, complete, failure
 from tests.standin import APIS, Cut, Endless, Fail, Hang, Raw, Say, Tokens
 

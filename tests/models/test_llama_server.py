@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from pytest_geode._commands.doctor import TrialCalls
 from pytest_geode._models import connect
-from pytest_geode._models.failures import Cause
+from pytest_geode._models.endpoint import Cause
 from pytest_geode._models.local import converted
 from pytest_geode._models.structured import ask
 from pytest_geode._project.config import ModelSettings

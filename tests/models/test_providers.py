@@ -9,8 +9,7 @@ import pytest
 
 from pytest_geode._models import connect, transport
 from pytest_geode._models.budget import cost_bound
-from pytest_geode._models.endpoint import credentials, impose_pause, on_pause
-from pytest_geode._models.failures import Cause
+from pytest_geode._models.endpoint import Cause, credentials, impose_pause, on_pause
 from pytest_geode._models.structured import ask
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.records import Message, Tool

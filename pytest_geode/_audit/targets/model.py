@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pytest_geode._audit.targets import described, spoken
 from pytest_geode._models import Completer, Reply, Request
-from pytest_geode._models.failures import Cause, ModelError
+from pytest_geode._models.endpoint import Cause, ModelError
 from pytest_geode._project.records import Message, Tool
 from pytest_geode._project.scaffold import Scaffold
 from pytest_geode.errors import AuditError

@@ -200,7 +200,7 @@ def rejudge(as_json: bool, **options: Any) -> int:
     Judges stored transcripts again. No stored score changes, and what is paid for is kept.
     Exits 1 if a judgement is missing.
     """
-    from pytest_geode._commands.scores.rejudge import noise_text, rejudge
+    from pytest_geode._commands.scores.judging import noise_text, rejudge
 
     result = rejudge(**options, progress=progress)
     echo_result(as_json, result, lambda: noise_text(result))
@@ -219,7 +219,7 @@ def agreement(logs: tuple[str, ...], show: int, as_json: bool, **options: Any) -
     LOGS are Inspect .eval files, or folders of them. What is paid for is kept.
     Exits 1 if a judgement is missing.
     """
-    from pytest_geode._commands.scores.agreement import agreement, agreement_text
+    from pytest_geode._commands.scores.judging import agreement, agreement_text
 
     result = agreement(*logs, **options, progress=progress)
     echo_result(as_json, result, lambda: agreement_text(result, show))

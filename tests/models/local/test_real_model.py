@@ -12,7 +12,7 @@ import httpx2
 import pytest
 
 from pytest_geode._models import Request, connect
-from pytest_geode._models.failures import Cause, ModelError
+from pytest_geode._models.endpoint import Cause, ModelError
 from pytest_geode._models.local import converted, serve
 from pytest_geode._project.config import load_settings
 from pytest_geode._project.records import Message, Tool
