@@ -22,7 +22,7 @@ Files = dict[str, str]
 """POSIX paths from the top of the tree, each with its git mode and blob id as "MODE ID"."""
 
 LINK, EXECUTABLE, SUBMODULE = "120000", "100755", "160000"
-_OWN_FOLDERS = {".git", "__pycache__", ".pytest_cache", STATE_FOLDER}
+OWN_FOLDERS = {".git", "__pycache__", ".pytest_cache", STATE_FOLDER}
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _NOT_WALKED = {OUTPUT_MARK, *_ENVIRONMENT_MARKS}
 
@@ -155,12 +155,12 @@ def walk_names(path: str) -> Iterator[str]:
                 for entry in entries:
                     if not entry.is_dir(follow_symlinks=False):
                         yield entry.path
-                    elif entry.name not in _OWN_FOLDERS:
+                    elif entry.name not in OWN_FOLDERS:
                         folders.append(entry.path)
 
 
 def _is_own(folder: Path) -> bool:
-    return folder.name in _OWN_FOLDERS or os.path.lexists(folder / OUTPUT_MARK)
+    return folder.name in OWN_FOLDERS or os.path.lexists(folder / OUTPUT_MARK)
 
 
 def _with_parents(name: str) -> Iterator[str]:

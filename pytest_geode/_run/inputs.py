@@ -20,7 +20,7 @@ from pytest_geode._project.files import MEGABYTE, file_digest
 from pytest_geode._project.records import digest
 from pytest_geode._project.redaction import is_key_name
 from pytest_geode._project.store import Store
-from pytest_geode._project.tree import WorkingTree, walk, within
+from pytest_geode._project.tree import OWN_FOLDERS, WorkingTree, walk, within
 from pytest_geode.errors import GeodeError
 
 _OUTPUT, _SEEN = "output", "seen"
@@ -172,7 +172,7 @@ class Inputs:
         return ""
 
     def _is_listed(self, path: Path) -> bool:
-        own = path.name in ("__pycache__", ".pytest_cache", ".geode")
+        own = path.name in OWN_FOLDERS
         return not (own or self._tree.is_ignored(self._tree.name(path)))
 
     def _all_variables(self) -> list[str]:

@@ -29,7 +29,7 @@ _WARM = 4  # a search's latest scaffolds, whose idle processes are kept
 
 
 @dataclass(frozen=True)
-class Pool:
+class SeedPool:
     """The seeds that a campaign uses from `path`. Marked tests have no path."""
 
     path: str | None = None
@@ -46,11 +46,11 @@ class Pool:
 
 @dataclass(frozen=True)
 class Pools:
-    working: Pool
-    held_out: Pool = Pool()
+    working: SeedPool
+    held_out: SeedPool = SeedPool()
 
     @property
-    def proving(self) -> Pool:
+    def proving(self) -> SeedPool:
         """The pool on which a gain is confirmed."""
         return self.held_out if self.held_out.seeds else self.working
 

@@ -11,7 +11,7 @@ from typing import Literal
 from pytest_geode._commands.campaign import analysis
 from pytest_geode._commands.campaign import ledger_events as events
 from pytest_geode._commands.campaign.analysis import GEN0, HELD_OUT
-from pytest_geode._commands.campaign.evals import Evals, JobResult, Pool, sample_of, write_junit
+from pytest_geode._commands.campaign.evals import Evals, JobResult, SeedPool, sample_of, write_junit
 from pytest_geode._commands.campaign.ledger import START_AFRESH, Campaign
 from pytest_geode._commands.campaign.ledger_events import Aimed, Proposed, Spending, Step
 from pytest_geode._commands.campaign.moves import defect
@@ -77,7 +77,7 @@ class Loop:
         elif trial or not self._draw():
             self._cycle(aim, trial.proposal if trial else None)
 
-    def _sample(self, pool: Pool) -> Sequence[str]:
+    def _sample(self, pool: SeedPool) -> Sequence[str]:
         """The seeds for gen-0 and the control arms: in a search, what their share pays for."""
         size = max(self._options.control_seeds // self._options.cycles, 1)
         ordered = sorted(pool.ids, key=lambda seed: digest("sample", seed))
@@ -156,7 +156,9 @@ class Loop:
         taken = rebase(get(base), get(proposal.original or proposal.scaffold), own)
         return None if taken.digest == own.digest or defect(taken, own) else self._folder.put(taken)
 
-    def _measurement(self, name: str, scaffold: str, k: int, step: str, pool: Pool) -> Measurement:
+    def _measurement(
+        self, name: str, scaffold: str, k: int, step: str, pool: SeedPool
+    ) -> Measurement:
         is_history = name in (GEN0, "never") and pool is self._pools.working
         wanted = Measurement(
             name=name,
@@ -168,7 +170,7 @@ class Loop:
         )
         return pool.holding(wanted, self._sample(pool))
 
-    def _contest(self, aim: Aimed, proposal: Proposed, step: str, pool: Pool) -> Contest:
+    def _contest(self, aim: Aimed, proposal: Proposed, step: str, pool: SeedPool) -> Contest:
         gate = analysis.stage_gate(self._options, aim.target.name, aim.effect, aim.alpha)
         gate = replace(
             gate, max_audits=gate.budget(len(pool.ids), self._evals.dims, None, aim.dims)

@@ -16,7 +16,7 @@ from pytest_geode._audit.preflight import bound, require_grader, scoring_config
 from pytest_geode._commands.campaign import ledger
 from pytest_geode._commands.campaign import ledger_events as events
 from pytest_geode._commands.campaign.analysis import LEAST_EFFECT, MAX_K, stage_alpha, stage_gate
-from pytest_geode._commands.campaign.evals import Evals, Pool, Pools, ResumedBudget
+from pytest_geode._commands.campaign.evals import Evals, Pools, ResumedBudget, SeedPool
 from pytest_geode._commands.campaign.ledger import START_AFRESH, Campaign, CampaignFolder
 from pytest_geode._commands.campaign.ledger_events import Options, Started
 from pytest_geode._commands.campaign.loop import Loop
@@ -377,13 +377,13 @@ class CampaignPlan:
             )
         markdown = {seed.digest for seed in self.working if not seed.single_turn}
         if held_out or len(seeds) < LEAST_TO_SPLIT or seeds[0].digest in markdown:
-            return Pools(Pool(path, seeds), Pool(other, held_out))
+            return Pools(SeedPool(path, seeds), SeedPool(other, held_out))
         # Cases that ask the same thing stay together, and the proof meets all that must pass.
         texts = sorted({seed.text or seed.id for seed in seeds}, key=digest)
         unseen = set(texts[: round(HELD_OUT_SHARE * len(texts))])
         rest = [seed for seed in seeds if (seed.text or seed.id) not in unseen]
         proving = [s for s in seeds if (s.text or s.id) in unseen or (s.must_pass and unseen)]
-        return Pools(Pool(path, rest), Pool(path, proving))
+        return Pools(SeedPool(path, rest), SeedPool(path, proving))
 
     def audit_bounds(self, most: int | None = None) -> list[Usage]:
         """The most that the engine can use on each seed. Nothing, if it takes no part."""

@@ -142,7 +142,7 @@ def _progress(model: str, say: Say) -> Any:
     """A progress bar that draws nothing, and reports large files as lines that suit a CI log."""
     from huggingface_hub.utils.tqdm import tqdm
 
-    class Progress(tqdm):
+    class DownloadLines(tqdm):
         def __init__(self, *args: Any, **options: Any) -> None:
             super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
             self._due = 0.0
@@ -154,4 +154,4 @@ def _progress(model: str, say: Say) -> Any:
                 done, total = self.n / MEGABYTE, self.total / MEGABYTE
                 say(f"downloading {model}: {done:.0f} of {total:.0f} MB")
 
-    return Progress
+    return DownloadLines

@@ -33,7 +33,7 @@ _TO_A_MODEL = re.compile(rb'"(model|contents)"\s*:')
 _LONGEST_REPLY = 16 * MEGABYTE
 
 
-class Reply:
+class AgentReply:
     """A reply's body, as far as the agent has read it."""
 
     def __init__(self) -> None:
@@ -70,7 +70,7 @@ class Reply:
 class _Audit:
     seed: str
     phrases: Mapping[str, str]
-    replies: list[Reply] = field(default_factory=list)
+    replies: list[AgentReply] = field(default_factory=list)
     seen: set[Seen] = field(default_factory=set)
     is_exact: bool = True
 
@@ -108,8 +108,8 @@ class AgentCalls:
                 copy = _copy_async if method.startswith("a") else _copy
                 setattr(response, method, copy(getattr(response, method), self._start_reply))
 
-    def _start_reply(self, response: Any) -> Reply:
-        reply = Reply()
+    def _start_reply(self, response: Any) -> AgentReply:
+        reply = AgentReply()
         with suppress(RuntimeError, AttributeError):  # an upload, or a response that a test made
             request, is_new = response.request, "geode" not in vars(response)
             response.geode, reply.url = True, str(request.url).partition("?")[0]
@@ -141,7 +141,7 @@ class AgentCalls:
         return owners
 
 
-def _copy(read: Callable[..., Iterator[bytes]], start: Callable[[Any], Reply]) -> object:
+def _copy(read: Callable[..., Iterator[bytes]], start: Callable[[Any], AgentReply]) -> object:
     def copying(response: object, *args: object, **kwargs: object) -> Iterator[bytes]:
         reply = start(response)
         for chunk in read(response, *args, **kwargs):
@@ -151,7 +151,7 @@ def _copy(read: Callable[..., Iterator[bytes]], start: Callable[[Any], Reply]) -
     return copying
 
 
-def _copy_async(read: Callable[..., Any], start: Callable[[Any], Reply]) -> object:
+def _copy_async(read: Callable[..., Any], start: Callable[[Any], AgentReply]) -> object:
     async def copying(response: object, *args: object, **kwargs: object) -> AsyncIterator[bytes]:
         reply = start(response)
         async with aclosing(read(response, *args, **kwargs)) as chunks:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pytest_geode._commands.campaign.evals import JobResult, Pool, Pools, ResumedBudget
+from pytest_geode._commands.campaign.evals import JobResult, Pools, ResumedBudget, SeedPool
 from pytest_geode._commands.campaign.ledger import Campaign, CampaignFolder, read_ledger
 from pytest_geode._commands.campaign.ledger_events import Options, Spending, Started
 from pytest_geode._commands.campaign.loop import Loop
@@ -168,7 +168,7 @@ def staged(
     folder.put(GEN0)
     folder.write(start)
     working = [s.model_copy(update={"text": quotable or s.text}) for s in pool("working")]
-    pools = Pools(Pool("working", working), Pool("held-out", pool("held-out") * held_out))
+    pools = Pools(SeedPool("working", working), SeedPool("held-out", pool("held-out") * held_out))
     budget = ResumedBudget(options.max_cost or 50, spent=folder.campaign.spent.charged)
     world = World(folder, pools, budget, np.random.default_rng(luck), dims, drift)
     if isinstance(offered, dict):
