@@ -24,6 +24,7 @@ def waits(monkeypatch):
     """The seconds that the client would have slept. Its clock moves on by as much."""
     slept = []
     clock = SimpleNamespace(sleep=slept.append, monotonic=lambda: time.monotonic() + sum(slept))
+    clock.time = time.time
     for module in (client, endpoint):
         monkeypatch.setattr(module, "time", clock)
     return slept
