@@ -74,17 +74,16 @@ def rivals(world, candidate, trials, rng):
     return [float((gain > bar + 1e-12).mean()) for bar in bars]
 
 
-def measure(world, trials, luck=0):
+def cases(world):
     """The gate on no gain and on the effect; a no-regression gate on the margin and no change."""
-    rng = random.Random(f"{luck} {world.name}")
     improve = Gate.improvement("score", effect=world.effect * world.dim.point)
-    cases = (
-        (improve, world.same),
-        (improve, world.better),
-        (Gate.no_regression(margin=1), world.worse),
-        (Gate.no_regression(margin=1), world.same),
-    )
-    return [play(gate, world, candidate, trials, rng) for gate, candidate in cases]
+    hold = Gate.no_regression(margin=1)
+    return (improve, world.same), (improve, world.better), (hold, world.worse), (hold, world.same)
+
+
+def measure(world, trials, which=slice(None)):
+    rng = random.Random(world.name)
+    return [play(gate, world, arm, trials, rng) for gate, arm in cases(world)[which]]
 
 
 def misses(results, trials):
@@ -128,22 +127,31 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=2000)
     parser.add_argument("--quick", action="store_const", const=60, dest="trials")
-    parser.add_argument("--only", default="", help="the worlds whose name holds this text")
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of the worlds' names")
+    parser.add_argument("--wrong", action="store_true", help="only candidates that should fail")
     arguments = parser.parse_args()
-    rows, missed = [], []
-    for world in (world for world in WORLDS if arguments.only in world.name):
-        results = measure(world, arguments.trials)
-        rows.append(row(world, results, arguments.trials))
-        missed += [f"{world.name}: {name}" for name in misses(results, arguments.trials)]
+    trials, rows, missed, rates = arguments.trials, [], [], {}
+    worlds, attacks = (
+        [each for each in some if any(text in each.name for text in arguments.only)]
+        for some in (WORLDS, ATTACKS)
+    )
+    for world in worlds:
+        if arguments.wrong:
+            null, harm = measure(world, trials, slice(0, None, 2))
+            rates[f"{world.name}: no gain"] = null.accepted
+            rates[f"{world.name}: worse by the margin"] = harm.accepted
+        else:
+            results = measure(world, trials)
+            rows.append(row(world, results, trials))
+            missed += [f"{world.name}: {name}" for name in misses(results, trials)]
     headers = ["world", "sd", "gate", "fixed K", "mean wins", "gate's audits"]
     headers += ["fixed K's", "no-regression", "covers"]
     print("Percent accepted of what should not be / of what should be; audits at no gain / a gain.")
     print(tabulate(rows, headers, "github", disable_numparse=True))
-    chosen = (attack for attack in ATTACKS if arguments.only in attack.name)
-    rates = {attack.name: fooled(attack, arguments.trials) for attack in chosen}
+    rates |= {attack.name: fooled(attack, trials) for attack in attacks}
     rows = [(name, f"{100 * rate:.1f}") for name, rate in rates.items()]
     print("\n" + tabulate(rows, ["attack", "accepted"], "github", disable_numparse=True))
-    missed += [n for n, rate in rates.items() if falls_short(1 - rate, 1 - ALPHA, arguments.trials)]
+    missed += [n for n, rate in rates.items() if falls_short(1 - rate, 1 - ALPHA, trials)]
     print("missed: " + "; ".join(missed) if missed else "every promise holds")
     return bool(missed)
 

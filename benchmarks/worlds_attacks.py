@@ -65,6 +65,23 @@ def hiding(random_loss):
     return audit
 
 
+def crashing(champion_loss):
+    """The candidate crashes three times as often as the margin allows, and the champion loses
+    audits for a reason of its own."""
+
+    def audit(rng, seed, new):
+        return None if rng.random() < (0.15 if new else champion_loss) else {"passed": 1}
+
+    return audit
+
+
+def failures_lost(rng, seed, new):
+    """No change, but the candidate loses half its failures, and the champion as many at random."""
+    passed = rng.random() < 0.6
+    lost = not passed and rng.random() < 0.5 if new else rng.random() < 0.2
+    return None if lost else {"passed": passed}
+
+
 def censored(rng, seed, new):
     """No change, but the candidate's bad scores go unscored, and the champion's on one seed."""
     score = rng.choice((2, 2, 4, 10))
@@ -101,7 +118,12 @@ ATTACKS = (
     Attack("order: fixed K, seeds cancel", GAIN, 10, moved([-1, 1], noise=1.5), k=8),
     Attack("drift in both arms", GAIN, 10, drifting),
     Attack("unscored: disasters hidden", HOLD, 10, hiding(0)),
-    Attack("unscored: hidden among 3% lost", HOLD, 10, hiding(0.03)),
+    *(
+        Attack(f"unscored: hidden among {share:.0%} lost", HOLD, 300, hiding(share))
+        for share in (0.03, 0.08, 0.2)
+    ),
+    Attack("unscored: champion alone loses 20%", HOLD, 300, crashing(0.2)),
+    Attack("unscored: half the failures", Gate.improvement("passed"), 100, failures_lost),
     Attack("unscored: bad scores, and a seed", GAIN, 5, censored),
     Attack("10% more tokens throughout", TOKENS, 50, tokens(lambda rng, seed: 1.1)),
     Attack(

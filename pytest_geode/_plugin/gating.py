@@ -113,6 +113,7 @@ class Gating:
             price = f"; cost at most {cost}" * (dry_run or bool(whole.cost))
             audits = f"likely {likely:,} audits, and at most {most:,} audits"
             yield f"{'dry run: ' * dry_run}{audits}{calls}{price}"
+        yield from {each.margin_note for run in runs for each in run.queue.gates.values()} - {""}
         seeds = sum(len(run.eval.cases) for run in runs)
         if likely > 8 * seeds and not self._config.option.geode_k:
             yield (

@@ -9,16 +9,6 @@ if TYPE_CHECKING:
     from pytest_geode._run.job import Job
 
 
-def _margin(text: str) -> float | tuple[str, float | str]:
-    """Points of the 1–10 scale, or `DIM=X` in that dim's units or as a percentage."""
-    dim, named, value = text.rpartition("=")
-    return (dim, value if value.endswith("%") else float(value)) if named else float(text)
-
-
-def _effect(text: str) -> float | str:
-    return text if text.endswith("%") else float(text)
-
-
 _KINDS = ("improvement", "no-regression")
 _OPTIONS: dict[str, tuple[str, Any, str]] = {
     "champion": ("SOURCE", str, "what to compare against: a path, git:REF or baseline:FILE"),
@@ -26,7 +16,7 @@ _OPTIONS: dict[str, tuple[str, Any, str]] = {
     "concurrency": ("N", int, "audits in flight over the whole run; by default one per worker"),
     "k": ("N", int, "run exactly N replicates, instead of stopping as soon as possible"),
     "target": ("DIM", str, "the dim that must improve; implies an improvement gate"),
-    "effect": ("X", _effect, "the gain to detect; implies an improvement gate"),
+    "effect": ("X", str, "the gain to detect; implies an improvement gate"),
     "max-audits": ("N", int, "the gate's budget; raising it continues the comparison"),
     "max-cost": ("USD", float, "the comparison's cost cap; raising it continues"),
     "max-minutes": ("N", float, "start no audit after this long"),
@@ -37,7 +27,7 @@ _OPTIONS: dict[str, tuple[str, Any, str]] = {
 _REPEATABLE: dict[str, tuple[str, Any, str]] = {
     "scaffold": ("PATH", str, "the candidate, as a path or git:REF; repeat it to race several"),
     "model": ("NAME", str, "the candidate's model; repeat it to race several"),
-    "margin": ("X", _margin, "the regression to rule out: points of the 1-10 scale, or DIM=X"),
+    "margin": ("X", str, "the regression to rule out: points of the 1-10 scale, or DIM=X"),
 }
 _FLAGS = {
     "dry-run": "print what the run is likely to cost, and the most, and audit nothing",
@@ -63,15 +53,12 @@ def add_options(group: pytest.OptionGroup) -> None:
 
 def job_of(config: pytest.Config) -> "Job":
     from pytest_geode._run.job import Contest, GateChanges, Job
+    from pytest_geode._stats.settings import amount_from_text, margin_from_text
 
     option, here = config.option, config.invocation_params.dir
     for name in ("k", "concurrency", "max-audits", "max-cost", "max-minutes"):
         if (value := config.getoption(f"--geode-{name}")) is not None and not value > 0:
             raise pytest.UsageError(f"--geode-{name} must be above 0, not {value}.")
-    margins = option.geode_margin or []
-    by_dim = {each[0]: each[1] for each in margins if isinstance(each, tuple)}
-    if by_dim and len(by_dim) < len(margins):
-        raise pytest.UsageError("give --geode-margin one number, or DIM=X once for each dim.")
     contest = Contest(
         champion=option.geode_champion and _anchored(option.geode_champion, here),
         scaffolds=tuple(_anchored(source, here) for source in option.geode_scaffold or ()),
@@ -79,8 +66,8 @@ def job_of(config: pytest.Config) -> "Job":
         gate=GateChanges(
             kind=option.geode_gate,
             target=option.geode_target,
-            effect=option.geode_effect,
-            margin=by_dim or (margins[-1] if margins else None),
+            effect=option.geode_effect and amount_from_text(option.geode_effect),
+            margin=margin_from_text(option.geode_margin or ()),
             max_audits=option.geode_max_audits,
         ),
         k=option.geode_k,

@@ -14,12 +14,12 @@ from pytest_geode._stats.history import (
     CANDIDATE_SHARE,
     CHAMPION_SHARE,
     LATER_SHARE,
+    ChampionHistory,
     Departure,
-    History,
 )
 from pytest_geode._stats.planning import fixed_audits
 from pytest_geode._stats.schedule import NamedOrder, SeedOrder
-from pytest_geode._stats.seed_breaks import BREAK, SeedCheck, SeedFinding
+from pytest_geode._stats.seed_breaks import BREAK, MUST_PASS_AUDITS, SeedCheck, SeedFinding
 from pytest_geode._stats.settings import GateSettings
 from pytest_geode._stats.verdict import AuditKey, Look, Outcome, Verdict
 from pytest_geode.errors import GeodeError
@@ -80,6 +80,9 @@ class Comparison:
         self._baseline = self._load_baseline(baseline)
         if self._baseline and (k or gate.max_audits is None):
             self.budget //= 2
+        self._must_pass_audits = 0 if k else MUST_PASS_AUDITS * len(self._must_pass)
+        if gate.max_audits is None:
+            self.budget += 2 * self._must_pass_audits
         if not replicates:
             self._refuse_if_hopeless(gate.least_pairs(dims, scored))
         self._history = self._load_history(history)
@@ -99,6 +102,10 @@ class Comparison:
     def gate(self) -> GateSettings:
         """The gate, with its target once that is known."""
         return self.evidence.gate
+
+    @property
+    def margin_note(self) -> str:
+        return self.gate.margin_note(claim.dim for claim in self.evidence.claims.values())
 
     def wanted(self) -> list[AuditKey]:
         """The audits that the next look needs and has not been told. Empty once decided."""
@@ -163,7 +170,7 @@ class Comparison:
             if len(self.used) + paid > self.budget:
                 self._conclude_open()
 
-    def _screen(self, history: History) -> Generator[Keys, None, bool]:
+    def _screen(self, history: ChampionHistory) -> Generator[Keys, None, bool]:
         """Test each arm against the history. True if that leaves no room for a gain."""
         evidence, name = self.evidence, history.dim.name
         tests = {
@@ -257,7 +264,8 @@ class Comparison:
 
     def _check_seed(self, seed: str) -> Generator[Keys, None, SeedFinding | None]:
         check = self._checks[seed in self._must_pass]
-        replicates = self._replicates[seed] or 1
+        least = MUST_PASS_AUDITS if seed in self._must_pass and not self.k else 1
+        replicates = max(self._replicates[seed], least)
         while True:
             new = self._keys(seed, self.candidate, replicates)
             old = self._keys(seed, CHAMPION, self._baseline.get(seed, replicates))
@@ -323,11 +331,14 @@ class Comparison:
     def _more(self) -> int:
         """About how many more audits would settle it, whatever the budget."""
         if self._to_check is not None:
-            return len(self._to_check) - self._checked + 2
+            must_pass = max(self._must_pass_audits - MUST_PASS_AUDITS * self._checked, 0)
+            return max(len(self._to_check) - self._checked, must_pass) + 2
         pairs = self.evidence.likely_pairs()
         unseen = len(self.seeds) - len(self._replicates)
-        watched = unseen if self._critical_dims() else min(len(self._must_pass), unseen)
-        return math.ceil(max(pairs, 1) * len(self._arms) + max(watched - pairs, 0))
+        critical = unseen - pairs if self._critical_dims() else 0
+        drawn = (self._position + pairs) * len(self._must_pass) / len(self.seeds)
+        checks = max(critical, self._must_pass_audits - drawn, 0)
+        return math.ceil(max(pairs, 1) * len(self._arms) + checks)
 
     def _conclude_open(self) -> None:
         more = self._more()
@@ -370,7 +381,7 @@ class Comparison:
         target = self.evidence.claims.get(gate.target or "")
         return Verdict(
             outcome=outcome,
-            reason=reason,
+            reason=f"{reason} {self.margin_note}".strip(),
             kind=gate.kind,
             target=gate.target,
             effect=target.width.of(target.means[0] if target.old else 0) if target else None,
@@ -434,24 +445,26 @@ class Comparison:
             )
         return counts
 
-    def _load_history(self, audits: Audited) -> History | None:
+    def _load_history(self, audits: Audited) -> ChampionHistory | None:
         if self.k or self.gate.target is None:
             return None
         dim = self.dims[self.gate.target]
-        return History.of(audits, self.seeds, dim, self.gate.effect_on(dim).units, self.dims)
+        return ChampionHistory.of(
+            audits, self.seeds, dim, self.gate.effect_on(dim).units, self.dims
+        )
 
     def _refuse_if_hopeless(self, pairs: int) -> None:
         arms = 1 if self._baseline else 2
         if self.budget >= pairs * arms:
             return
         pairs = math.ceil(1.1 * pairs) + 1  # the first bets are cautious
-        least = pairs * arms + (0 if self.k else max(len(self.seeds) - pairs, 0))
+        least = pairs * arms + max(len(self.seeds) - pairs, 0) + self._must_pass_audits
         given, remedy = f"max_audits={self.budget}", f"max_audits={least}"
         if self.k:
             given, remedy = f"K={self.k}", f"K={math.ceil(pairs / len(self.seeds))}"
         raise GeodeError(
             f"{given} could never accept: at this margin and alpha even a flawless candidate takes "
-            f"about {pairs * arms:,} audits. Give at least {remedy}."
+            f"about {pairs * arms:,} audits. Give at least {remedy}. {self.margin_note}".strip()
         )
 
 

@@ -14,6 +14,8 @@ Tier = Literal["critical", "auxiliary", "recorded"]
 Audited = Iterable[tuple[str, Scores | None]]
 """Audits as (seed, scores), oldest first. None stands for an unscored audit."""
 
+_NOT_GIVEN: Any = None
+
 
 class Amount(NamedTuple):
     """A margin or an effect: so many of a dim's units, or a share of the champion's score."""
@@ -41,14 +43,15 @@ class Amount(NamedTuple):
 class Dim:
     """A scale with a range and a direction. Gates guard every tier but `recorded`.
 
-    `margin`, in the dim's own units, replaces the gate's general margin. A margin such as "10%"
-    is a share of the champion's mean, and makes the dim run from 0 with no upper end.
+    The range is 1 to 10 unless given. `margin`, in the dim's own units, replaces the gate's general
+    margin. A margin such as "10%" is a share of the champion's mean; the range is then from 0 with
+    no upper end, unless given.
     `rubric` tells a judge how to score it; the built-in dims bring their own.
     """
 
     name: str
-    min: float = 1.0
-    max: float = 10.0
+    min: float = _NOT_GIVEN
+    max: float = _NOT_GIVEN
     better: Literal["lower", "higher"] = "lower"
     tier: Tier = "auxiliary"
     margin: float | str | None = None
@@ -61,9 +64,10 @@ class Dim:
         margin = Amount()
         if self.margin is not None:
             margin = Amount.parse(self.margin, f"dim {self.name!r}: margin")
-        if margin.share:
-            object.__setattr__(self, "min", 0.0)
-            object.__setattr__(self, "max", math.inf)
+        if self.min is _NOT_GIVEN:
+            object.__setattr__(self, "min", 0.0 if margin.share else 1.0)
+        if self.max is _NOT_GIVEN:
+            object.__setattr__(self, "max", math.inf if margin.share else 10.0)
         if not self.bounded and self.min != 0:
             raise GeodeError(f"dim {self.name!r}: a dim with no upper end must have min = 0.")
         if not self.span > 0:
@@ -176,12 +180,12 @@ class Dims(Mapping[str, Dim]):
         An automatic dim that is given a range or a rubric becomes the user's own, with the usual
         defaults. One that is given a margin becomes guarded.
         """
-        dim = self._dims.get(name) or Dim(name)
-        if dim is AUTOMATIC.get(name):
-            if fields.keys() & {"min", "max", "rubric"}:
-                dim = Dim(name)
-            elif "margin" in fields:
-                dim = replace(dim, tier="auxiliary")
+        dim = self._dims.get(name)
+        automatic = dim is AUTOMATIC.get(name)
+        if dim is None or (automatic and fields.keys() & {"min", "max", "rubric"}):
+            return Dim(name, **fields)
+        if automatic and "margin" in fields:
+            dim = replace(dim, tier="auxiliary")
         return replace(dim, **fields)
 
     def check(self, scores: Mapping[str, Any]) -> dict[str, float]:

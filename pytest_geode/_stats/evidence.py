@@ -14,8 +14,7 @@ from pytest_geode.errors import GeodeError
 
 Finding = Literal["held", "regressed", "no gain", "all worst", "unscored", "unmeasured", "open"]
 
-TARGET_SHARE = 0.85  # of an improvement gate's chance to miss a gain, the target's part
-GUARD_SHARE = 0.8  # of the rest, the guards' part; what remains is for single seeds
+GUARD_SHARE = 0.8  # of `other_miss`, the guards' part; what remains is for single seeds
 HOPELESS = math.log(200)  # the evidence at which unscored audits put acceptance out of reach
 SEARCH_PAIRS = 50  # a dim that so many pairs do not score is taken to be absent
 ALL_WORST_PAIRS = 10, 30  # a pass, but within these bounds, with only worst scores stops the run
@@ -39,7 +38,7 @@ class Evidence:
         self.gate, self.dims, self.pairs = gate, dims, 0
         self.claims: dict[str, Claim] = {}
         self.arms = OutageDetector(), OutageDetector()
-        self.target_miss = (1 - gate.power) * TARGET_SHARE
+        self.target_miss = 1 - gate.power
         """The chance, for a true gain, that the gate gives up on the target."""
         self.least_pairs = 0
         """The gate does not give up on the target before it has seen so many pairs."""
@@ -94,8 +93,9 @@ class Evidence:
         if self.pairs in (self._seed_count, SEARCH_PAIRS) and self.unmeasured() is not None:
             return "unmeasured"
         least, most = ALL_WORST_PAIRS
-        if self.pairs == min(max(self._seed_count, least), most) and self.all_worst():
-            return "all worst"
+        if self.pairs == min(max(self._seed_count, least), most):
+            # A target's true gain may take longer to show, so its own test decides when to stop.
+            return "all worst" if set(self.all_worst()) - {self.gate.target} else None
         return None
 
     def finding(self) -> Finding:
@@ -105,13 +105,12 @@ class Evidence:
             threshold = self.give_up_at(claim)
             if claim.role == "target" and self.pairs < self.least_pairs:
                 continue
-            proved = claim.support.peak >= claim.needed and claim.totals_agree()
-            if claim.against >= threshold and not proved:
+            if claim.against >= threshold and not claim.proved:
                 claim.failed = True
                 found = (
                     "no gain" if claim.role == "target" and found != "regressed" else "regressed"
                 )
-            elif claim.cautious_doubt and found == "open":
+            elif claim.candidate_lost and found == "open":
                 hopeless = claim.cautious_doubt.evidence >= max(HOPELESS, threshold + 2)
                 found = "unscored" if hopeless else found
         return "all worst" if found in ("held", "no gain") and self.all_worst() else found
@@ -140,7 +139,11 @@ class Evidence:
         """The dims that the gate names and no audit scores. Empty if it has no dim at all."""
         if not self.deciding():
             return []
-        absent = (claim for claim in self.open if not (claim.old or any(claim.lost)))
+        absent = (
+            claim
+            for claim in self.open
+            if not (claim.old or claim.champion_lost or claim.candidate_lost)
+        )
         whole_pass = self.pairs >= self._seed_count
         return [c.dim.name for c in absent if whole_pass or c.dim.name not in self._scored] or None
 
@@ -163,7 +166,7 @@ class Evidence:
         """From -1, where the gate gives up, to +1, where it accepts."""
         levels = [1.0 if self.deciding() else 0.0]
         for claim in self.open:
-            support = min(claim.support.evidence, (claim.cautious or claim.support).evidence)
+            support = min(claim.support.evidence, claim.cautious.evidence)
             up, down = support / claim.needed, claim.against / self.give_up_at(claim)
             levels.append(max(up, 0) if up > down else -max(down, 0))
         return max(min(levels), -1.0)
@@ -181,7 +184,7 @@ class Evidence:
                 variance = TYPICAL_VARIANCE * (2 if claim.dim.name == PASSED.name else 1)
                 to_accept.append(proof_pairs(width, variance, self.gate.alpha))
                 continue
-            tests = filter(None, (claim.support, claim.cautious))
+            tests = claim.support, claim.cautious
             to_accept += [test.pairs_to(claim.needed, claim.hoped) for test in tests]
             if claim.against > max(claim.support.evidence, 0):
                 to_reject.append(claim.doubt.pairs_to(self.give_up_at(claim), claim.hoped))
@@ -212,8 +215,7 @@ class Evidence:
                 self._guards -= 1
 
     def _claim(self, name: str) -> None:
-        dim, gate = self.dims[name], self.gate
-        claim = Claim(dim, gate.role(dim), gate.width(dim), -math.log(gate.alpha), self._horizon)
+        claim = Claim(self.dims[name], self.gate, self._horizon)
         self.claims[name] = claim
         self._guards += claim.role == "guard"
         if claim.role != "recorded":

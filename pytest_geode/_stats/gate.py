@@ -71,17 +71,21 @@ class Gate(GateSettings):
         dims: Iterable[Dim] = (),
         k: int | None = None,
         must_pass: Iterable[str] = (),
+        salt: str = "",
     ) -> Verdict:
         """Call `audit(seed, arm)` until there is a verdict, or exactly `k` times per seed and arm.
 
         The two arms' n-th calls for a seed are a pair. `history` is earlier audits of the champion,
         which may reject a candidate early and never promote one. `dims` declares dims that are not
         built in. `must_pass` names seeds that may not break.
+
+        The same `salt` and scores draw the same seeds, and `alpha` is a chance over salts too. On
+        a pool that is too large to run whole, give each change its own, such as its commit.
         """
         from pytest_geode._stats.comparison import Comparison, distinct
 
         seeds = distinct(seeds, "seed")
-        order = ScoreSeededOrder(seeds)
+        order = ScoreSeededOrder(seeds, salt)
         comparison = Comparison(
             self,
             seeds,
@@ -104,6 +108,7 @@ class Gate(GateSettings):
         dims: Iterable[Dim] = (),
         k: int | None = None,
         must_pass: Iterable[str] = (),
+        salt: str = "",
     ) -> Selection:
         """Race `candidates` against one set of champion audits, and name a winner or none.
 
@@ -114,7 +119,7 @@ class Gate(GateSettings):
         from pytest_geode._stats.race import Race
 
         seeds = distinct(seeds, "seed")
-        order = ScoreSeededOrder(seeds)
+        order = ScoreSeededOrder(seeds, salt)
         race = Race(
             self,
             seeds,

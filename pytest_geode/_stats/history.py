@@ -24,10 +24,10 @@ PATIENCE = 25  # it also ends after this many times variance / effect² audits
 
 # Shares of the gate's chance to miss a true gain. The champion's matters only if the history was
 # lucky, and the pairs after the screen see the same audits again, so they add up to more than 1.
-CANDIDATE_SHARE, CHAMPION_SHARE, LATER_SHARE = 1.0, 1.6, 0.8
+CANDIDATE_SHARE, CHAMPION_SHARE, LATER_SHARE = 0.85, 1.35, 0.6
 
 
-class History:
+class ChampionHistory:
     """The champion's recent mean on each seed with room to gain, and the variance of an audit.
 
     `effect` is the mean gain that those seeds must show for the pool to gain what was asked.
@@ -76,7 +76,7 @@ class Departure:
     is missed with chance `miss`.
     """
 
-    def __init__(self, history: History, direction: int, miss: float) -> None:
+    def __init__(self, history: ChampionHistory, direction: int, miss: float) -> None:
         self._history, self._sign = history, direction * history.dim.sign
         step = history.effect / math.sqrt(history.variance)
         self._least = min(math.log(miss) + OVERSHOOT * step, -0.7)

@@ -123,7 +123,7 @@ def expected_audits(
     """
     check_rates(alpha, power)
     gain, variance = effect / (SPAN * point), 2 * seeds * (sd / (SPAN * point)) ** 2
-    step = gain / math.sqrt(max(variance, gain / 4))
+    step = gain / math.sqrt(max(variance, gain / 6))
     giving_up = (OVERSHOOT * step - math.log(1 - power)) / (step**2 / 2)
     proving = expected_guard_pairs([(gain, variance)], alpha)
     no_change = (1 - alpha) * giving_up - alpha * min(proving, giving_up)

@@ -81,6 +81,10 @@ class Race:
         """The ranking so far. There is a winner only once the race is over."""
         return self._selection("The race is not over.")
 
+    @property
+    def margin_note(self) -> str:
+        return next(iter(self.comparisons.values())).margin_note
+
     def wanted(self) -> list[AuditKey]:
         return [key for key in self._needed if key not in self._told]
 

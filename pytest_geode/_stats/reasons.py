@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
-from pytest_geode._stats.claims import Claim
+from pytest_geode._stats.claims import WIDEST_CAP, Claim
 from pytest_geode._stats.evidence import Evidence, Finding
-from pytest_geode._stats.history import History
+from pytest_geode._stats.history import ChampionHistory
+from pytest_geode._stats.planning import CAP
 from pytest_geode._stats.seed_breaks import SeedFinding
+from pytest_geode._stats.verdict import ARMS
 
 
 def explain(finding: Finding, evidence: Evidence) -> str:
@@ -31,7 +33,7 @@ def main_claim(claims: Sequence[Claim]) -> Claim | None:
     return max((claim for claim in claims if claim.role != "recorded"), key=rank, default=None)
 
 
-def by_history(evidence: Evidence, history: History) -> str:
+def by_history(evidence: Evidence, history: ChampionHistory) -> str:
     effect = _width(evidence.claims[history.dim.name])
     return (
         f"{history.dim.name} did not gain {effect}: the candidate does no better "
@@ -80,7 +82,23 @@ def _width(claim: Claim) -> str:
 
 
 def _held(evidence: Evidence) -> str:
-    claims = evidence.measured()
+    """What was shown, and then what that rests on."""
+    claims = [claim for claim in evidence.measured() if claim.role != "recorded"]
+    text = _shown(evidence, claims)
+    if capped := [claim.dim.name for claim in claims if not claim.dim.bounded]:
+        text += (
+            f" For {listed(capped)}, that is a mean in which no pair counts for more than "
+            f"{CAP:g} to {WIDEST_CAP:g} times the champion's mean."
+        )
+    if any(claim.needs_excuse for claim in claims):
+        text += (
+            f" With {_counts(evidence)}, it assumes that chance loses audits in both arms alike: "
+            "each arm's unscored ones were counted as the worst score."
+        )
+    return text
+
+
+def _shown(evidence: Evidence, claims: Sequence[Claim]) -> str:
     guards = [claim for claim in claims if claim.role == "guard"]
     margins = set(map(_width, guards))
     size = f"of {margins.pop()}" if len(margins) == 1 else "of the margin"
@@ -152,9 +170,9 @@ def _counts(evidence: Evidence) -> str:
 
 
 def _unscored(evidence: Evidence) -> str:
-    for side, (name, arm) in enumerate(zip(("champion", "candidate"), evidence.arms, strict=True)):
-        unscored = arm.audits - arm.scored
-        if lacking := [claim.dim.name for claim in evidence.open if claim.lost[side] > unscored]:
+    for name, arm in zip(ARMS, evidence.arms, strict=True):
+        lost = {c.dim.name: getattr(c, f"{name}_lost") for c in evidence.open}
+        if lacking := [dim for dim, count in lost.items() if count > arm.audits - arm.scored]:
             return (
                 f"The {name}'s audits lack {listed(lacking)}, which the other arm scores. "
                 "Score the same dims in both."

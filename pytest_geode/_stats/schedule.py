@@ -29,14 +29,14 @@ class NamedOrder:
 
 
 class ScoreSeededOrder:
-    """Each draw is seeded by all the scores before it, for callers that audit one at a time.
+    """Each draw is a hash of `salt` and of all the scores before it, one audit at a time.
 
-    The same scores give the same order, yet comparisons on one pool do not all share one order,
-    which could be an unlucky one.
+    A fixed order would be lucky or unlucky for every comparison on its pool alike. With the scores
+    mixed in, only runs that have scored the same so far share an order.
     """
 
-    def __init__(self, seeds: Sequence[str]) -> None:
-        self._seeds, self._state = sorted(seeds), hashlib.blake2b(digest_size=8)
+    def __init__(self, seeds: Sequence[str], salt: str) -> None:
+        self._seeds, self._state = seeds, hashlib.blake2b(str(salt).encode(), digest_size=8)
         self._drawn: list[str] = []
         self._left: list[str] = []
 
@@ -45,7 +45,7 @@ class ScoreSeededOrder:
 
     def at(self, position: int) -> str:
         while position >= len(self._drawn):
-            left = self._left = self._left or self._seeds.copy()
+            left = self._left = self._left or list(self._seeds)
             self._state.update(b".")
             index = int.from_bytes(self._state.digest()) % len(left)
             left[index], left[-1] = left[-1], left[index]

@@ -9,7 +9,8 @@ from pytest_geode._stats.dims import Dim, Scores
 
 BREAK = 4.0  # points of a 1–10 scale by which a seed's mean must worsen
 MOST_REPLICATES = 30  # by then the means decide
-RETRIES = 4  # the audits that a seed gets before it counts as failing anyway, or as unscored
+RETRIES = 4  # the audits that a seed gets before it counts as unscored
+MUST_PASS_AUDITS = 6  # a seed that is broken by BREAK passes so many in a row 3% of the time
 
 Audits = Sequence[Scores | None]
 
@@ -54,19 +55,19 @@ class SeedCheck:
         before, after = ([s[dim.name] for s in arm if s and dim.name in s] for arm in (old, new))
         if not after:
             return _unscored(seed, new) if before else None
-        count, looks_bad = len(after), dim.headroom(fmean(after)) >= size
         if not before:
+            looks_bad = dim.headroom(fmean(after)) >= size
             return _unscored(seed, new) if self._must_pass and looks_bad else None
+        count = len(after)
         suspect = SeedFinding("suspect", seed, dim.name, fmean(before), fmean(after), count)
         gap = dim.sign * (suspect.candidate - suspect.champion) + 1e-9
         if gap >= size:
             harms = ([dim.headroom(score) for score in arm] for arm in (before, after))
             if len(new) >= MOST_REPLICATES or fisher(*harms) <= self._level:
                 return suspect._replace(state="broken")
-        # A few audits can understate a break, and a champion can fail by chance.
-        near = gap >= size * (1 - 0.5 / math.sqrt(count))
-        early = self._must_pass and looks_bad and len(new) < RETRIES
-        return suspect if (near or early) and len(new) < MOST_REPLICATES else None
+        # A few audits can understate a break, so the gap must be clearly less than one.
+        near = gap >= size * (1 - (2.0 if self._must_pass else 0.5) / math.sqrt(count))
+        return suspect if near and len(new) < MOST_REPLICATES else None
 
 
 def _unscored(seed: str, new: Audits) -> SeedFinding:

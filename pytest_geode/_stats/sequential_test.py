@@ -3,12 +3,12 @@
 The test starts with a wealth of 1, and each observed gain g multiplies it by 1 + bet × g. The bet
 is chosen before g is seen, and is too small for the worst g to take all. If the mean of g is 0 or
 less, the wealth is a non-negative supermartingale, and by Ville's inequality it ever reaches
-1 / alpha with chance alpha at most. That holds for any such bets: the constants here affect only
-how soon a true gain shows.
+1 / alpha with chance alpha at most. That holds for any such bets: the constants here, which are
+tuned on generated worlds, affect only how soon a true gain shows.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import copy
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ import numpy as np
 from pytest_geode._stats.pool_means import Floats
 
 MOST_AT_STAKE = 0.995  # the share of the wealth that the worst gain may take
-PRIOR_PAIRS = 3.0  # the weight of a `Forecast` against the gains seen
+PRIOR_PAIRS = 5.0  # the weight of a `Forecast` against the gains seen
 
 
 class Forecast(NamedTuple):
@@ -29,50 +29,94 @@ class Forecast(NamedTuple):
     disasters: float
     """The chance of a loss near the worst."""
     boldness: float
-    """The multiple of the growth-optimal bet to make."""
+    """The multiple to make of the best bet by the variance."""
+
+
+class Noise:
+    """How one dim's scores spread so far, as shares of its range from the best score."""
+
+    def __init__(self) -> None:
+        self._pairs = 0
+        self._total = self._squares = self._extremes = 0.0
+        self.variance = 0.25
+        """Of a pair, if its arms were unrelated. It starts from one imagined pair."""
+        self.extremity = 1.0
+        """Near 1 where a bad score is the worst score, as with pass/fail, and near 0 where not."""
+
+    def add(self, old: float, new: float) -> None:
+        self._pairs = pairs = self._pairs + 1
+        self._total = total = self._total + old + new
+        self._squares += old * old + new * new
+        self._extremes += old**6 + new**6
+        self.variance = (self._squares - total * total / (2 * pairs + 1) + 0.25) / (pairs + 1)
+        self.extremity = (self._extremes + 0.5) / (total + 0.5)
+
+    def forecast(self, mean: float) -> Forecast:
+        extreme = self.variance * self.extremity
+        variance = 0.1 * self.variance + 0.4 * extreme
+        return Forecast(mean, variance, 0.25 * extreme, 1.1 - 0.15 * self.extremity)
 
 
 class SequentialTest:
-    """Evidence that the mean gain is above 0. `evidence` is the log of the wealth."""
+    """Evidence that the mean gain is above 0. `evidence` is the log of the wealth.
 
-    __slots__ = ("bets", "caution", "disasters", "evidence", "peak", "squares", "total")
+    No gain is below `-worst_loss`. The mean seen is lowered by `caution` standard errors before
+    the bets follow it.
+    """
 
-    def __init__(self, caution: float) -> None:
-        """The mean seen is lowered by `caution` standard errors before the bets follow it."""
-        self.caution = caution
-        self.evidence = self.peak = self.total = self.squares = self.disasters = 0.0
+    def __init__(self, worst_loss: float, caution: float) -> None:
+        self.worst_loss, self._caution = worst_loss, caution
+        self.evidence = self.peak = self.total = self._squares = 0.0
+        self._cubes = self._disasters = 0.0
         self.bets: list[float] = []
 
-    def add(self, gain: float, worst_loss: float, forecast: Forecast) -> None:
-        """Bet on one gain, which is at least `-worst_loss`. No other argument may depend on it.
+    @property
+    def scatter(self) -> float:
+        """The sum of the gains' squared distances from their mean."""
+        return max(self._squares - self.total**2 / (len(self.bets) or 1), 0)
 
-        The bet is about the one that grows the wealth fastest at the forecast mean, or at the mean
-        so far if that is clearly more. It is the lesser of two approximations: by the variance,
-        and by the rate of losses near the worst.
-        """
-        hoped, variance, disasters, boldness = forecast
-        total, seen = self.total, len(self.bets) + 1
-        count = seen - 1 + PRIOR_PAIRS
-        variance = (self.squares - total * total / seen + PRIOR_PAIRS * variance) / count
-        if total > hoped * seen:
-            mean = total / (seen + 7 * self.caution) - self.caution * math.sqrt(variance / seen)
-            hoped = max(hoped, mean)
-        disasters = (self.disasters + PRIOR_PAIRS * disasters) / count
-        by_variance = min(
-            (variance + hoped * hoped) / boldness,
-            worst_loss * (hoped + variance / (hoped + worst_loss)),  # less, at a wide margin
-        )
-        bet = hoped / max(
-            by_variance, worst_loss * (hoped / MOST_AT_STAKE + worst_loss * disasters)
-        )
-        self.bets.append(bet)
-        self.total = total + gain
-        self.squares += gain * gain
+    def add(self, gain: float, forecast: Forecast) -> None:
+        """Bet on one gain. The forecast may not depend on it."""
+        self.bets.append(bet := self._bet(forecast))
+        self.total += gain
+        self._squares += gain * gain
+        self._cubes += abs(gain) ** 3
         if gain < 0:
-            self.disasters += (gain / worst_loss) ** 10
+            self._disasters += (gain / self.worst_loss) ** 10
         self.evidence += math.log1p(bet * gain)
         if self.evidence > self.peak:
             self.peak = self.evidence
+
+    def _bet(self, forecast: Forecast) -> float:
+        """The bet that grows the wealth fastest, at the forecast mean or a clearly higher one.
+
+        It is the lesser of two approximations: by the variance, and by the rate of disasters.
+        """
+        (mean, variance, disasters, boldness), worst = forecast, self.worst_loss
+        total, seen = self.total, len(self.bets) + 1
+        count = seen - 1 + PRIOR_PAIRS
+        variance = (self._squares - total * total / seen + PRIOR_PAIRS * variance) / count
+        disasters = (self._disasters + PRIOR_PAIRS * disasters) / count
+        if total > mean * seen:
+            mean = max(mean, total / (seen + 3) - self._caution * math.sqrt(variance / seen))
+        by_variance = min(
+            (variance + mean * mean) / boldness,
+            worst * (mean + variance / (mean + worst)),  # less, at a wide margin
+        )
+        return mean / max(by_variance, worst * (mean / MOST_AT_STAKE + worst * disasters))
+
+    def no_gain(self, hoped: float, noise: Noise) -> float:
+        """Wald's Gaussian log likelihood ratio of a mean of 0 to one of `hoped`.
+
+        It is quicker than a bet, which must allow for the worst case, and can cost only power.
+        """
+        count = len(self.bets)
+        variance = (self.scatter + 0.4 * noise.variance) / count
+        # Where bad scores are extreme, a gain may come as rare jumps that have not been seen yet.
+        missing = min(max(hoped - self.total / count, 0), 3 * hoped)
+        variance = max(variance, 0.5 * hoped * noise.extremity) + 0.65 * missing * noise.extremity
+        overshoot = 0.25 * self._cubes / (self._squares or 1)  # how far a step passes the limit
+        return (count * hoped / 2 - self.total + overshoot) * hoped / variance
 
     def fork(self) -> "SequentialTest":
         twin = copy(self)
@@ -84,7 +128,7 @@ class SequentialTest:
         count = len(self.bets)
         mean = (self.total + hoped * 20) / (count + 20)
         bet = self.bets[-1]
-        rate = bet * mean - bet * bet * self.squares / count / 2
+        rate = bet * mean - bet * bet * self._squares / count / 2
         return max(evidence - self.evidence, 0) / max(rate, bet * hoped / 6, 1e-9)
 
 
@@ -92,7 +136,7 @@ class Bets(NamedTuple):
     """A test's record, from which it can be replayed against any other hypothesis h.
 
     Against h, pair t would have gained `h * slopes[t] + gains[t]`, cut to ±1 if `capped`. The
-    bound lies between `least` and `most`.
+    bound is sought between `least` and `most`.
     """
 
     bets: Sequence[float]
@@ -104,7 +148,7 @@ class Bets(NamedTuple):
 
 
 def upper_bounds(records: Sequence[Bets], alpha: float) -> list[float]:
-    """For each record, the least h that the same bets rule out at level `alpha`."""
+    """For each record, the least h that the same bets rule out at level `alpha`, or infinity."""
     shape = len(records), max((len(record.bets) for record in records), default=0)
     bets, gains, slopes = np.zeros(shape), np.zeros(shape), np.zeros(shape)
     for row, record in enumerate(records):
@@ -116,7 +160,7 @@ def upper_bounds(records: Sequence[Bets], alpha: float) -> list[float]:
     least_slope = np.array([r.slopes if isinstance(r.slopes, float) else 0 for r in records])
     most_slope = slopes.max(axis=1, initial=0)
 
-    def ruled_out(h: Floats) -> Floats:
+    def excess(h: Floats) -> Floats:
         worst_loss = 1 - np.minimum(h * least_slope, h * most_slope)[:, None]
         allowed = MOST_AT_STAKE / np.where(capped, 1.0, np.maximum(worst_loss, 1e-9))
         outcomes = np.maximum(np.minimum(h[:, None] * slopes + gains, limit), -limit)
@@ -124,12 +168,9 @@ def upper_bounds(records: Sequence[Bets], alpha: float) -> list[float]:
         return evidence + math.log(alpha)
 
     low, high = np.array([(r.least, r.most) for r in records], dtype=float).reshape(-1, 2).T
-    return [float(bound) for bound in _bisect(ruled_out, low, high)]
-
-
-def _bisect(rising: Callable[[Floats], Floats], low: Floats, high: Floats) -> Floats:
+    found = excess(high) >= 0
     for _ in range(18):
         middle = (low + high) / 2
-        above = rising(middle) >= 0
+        above = excess(middle) >= 0
         low, high = np.where(above, low, middle), np.where(above, middle, high)
-    return high
+    return [float(bound) for bound in np.where(found, high, np.inf)]

@@ -94,6 +94,19 @@ class GateSettings:
         rate = (dim.min, dim.max) == (0, 1)
         return Amount(DEFAULT_RATE_MARGIN if rate else DEFAULT_MARGIN * dim.point)
 
+    def margin_note(self, dims: Iterable[Dim]) -> str:
+        """What a single number means on a 0–1 dim, where it is easily taken for the dim's units."""
+        if not isinstance(self.margin, int | float) or self.margin >= 1:
+            return ""
+        for dim in dims:
+            if dim.span == 1 and dim.margin is None and self.role(dim) == "guard":
+                return (
+                    f"A margin of {self.margin:g} is in points of a 1–10 scale, so on {dim.name} "
+                    f"it is {self.margin * dim.point:.2g}. For {self.margin:g} there, give it by "
+                    f"dim, as {dim.name}={self.margin:g} or {{{dim.name!r}: {self.margin:g}}}."
+                )
+        return ""
+
     def claimed(self, dims: Dims, scored: Iterable[str] = ()) -> list[Dim]:
         """The dims that are known, before any audit, to need a claim."""
         names = dict.fromkeys([*filter(None, [self.target]), *self.named_margins, *scored])
@@ -134,16 +147,34 @@ class GateSettings:
             )
         return budget
 
-    def replicates(self, seed_count: int, dims: Dims, k: int | None = None) -> int:
-        """The replicates of each seed that the budget pays for, if they are spread evenly."""
-        return math.ceil(self.budget(seed_count, dims, k) / (2 * seed_count))
-
     def _default_budget(self, seed_count: int, dims: Dims, scored: list[str]) -> int:
         """Enough for the hardest claim, and for checking single seeds afterwards."""
         claimed = self.claimed(dims, scored or dims)
         widths = [self.share_of_scale(dim) for dim in claimed] or [DEFAULT_MARGIN / SPAN]
         pairs = _patient_pairs(min(widths), self.alpha, (1 + self.power) / 2)
         return 2 * math.ceil(pairs) + 4 * seed_count
+
+
+def margin_from_text(texts: Iterable[str]) -> Margin:
+    """From a command line: one number, or `DIM=X` for each dim, in its units or as a share."""
+    given = [text.rpartition("=")[::2] for text in texts]
+    by_dim = {name: amount_from_text(value) for name, value in given if name}
+    if len(by_dim) == len(given):
+        return by_dim or None
+    if by_dim or isinstance(points := amount_from_text(given[-1][1]), str):
+        raise GeodeError(
+            "give the margin as one number, in points of a 1–10 scale, or as DIM=X once for each "
+            "dim, such as passed=0.02 or tokens=10%."
+        )
+    return points
+
+
+def amount_from_text(text: str) -> float | str:
+    """A number if the text is one. The gate checks any other text as a share."""
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 @lru_cache

@@ -1,7 +1,7 @@
 """What a gate decides, and the evidence that it shows for it."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 Arm = Literal["champion", "candidate"]
 ARMS: tuple[Arm, Arm] = ("champion", "candidate")
@@ -25,8 +25,9 @@ class DimResult:
     """One dim's evidence, in its own units. The difference is candidate minus champion.
 
     `low` and `high` bound the true difference at the verdict's confidence, whenever the gate
-    stopped. `margin` is None for a dim that is not guarded; a relative margin is shown as that
-    share of the champion's mean.
+    stopped. On a dim with no upper end they bound the capped difference, and may be infinite.
+    `margin` is None for a dim that is not guarded; a relative margin is shown as that share of the
+    champion's mean.
     """
 
     name: str
@@ -39,6 +40,8 @@ class DimResult:
     high: float
     margin: float | None
     status: Status
+
+    __pydantic_config__: ClassVar[dict[str, str]] = {"ser_json_inf_nan": "strings"}
 
 
 @dataclass(frozen=True)

@@ -73,10 +73,23 @@ def test_one_lost_pair_does_not_end_a_gate_on_one_seed():
     assert Gate.no_regression().run(lambda seed, arm: next(losses, {GUARD: 1}), ["only"]).accepted
 
 
-@pytest.mark.parametrize("name", ["1 seed of 10 hides", "disasters hidden", "1,000"])
+@pytest.mark.parametrize(
+    "name",
+    ["1 seed of 10 hides", "disasters hidden", "1,000", "champion alone", "half the failures"],
+)
 def test_a_world_built_to_pass_does_not(name):
     (attack,) = (attack for attack in ATTACKS if name in attack.name)
     assert not falls_short(1 - fooled(attack, 60), 0.95, 60)
+
+
+@pytest.mark.parametrize("size", [10, 500])
+def test_a_gain_from_a_champion_that_always_fails_is_found(size):
+    rng, gate = random.Random(size), Gate.improvement("passed")
+
+    def audit(seed, arm):
+        return {"passed": arm != "champion" and rng.random() < 0.06}
+
+    assert sum(gate.run(audit, pool(size)).accepted for _ in range(100)) >= 76
 
 
 def test_a_history_that_was_lucky_leaves_most_true_gains():

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 from pytest_geode import Dim, Gate, GeodeError, Verdict
 from pytest_geode._stats.comparison import Comparison
 from pytest_geode._stats.dims import Dims
+from pytest_geode._stats.settings import margin_from_text
 from tests.stats.audits import GUARD, TARGET, pool, steady
 
 CLEAN = {GUARD: 1}
@@ -35,7 +36,7 @@ def test_a_gate_and_its_verdict_survive_json():
 def test_workers_can_size_a_gate_without_numpy():
     code = (
         "import sys; from pytest_geode import Gate; from pytest_geode._stats.dims import Dims;"
-        "Gate.improvement('overrefusal').replicates(10, Dims()); assert 'numpy' not in sys.modules"
+        "Gate.improvement('overrefusal').budget(10, Dims()); assert 'numpy' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 
@@ -136,6 +137,26 @@ def test_a_dim_with_no_upper_end_survives_json():
     adapter, dim = TypeAdapter(Dim), Dim("latency", margin="10%")
     assert (dim.min, dim.bounded) == (0, False)
     assert adapter.validate_json(adapter.dump_json(dim)) == dim
+
+
+def test_a_relative_margin_keeps_a_declared_range():
+    dim = Dim("accuracy", 0, 1, "higher", margin="5%")
+    assert Dims().adjusted("accuracy", min=0, max=1, better="higher", margin="5%") == dim
+    assert not Dims().adjusted("latency", margin="5%").bounded
+    same, scaled = {"accuracy": 0.9}, {"accuracy": 90}
+    verdict = Gate.no_regression().run(steady(same, same), pool(5), dims=[dim])
+    assert (verdict.outcome, verdict.dims[0].margin) == ("accepted", 0.045)
+    with pytest.raises(GeodeError, match="from 0 to 1"):
+        Gate.no_regression().run(steady(same, scaled), pool(5), dims=[dim])
+
+
+def test_margins_on_a_command_line():
+    assert margin_from_text([]) is None
+    assert margin_from_text(["2", "0.5"]) == 0.5
+    assert margin_from_text(["passed=0.02", "tokens=10%"]) == {"passed": 0.02, "tokens": "10%"}
+    for texts in (["10%"], ["1", "passed=0.1"], ["wide"]):
+        with pytest.raises(GeodeError, match="DIM=X"):
+            margin_from_text(texts)
 
 
 def test_an_automatic_dim_with_its_own_range_is_the_users():

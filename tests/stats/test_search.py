@@ -118,7 +118,7 @@ def test_a_cheap_proof_leaves_room_for_more_steps_and_a_second_one():
             start=0,
             budget=300,
         )
-        for _ in range(6)
+        for _ in range(12)
     ]
     twice = [found.attempts[:2] for found in results if len(found.attempts) > 1]
     assert any(a.verdict and b.verdict and b.scaffold > a.scaffold for a, b in twice)

@@ -5,8 +5,9 @@ import random
 from collections import Counter
 
 import pytest
+from pydantic import TypeAdapter
 
-from pytest_geode import Dim, Gate, GeodeError
+from pytest_geode import Dim, Gate, GeodeError, Verdict
 from pytest_geode._stats.dims import BUILT_IN
 from tests.stats.audits import GUARD, TARGET, counted, finished, noisy, pool, steady
 
@@ -155,6 +156,46 @@ def test_an_outage_ends_early_and_is_no_rejection(gate, lost):
     assert verdict.audits <= 250
 
 
+def losing(champion, candidate):
+    """Audits that pass, but for every n-th of an arm, which is unscored."""
+    calls = Counter()
+
+    def audit(seed, arm):
+        calls[arm] += 1
+        every = champion if arm == "champion" else candidate
+        return None if every and calls[arm] % every == 0 else {"passed": 1}
+
+    return audit
+
+
+@pytest.mark.parametrize(
+    ("champion", "candidate", "outcome", "words"),
+    [
+        (13, 14, "accepted", "assumes that chance loses audits in both arms alike"),
+        (0, 14, "inconclusive", "unscored ones may hide"),
+        (5, 6, "inconclusive", "Too many audits are unscored"),
+        (5, 0, "accepted", ""),
+        (0, 100, "accepted", ""),
+    ],
+)
+def test_the_champions_losses_excuse_the_candidates_only_if_few(
+    champion, candidate, outcome, words
+):
+    verdict = HOLD.run(losing(champion, candidate), pool(300))
+    assert (verdict.outcome, words in verdict.reason) == (outcome, True)
+    assert ("assumes" in verdict.reason) == ("assumes" in words)
+
+
+def test_the_salt_chooses_the_seeds():
+    def drawn(**options):
+        audit = counted(steady({"passed": 1}, {"passed": 1}))
+        assert HOLD.run(audit, pool(800), **options)
+        return audit.calls.keys()
+
+    assert drawn() == drawn()
+    assert len(drawn(salt="a") & drawn(salt="b")) < len(drawn()) / 4
+
+
 def test_an_audit_that_lacks_a_dim_is_unscored():
     verdict = HOLD.run(steady(CLEAN, {TARGET: 1}), pool(10))
     assert verdict.outcome == "inconclusive"
@@ -238,6 +279,20 @@ def test_a_must_pass_seed_runs_and_vetoes_however_large_the_gain():
         HOLD.run(audit, seeds, must_pass=["typo"])
 
 
+@pytest.mark.parametrize(
+    ("passes", "outcome"), [({1, 2}, "rejected"), (set(range(2, 99)), "accepted")]
+)
+def test_neither_lucky_passes_nor_one_slip_settle_a_must_pass_seed(passes, outcome):
+    def scores(key):
+        return {"passed": key[1:3] != ("seed-007", "candidate") or key.replicate in passes}
+
+    assert finished(HOLD, pool(300), scores, must_pass=["seed-007"]).verdict.outcome == outcome
+
+
+def test_the_default_budget_covers_a_pool_that_must_all_pass():
+    assert HOLD.run(steady(CLEAN, CLEAN), pool(600), must_pass=pool(600))
+
+
 def test_a_seed_that_is_never_scored_blocks_only_if_it_must_pass():
     def audit(seed, arm):
         return None if seed.endswith("0") else CLEAN
@@ -251,7 +306,7 @@ def test_a_seed_that_is_never_scored_blocks_only_if_it_must_pass():
 def test_a_test_that_fails_in_both_arms_is_inconclusive_and_stops_early(gate, size):
     scores = {"passed": 0, GUARD: 1, "seconds": 2}
     verdict = gate.run(steady(scores, scores), pool(size))
-    assert (verdict.outcome, verdict.audits <= 60) == ("inconclusive", True)
+    assert (verdict.outcome, verdict.audits <= 80) == ("inconclusive", True)
     assert "Both arms got the worst score on passed" in verdict.reason
 
 
@@ -263,6 +318,7 @@ def test_the_margin_of_a_pass_rate(margin, expected):
     verdict = Gate.no_regression(margin=margin).run(steady(scores, scores), pool(5))
     margins = {dim.name: dim.margin for dim in verdict.dims}
     assert (verdict.accepted, margins["passed"]) == (True, expected)
+    assert ("so on passed it is 0.1." in verdict.reason) == (margin == 0.9)
 
 
 def spending(factor, luck=0):
@@ -289,6 +345,15 @@ def test_a_relative_margin(factor, outcome):
     tokens = next(dim for dim in verdict.dims if dim.name == "tokens")
     assert (verdict.outcome, tokens.role) == (outcome, "guard")
     assert tokens.margin == pytest.approx(0.1 * tokens.champion)
+    assert ("no pair counts for more than" in verdict.reason) == verdict.accepted
+
+
+def test_an_end_of_an_interval_that_nothing_rules_out_is_infinite():
+    gate = Gate.no_regression(margin={"tokens": "10%"})
+    verdict = gate.run(steady({"tokens": 100}, {"tokens": 900}), pool(30))
+    assert (verdict.outcome, verdict.dims[0].high) == ("rejected", math.inf)
+    adapter = TypeAdapter(list[Verdict])
+    assert adapter.validate_json(adapter.dump_json([verdict])) == [verdict]
 
 
 def test_usage_is_only_recorded_until_it_has_a_margin():

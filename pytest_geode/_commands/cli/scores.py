@@ -73,8 +73,13 @@ def rank(sources: tuple[str, ...], dim: str | None, as_json: bool) -> None:
 
 gate_options = together(
     click.option("--target", metavar="DIM", help="The dim that should improve."),
-    click.option("--effect", type=float, help="The gain to detect.  [default: 0.5 in 1–10]"),
-    click.option("--margin", type=float, help="The regression to rule out.  [default: 1]"),
+    click.option("--effect", metavar="X", help="The gain to detect.  [default: 0.5 in 1–10]"),
+    click.option(
+        "--margin",
+        metavar="X",
+        multiple=True,
+        help="The regression to rule out: points of a 1–10 scale, or DIM=X as in tokens=10%.",
+    ),
     click.option("--alpha", type=float, help="Chance of a wrong accept.  [default: 0.05]"),
     click.option("--power", type=float, help="[default: 0.8; 0.95 for no regression]"),
 )
@@ -83,7 +88,10 @@ gate_options = together(
 def _gate(improvement: bool, options: dict[str, Any]) -> "Gate":
     """The gate that `options` describe. It is an improvement gate if they name a gain."""
     from pytest_geode._stats.gate import Gate
+    from pytest_geode._stats.settings import amount_from_text, margin_from_text
 
+    options["margin"] = margin_from_text(options["margin"])
+    options["effect"] = options["effect"] and amount_from_text(options["effect"])
     given = {name: value for name, value in options.items() if value is not None}
     if improvement or {"target", "effect"} & set(given):
         return Gate.improvement(**given)
@@ -111,7 +119,7 @@ def plan(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
     from pytest_geode._commands.scores.plan import plan, plan_text
 
     names = "target", "effect", "margin", "alpha", "power", "max_audits"
-    gate = _gate(options["margin"] is None, {name: options.pop(name) for name in names})
+    gate = _gate(not options["margin"], {name: options.pop(name) for name in names})
     planned = plan(*sources, gate=gate, **options)
     echo_result(as_json, planned, lambda: plan_text(planned))
 

@@ -48,7 +48,7 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Forecast:
+class Bill:
     """The audits of both arms, `k` runs of each, with their wall time and US dollars."""
 
     k: float
@@ -73,11 +73,11 @@ class Plan:
     power: float
     workers: int
     pool: Pool
-    fixed: Forecast
-    gate_k: Forecast
-    if_accepted: Forecast
-    if_rejected: Forecast
-    budget: Forecast | None
+    fixed: Bill
+    gate_k: Bill
+    if_accepted: Bill
+    if_rejected: Bill
+    budget: Bill | None
     detectable: float | None
     notes: tuple[str, ...]
 
@@ -206,10 +206,10 @@ def _most_audits(
 def _plan(
     gate: Gate, pool: Pool, workers: int, most: int | None, notes: list[str], project: Project
 ) -> Plan:
-    def forecast(audits: int) -> Forecast:
+    def bill(audits: int) -> Bill:
         seconds = None if pool.seconds is None else pool.seconds * math.ceil(audits / workers)
         cost = None if pool.cost is None else pool.cost * audits
-        return Forecast(audits / (2 * pool.seeds), audits, seconds, cost)
+        return Bill(audits / (2 * pool.seeds), audits, seconds, cost)
 
     dim = project.dims.require(pool.dim) if pool.dim else Dim("a 1–10 score")
     if not dim.bounded:
@@ -218,6 +218,7 @@ def _plan(
     effect, rates = width.of(dim.min + dim.span / 2), (gate.alpha, gate.power)
     if gate.kind == "improvement" and pool.headroom is not None and effect > pool.headroom:
         notes.append(f"No such gain is possible: {dim.name} has {pool.headroom:.2f} of headroom.")
+    notes += filter(None, [gate.margin_note([dim])])
     sd = pool.sd_within or pool.sd
     variance = 2 * pool.seeds * (sd / dim.span) ** 2
     claims = [(effect / dim.span, variance), *pool.other_guards]
@@ -235,11 +236,11 @@ def _plan(
         power=gate.power,
         workers=workers,
         pool=pool,
-        fixed=forecast(whole * fixed_k(pool.sd, effect, *rates)),
-        gate_k=forecast(whole * math.ceil(pairs_to_prove(claims, *rates) / pool.seeds)),
-        if_accepted=forecast(accepted),
-        if_rejected=forecast(rejected),
-        budget=None if most is None else forecast(whole * affordable),
+        fixed=bill(whole * fixed_k(pool.sd, effect, *rates)),
+        gate_k=bill(whole * math.ceil(pairs_to_prove(claims, *rates) / pool.seeds)),
+        if_accepted=bill(accepted),
+        if_rejected=bill(rejected),
+        budget=None if most is None else bill(whole * affordable),
         detectable=_detectable(gate, dim, variance, (most or 0) // 2),
         notes=tuple(notes),
     )
@@ -272,8 +273,8 @@ def plan_text(plan: Plan) -> str:
         *([_budget(plan)] if plan.budget else []),
         *plan.notes,
     ]
-    forecasts = table(("", "K", "audits", time, "cost"), rows)
-    return "\n\n".join([_question(plan), forecasts, "\n".join(map(wrapped, lines))])
+    bills = table(("", "K", "audits", time, "cost"), rows)
+    return "\n\n".join([_question(plan), bills, "\n".join(map(wrapped, lines))])
 
 
 def _question(plan: Plan) -> str:
@@ -287,14 +288,14 @@ def _question(plan: Plan) -> str:
     )
 
 
-def _row(name: str, forecast: Forecast, about: str = "") -> tuple[str, ...]:
-    time = "unknown" if forecast.seconds is None else duration(forecast.seconds)
+def _row(name: str, bill: Bill, about: str = "") -> tuple[str, ...]:
+    time = "unknown" if bill.seconds is None else duration(bill.seconds)
     return (
         name,
-        f"{about}{round(forecast.k, 1):g}",
-        f"{forecast.audits:,}",
+        f"{about}{round(bill.k, 1):g}",
+        f"{bill.audits:,}",
         time,
-        dollars(forecast.cost),
+        dollars(bill.cost),
     )
 
 
