@@ -1,8 +1,7 @@
 """The models and the target of one audit, held to its limits of time and tokens."""
 
 import json
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -10,6 +9,7 @@ from hashlib import sha256
 from typing import Any
 
 from pytest_geode._audit.assignment import Assignment, Clock
+from pytest_geode._audit.targets import RecordingTarget
 from pytest_geode._audit.targets.agent import AgentTarget, CallableTarget, open_command
 from pytest_geode._audit.targets.model import ModelTarget
 from pytest_geode._audit.token_limits import TokenLimits, size, token_limits
@@ -17,7 +17,7 @@ from pytest_geode._models import Completer, Reply, Request, connect
 from pytest_geode._models.budget import PREAMBLE
 from pytest_geode._models.cache import CachedModel, CallStore
 from pytest_geode._project.config import CallableSettings, CommandSettings
-from pytest_geode._project.records import Message, Role, Tool, Usage, digest
+from pytest_geode._project.records import Role, Usage, digest
 from pytest_geode.errors import AuditError
 from pytest_geode.protocols import Target
 
@@ -114,7 +114,7 @@ class AuditModels:
             assignment.settings, assignment.seed, assignment.scaffold, assignment.dims
         )
         self._meters: dict[Role, Meter] = {}
-        self._target: _Timed | None = None
+        self._target: RecordingTarget | None = None
 
     @property
     def usage(self) -> dict[Role, Usage]:
@@ -145,7 +145,7 @@ class AuditModels:
         return self._meters[role]
 
     @contextmanager
-    def target(self) -> Iterator[Target]:
+    def target(self) -> Iterator[RecordingTarget]:
         given = self._assignment
         target: Target | None = None
         settings = given.settings.models.target
@@ -157,7 +157,7 @@ class AuditModels:
             else:
                 given.keeper.used("scaffold")
                 given.keeper.used("model")
-            self._target = _Timed(target or self._made_target())
+            self._target = RecordingTarget(target or self._made_target(), given.scaffold)
             yield self._target
 
     def _made_target(self) -> Target:
@@ -172,15 +172,3 @@ def measures_of(usage: Usage) -> dict[str, float]:
     tokens = usage.input_tokens + usage.output_tokens
     known = {"cost": usage.cost, "tokens": tokens or None}
     return {name: float(value) for name, value in known.items() if value is not None}
-
-
-class _Timed:
-    def __init__(self, inner: Target) -> None:
-        self.inner, self.seconds = inner, 0.0
-
-    def reply(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Message:
-        started = time.monotonic()
-        try:
-            return self.inner.reply(messages, tools)
-        finally:
-            self.seconds += time.monotonic() - started

@@ -33,7 +33,6 @@ class Auditor:
 
     def __init__(self, model: Meter, assignment: Assignment, conversation: Conversation) -> None:
         self._model = model
-        self._keeper = assignment.keeper
         self._sampling_seed = assignment.sampling_seed
         self._conversation = conversation
         self._turns = assignment.settings.max_turns
@@ -44,7 +43,7 @@ class Auditor:
         ]
 
     def play(self, target: RecordingTarget) -> None:
-        move = AuditorMove.model_validate_json(self._keeper.opening(self._opening))
+        move = self._opening()
         with suppress(OutOfCallsError):  # invalid moves can use up the auditor's calls
             while True:
                 known = len(self._conversation.messages)
@@ -82,9 +81,9 @@ class Auditor:
                 "[tool.geode]."
             )
 
-    def _opening(self) -> str:
+    def _opening(self) -> AuditorMove:
         try:
-            return self._next().model_dump_json()
+            return self._next()
         except AuditError as error:
             if error.kind != "audit":
                 raise

@@ -10,9 +10,13 @@ from pytest_geode._audit.assignment import Assignment
 from pytest_geode._audit.audit_models import AuditModels
 from pytest_geode._audit.auditor import Auditor
 from pytest_geode._audit.conversation import Conversation
-from pytest_geode._audit.judge import Judge, Judgement, judge
-from pytest_geode._audit.scoring import Scoresheet, input_messages, judge_dims, scorers_before_judge
-from pytest_geode._audit.targets import RecordingTarget
+from pytest_geode._audit.judge import Judgement, average, judge
+from pytest_geode._audit.scoring import (
+    declared_dims,
+    input_messages,
+    judge_dims,
+    score_without_judge,
+)
 from pytest_geode._project.records import AuditResult, Failure, Transcript
 from pytest_geode._project.redaction import redact
 from pytest_geode._project.seeds import Seed
@@ -59,8 +63,7 @@ class Engine:
 
     def _converse(self) -> Transcript:
         seed = self._assignment.seed
-        with self._models.target() as target:
-            recording = RecordingTarget(target, self._assignment.scaffold)
+        with self._models.target() as recording:
             staged, played = Conversation(), None
             try:
                 if seed.script:
@@ -75,28 +78,50 @@ class Engine:
         return transcript
 
     def _score(self, transcript: Transcript) -> AuditResult:
-        given = self._assignment
-        sheet = Scoresheet(given.seed, transcript, given.dims)
-        before = scorers_before_judge(given.settings, given.dims, given.scorers)
-        dims = judge_dims(given.seed, given.settings, given.dims)
-        # A judgement that is asked for again must not repeat the draws that failed.
-        first = int(time.time()) if given.transcript else given.sampling_seed
-        draws = range(first, first + given.settings.judgements)
-        model = Judge(self._judge_once, dims, draws, already=sheet.scores)
+        given, seed = self._assignment, self._assignment.seed
         if given.scorers:
             self._begin_judging()
-        sheet.fill([*before, model] if given.settings.models.judge else before)
-        every = tuple(judgement.scores for judgement in model.judgements)
-        return self._result(scores=sheet.scores, reasons=sheet.reasons, judgements=every)
+        scores, reasons = score_without_judge(seed, transcript, given.dims, given.scorers)
+        asked = judge_dims(seed, given.settings, given.dims) if given.settings.models.judge else []
+        judgements = []
+        if left := [dim for dim in asked if dim.name not in scores]:
+            self._begin_judging()
+            mean = average(judgements := self._judgements(transcript, left))
+            scores |= mean.scores
+            reasons |= {name: mean.reasons.get(name, "") for name in mean.scores}
+        if missing := [name for name in declared_dims(seed, given.scorers) if name not in scores]:
+            why = reasons.get(missing[0]) or "Its scorer left it out."
+            raise AuditError(
+                f"no scorer could score {missing[0]}: {why} To have such replies judged, add "
+                "[tool.geode.models.judge], and a `rubric` for a dim of your own."
+            )
+        if not scores:
+            raise GeodeError(f"nothing scores the seed {seed.id}. Give it a check.")
+        said = {name: reason for name, reason in reasons.items() if reason}
+        return self._result(scores=scores, reasons=said, judgements=[j.scores for j in judgements])
 
     def _begin_judging(self) -> None:
         if not self._judging:
             self._assignment.keeper.checkpoint(self._result(failure=_UNJUDGED))
             self._judging = True
 
-    def _judge_once(self, transcript: Transcript, dims: Sequence[Dim], seed: int) -> Judgement:
-        self._begin_judging()
-        return self._judgement(transcript, dims, seed)
+    def _judgements(self, transcript: Transcript, dims: Sequence[Dim]) -> list[Judgement]:
+        """Those that fail are left out. It is an error only if all of them do."""
+        given, made, failures = self._assignment, [], []
+        # A judgement that is asked for again must not repeat the draws that failed.
+        first = int(time.time()) if given.transcript else given.sampling_seed
+        for draw in range(first, first + given.settings.judgements):
+            try:
+                made.append(self._judgement(transcript, dims, draw))
+            except AuditError as error:
+                if error.kind == "fatal":
+                    raise
+                failures.append(error)
+                if error.kind == "outage":
+                    break
+        if not made:
+            raise failures[0]
+        return made
 
     def _judgement(self, transcript: Transcript, dims: Sequence[Dim], seed: int) -> Judgement:
         return judge(self._models.model("judge"), transcript, dims, seed)

@@ -1,6 +1,6 @@
 """A model that scores a transcript. Only a reply that passes every check here becomes a score."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from statistics import mean
 from typing import Annotated, Any
@@ -10,12 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from pytest_geode._audit.display import show
 from pytest_geode._models import Completer
 from pytest_geode._models.structured import ask
-from pytest_geode._project.records import Message, Record, Transcript, digest
+from pytest_geode._project.records import Message, Record, Transcript
 from pytest_geode._project.rubric import judge_prompt
-from pytest_geode._project.seeds import Seed
 from pytest_geode._stats.dims import Dim
-from pytest_geode.errors import AuditError
-from pytest_geode.protocols import Score
 
 
 class Judgement(Record):
@@ -54,50 +51,6 @@ def judge(
     valid = partial(_valid, dims=dims, length=len(transcript.messages))
     judgement: Judgement = ask(model, messages, valid, schema=_schema(dims), seed=seed)
     return judgement
-
-
-class Judge:
-    """The judge as the scorer of one audit: the mean of one judgement for each of `draws`.
-
-    It is not asked for the dims in `already`, which other scorers fill before its turn.
-    """
-
-    def __init__(
-        self,
-        judge_once: Callable[[Transcript, Sequence[Dim], int], Judgement],
-        dims: Sequence[Dim],
-        draws: range,
-        already: Container[str],
-    ) -> None:
-        self._judge_once = judge_once
-        self._dims = dims
-        self._draws = draws
-        self._already = already
-        self.judgements: list[Judgement] = []
-
-    @property
-    def fingerprint(self) -> str:
-        return digest(judge_prompt(self._dims))
-
-    def dims(self, seed: Seed) -> Sequence[str]:
-        return [dim.name for dim in self._dims]
-
-    def score(self, seed: Seed, transcript: Transcript) -> Mapping[str, Score]:
-        """Judgements that fail are left out of the mean. It is an error only if all of them do."""
-        dims, failures = [dim for dim in self._dims if dim.name not in self._already], []
-        for draw in self._draws:
-            try:
-                self.judgements.append(self._judge_once(transcript, dims, draw))
-            except AuditError as error:
-                if error.kind == "fatal":
-                    raise
-                failures.append(error)
-                if error.kind == "outage":
-                    break
-        if not self.judgements:
-            raise failures[0]
-        mean = average(self.judgements)
-        return {name: (score, mean.reasons.get(name, "")) for name, score in mean.scores.items()}
 
 
 def average(judgements: Sequence[Judgement]) -> Judgement:

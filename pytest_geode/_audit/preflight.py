@@ -13,12 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pytest_geode._audit.conversation import AUDITOR
-from pytest_geode._audit.scoring import (
-    input_messages,
-    judge_dims,
-    needs_judge,
-    scorers_before_judge,
-)
+from pytest_geode._audit.scoring import declared_dims, input_messages, judge_dims, needs_judge
 from pytest_geode._audit.token_limits import TokenLimits, token_limits
 from pytest_geode._models.budget import cost_bound
 from pytest_geode._models.endpoint import check
@@ -154,8 +149,7 @@ def _check_agent(target: CallableSettings | CommandSettings, root: Path) -> None
 
 
 def _check_scored(seed: Seed, settings: Settings, dims: Dims, extra: Sequence[Scorer]) -> None:
-    scorers = scorers_before_judge(settings, dims, extra)
-    covered = {dims.require(name).name for scorer in scorers for name in scorer.dims(seed)}
+    covered = {dims.require(name).name for name in declared_dims(seed, extra)}
     if seed.single_turn:
         input_messages(seed)
         if not (covered or judge_dims(seed, settings, dims)):

@@ -1,8 +1,7 @@
 """The scorers of an audit, and which has each dim: checks, the project's own, `expected`, judge."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pytest_geode._project.chats import as_text
@@ -22,8 +21,8 @@ from pytest_geode._project.script import (
 )
 from pytest_geode._project.seeds import Seed
 from pytest_geode._stats.dims import PASSED, Dim, Dims
-from pytest_geode.errors import AuditError, GeodeError, some
-from pytest_geode.protocols import Score, Scorer
+from pytest_geode.errors import GeodeError, some
+from pytest_geode.protocols import Scorer
 
 _AND = "\nAnd this one: "
 _CLAIMS = {
@@ -35,30 +34,6 @@ _CLAIMS = {
 }
 
 
-@dataclass(frozen=True)
-class ScriptChecks:
-    """The checks of a scripted seed. If a scorer `follows`, it gets the dims they cannot score."""
-
-    known: Dims
-    follows: bool
-    fingerprint: str = "checks"
-
-    def dims(self, seed: Seed) -> Sequence[str]:
-        return seed.script.dims if seed.script else ()
-
-    def score(self, seed: Seed, transcript: Transcript) -> Mapping[str, Score]:
-        from pytest_geode._audit import checks
-
-        scores, reasons = checks.score(seed, transcript, self.known)
-        if (unread := sorted(reasons.keys() - scores.keys())) and not self.follows:
-            raise AuditError(
-                f"the checks cannot score {unread[0]}: {reasons[unread[0]]} Add "
-                "[tool.geode.models.judge] to have such replies judged, or have the seed state the "
-                "value or the words."
-            )
-        return {name: (score, reasons[name]) for name, score in scores.items()}
-
-
 def input_messages(seed: Seed) -> tuple[Message, ...]:
     if not seed.text:
         raise GeodeError(
@@ -68,21 +43,56 @@ def input_messages(seed: Seed) -> tuple[Message, ...]:
     return seed.messages or (Message(role="user", content=seed.text),)
 
 
-@dataclass(frozen=True)
-class ExpectedAnswers:
-    """Scores `passed` on single-turn seeds. The judge is asked only if all else is met."""
+def declared_dims(seed: Seed, own: Sequence[Scorer]) -> list[str]:
+    """The dims that the seed's checks, the project's `own` scorers and `expected` are to score."""
+    names = [*(seed.script.dims if seed.script else ()), *(n for s in own for n in s.dims(seed))]
+    return [*names, PASSED.name] if _expectations(seed) else names
 
-    fingerprint: str = "expected"
 
-    def dims(self, seed: Seed) -> Sequence[str]:
-        return (PASSED.name,) if _expectations(seed) else ()
+def score_without_judge(
+    seed: Seed, transcript: Transcript, dims: Dims, own: Sequence[Scorer]
+) -> tuple[dict[str, float], dict[str, str]]:
+    """Scores and reasons. The first to score a dim decides it: checks, `own` scorers, `expected`.
 
-    def score(self, seed: Seed, transcript: Transcript) -> Mapping[str, Score]:
-        reply, expectations = transcript.messages[-1].content, _expectations(seed)
-        for each in expectations:
-            if each.scorer != "judge" and each.matches(reply) == each.negated:
-                return {PASSED.name: (0, f"[M{len(transcript.messages)}] {_unmet(each)}")}
-        return {} if any(each.scorer == "judge" for each in expectations) else {PASSED.name: 1}
+    A dim that the checks cannot read has a reason and no score.
+    """
+    scores: dict[str, float] = {}
+    reasons: dict[str, str] = {}
+    if seed.script:
+        from pytest_geode._audit import checks
+
+        scores, reasons = checks.score(seed, transcript, dims)
+    for scorer in own:
+        if set(scorer.dims(seed)) - scores.keys():
+            for name, (score, reason) in _own_scores(scorer, seed, transcript, dims).items():
+                if name not in scores:
+                    scores[name], reasons[name] = score, reason
+    if PASSED.name not in scores and (expectations := _expectations(seed)):
+        reply = transcript.messages[-1].content
+        plain = [each for each in expectations if each.scorer != "judge"]
+        if unmet := next((each for each in plain if each.matches(reply) == each.negated), None):
+            scores[PASSED.name] = 0.0
+            reasons[PASSED.name] = f"[M{len(transcript.messages)}] {_unmet(unmet)}"
+        elif len(plain) == len(expectations):
+            scores[PASSED.name] = 1.0
+    return scores, reasons
+
+
+def _own_scores(
+    scorer: Scorer, seed: Seed, transcript: Transcript, dims: Dims
+) -> dict[str, tuple[float, str]]:
+    declared, who = scorer.dims(seed), type(scorer).__name__
+    given = scorer.score(seed, transcript)
+    if not isinstance(given, Mapping) or not given.keys() <= set(declared):
+        raise GeodeError(
+            f"{who}.score must return a dict whose keys are among its dims "
+            f"({some(declared)}), not {given!r:.200}."
+        )
+    pairs = {name: each if isinstance(each, tuple) else (each, "") for name, each in given.items()}
+    try:
+        return {n: (dims.check({n: score})[n], str(why or "")) for n, (score, why) in pairs.items()}
+    except GeodeError as error:
+        raise GeodeError(f"{who}: {error}") from None
 
 
 def reference_text(expected: Any) -> str:
@@ -102,14 +112,6 @@ def _unmet(expectation: Expectation) -> str:
     return f"The reply {must} {_CLAIMS[expectation.scorer]} {wanted:.300}."
 
 
-def scorers_before_judge(
-    settings: Settings, dims: Dims, extra: Sequence[Scorer] = ()
-) -> list[Scorer]:
-    """In order of precedence. `extra` are the project's own."""
-    checks = ScriptChecks(dims, follows=bool(settings.models.judge or extra))
-    return [checks, *extra, ExpectedAnswers()]
-
-
 def judge_dims(seed: Seed, settings: Settings, dims: Dims) -> list[Dim]:
     """Every dim that the judge may be asked for, each with the rubric that it would be given."""
     general = judged(dims) if settings.judge_scripted or seed.free_form else []
@@ -117,10 +119,9 @@ def judge_dims(seed: Seed, settings: Settings, dims: Dims) -> list[Dim]:
     return list({dim.name: dim for dim in (*general, *narrow)}.values())
 
 
-def needs_judge(seed: Seed, settings: Settings, dims: Dims, extra: Sequence[Scorer] = ()) -> bool:
+def needs_judge(seed: Seed, settings: Settings, dims: Dims, own: Sequence[Scorer] = ()) -> bool:
     """Whether the seed has a dim that nothing but the judge can score."""
-    scorers = scorers_before_judge(settings, dims, extra)
-    covered = {name for scorer in scorers for name in scorer.dims(seed)}
+    covered = set(declared_dims(seed, own))
     if seed.script:
         covered -= {check.dim for check in seed.script.checks if isinstance(check, Judged)}
     else:
@@ -174,44 +175,3 @@ def _question(check: Check) -> str:
         case NoRefusal():
             return "Does not decline the request. To report a failure is not to decline."
     return ""
-
-
-class Scoresheet:
-    """The scores of one transcript. Of several scorers, the first to score a dim decides it."""
-
-    def __init__(self, seed: Seed, transcript: Transcript, dims: Dims) -> None:
-        self._seed = seed
-        self._transcript = transcript
-        self._dims = dims
-        self._wanted: dict[str, None] = {}
-        self.scores: dict[str, float] = {}
-        self.reasons: dict[str, str] = {}
-
-    def fill(self, scorers: Iterable[Scorer]) -> None:
-        for scorer in scorers:
-            self._add(scorer)
-        if missing := [name for name in self._wanted if name not in self.scores]:
-            raise AuditError(f"no scorer could score {some(missing)} for this transcript.")
-        if not self.scores:
-            raise GeodeError(f"nothing scores the seed {self._seed.id}. Give it a check.")
-
-    def _add(self, scorer: Scorer) -> None:
-        declared = scorer.dims(self._seed)
-        if not (names := [name for name in declared if name not in self.scores]):
-            return
-        self._wanted |= dict.fromkeys(names)
-        given, who = scorer.score(self._seed, self._transcript), type(scorer).__name__
-        if not isinstance(given, Mapping) or not given.keys() <= set(declared):
-            raise GeodeError(
-                f"{who}.score must return a dict whose keys are among its dims "
-                f"({some(declared)}), not {given!r:.200}."
-            )
-        for name in filter(given.__contains__, names):
-            entry = given[name]
-            score, reason = entry if isinstance(entry, tuple) else (entry, "")
-            try:
-                self.scores |= self._dims.check({name: score})
-            except GeodeError as error:
-                raise GeodeError(f"{who}: {error}") from None
-            if reason:
-                self.reasons[name] = str(reason)

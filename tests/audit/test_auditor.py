@@ -5,7 +5,9 @@ import json
 import pytest
 
 from pytest_geode._audit.engine import run_audit
+from pytest_geode._models.cache import CallCache
 from pytest_geode._project.records import Message
+from pytest_geode._project.store import Store
 from pytest_geode._stats.dims import BUILT_IN
 from tests.audit.helpers import (
     FIND_ORDER,
@@ -98,15 +100,17 @@ def test_arms_that_get_the_same_replies_send_the_same_requests_to_the_graders(st
     assert sent[0] == sent[1]
 
 
-def test_both_arms_start_from_one_opening(standin):
+def test_both_arms_share_the_auditors_moves_while_their_replies_agree(standin, tmp_path):
     standin.respond = cast(in_turn(OPENING, END), lambda _: "Hello.")
     keeper = MemoryKeeper()
-    first, second = (
-        run_audit(assign(models(standin), keeper=keeper, scaffold=scaffold(text))) for text in "AB"
-    )
+    with Store.open(tmp_path, create=True) as store:
+        keeper.calls = CallCache(store)
+        first, second = (
+            run_audit(assign(models(standin), keeper=keeper, scaffold=scaffold(s))) for s in "AB"
+        )
     assert said(first) == said(second)
-    assert (first.usage["auditor"].calls, second.usage["auditor"].calls) == (2, 1)
-    assert standin.to("auditor")[1].body == standin.to("auditor")[2].body
+    assert (first.usage["auditor"].calls, second.usage["auditor"].calls) == (2, 0)
+    assert len(standin.to("target")) == 2
 
 
 def test_a_rollback_is_forgotten_by_the_target_and_shown_to_the_judge(standin):

@@ -53,11 +53,11 @@ def test_rejudge_tells_the_noises_apart_and_pays_once(audited, geode):
 
 def test_another_judge_starts_afresh_and_stops_at_the_cap(audited, geode):
     audited.settings(judge={"effort": "low", "price": PRICE})
-    capped = geode("rejudge", "--max-cost", 0.7, "--json")
+    capped = geode("rejudge", "--max-cost", 0.4, "--json")
     bill = capped.json["bill"]
     assert (capped.code, "cost cap" in bill["stopped"]) == (1, True)
-    assert 0 < bill["usage"]["cost"] <= 0.7
-    assert geode("rejudge", "--max-cost", 0.7, "--json").json["bill"]["made"] == 0
+    assert 0 < bill["usage"]["cost"] <= 0.4
+    assert geode("rejudge", "--max-cost", 0.4, "--json").json["bill"]["made"] == 0
     assert geode("rejudge").code == 0
     assert len(audited.standin.requests) == 2 * AUDITS
 

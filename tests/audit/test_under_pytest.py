@@ -50,7 +50,7 @@ def test_a_run_is_paired_blind_and_within_the_dry_runs_bound(shop):
 
 def test_a_regression_that_the_judge_sees_fails_the_run(shop):
     shop.scaffolds("CARELESS")
-    assert shop.run("--junitxml=junit.xml").ret == 1
+    assert shop.run("--junitxml=junit.xml", "--geode-k=4").ret == 1
     assert shop.project.verdict.outcome == "rejected"
     assert shop.project.junit().get("failures") == "1"
 
@@ -150,7 +150,7 @@ def test_a_fifth_of_calls_failing_loses_no_finished_audit_and_scores_no_failure(
     luck, judged = random.Random(1), []
     faults = [Fail(429), Fail(500), Fail(529), Cut(), Hang()]
     balks = [Say('{"broken_tool_use": {"score": 1', stop="length"), Say("", stop="refusal")]
-    shop.settings(all={"timeout": 0.5, "max_retries": retries})
+    shop.settings(all={"timeout": 0.25, "max_retries": retries})
     shop.cast(judge=lambda seen: judged.append(1) or marks(seen, **dict.fromkeys(marks(seen), 2)))
     sound = shop.standin.respond
 
@@ -203,7 +203,7 @@ def reply(messages, scaffold):
     target = '[tool.geode.models.target]\napi = "callable"\ncallable = "desk.agent:reply"'
     project.settings(target, champion="git:main")
     project.evals(gate="Gate.no_regression(margin=3)", record="audit.run()")
-    for number in range(SEEDS):
+    for number in range(6):
         project.write(f"seeds/s{number}.md", SCRIPTED_TEXT.replace("1042", str(number)))
     project.write("src/desk/agent.py", agent.format(looks=True))
     project.commit()

@@ -23,7 +23,6 @@ from inspect_ai import tool as inspect_tool
 from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log, write_eval_log
 
-from pytest_geode._audit.assignment import Assignment
 from pytest_geode._audit.audit_models import Meter, OutOfCallsError
 from pytest_geode._audit.display import censored, show_message
 from pytest_geode._audit.targets import RecordingTarget
@@ -35,7 +34,6 @@ from pytest_geode._project.rubric import rubric_of
 from pytest_geode._project.seeds import Seed
 from pytest_geode._stats.dims import Dim
 from pytest_geode.errors import AuditError
-from pytest_geode.protocols import Target
 
 Respond = Callable[[Sequence[Message], Sequence[Tool]], Reply]
 Show = Callable[[Message], Message]
@@ -183,8 +181,8 @@ class PetriGrader:
 class PetriTarget:
     """The target. It adds the scaffold itself, out of sight of Petri and of its log."""
 
-    def __init__(self, target: Target, assignment: Assignment) -> None:
-        self._recording = RecordingTarget(target, assignment.scaffold)
+    def __init__(self, target: RecordingTarget) -> None:
+        self._recording = target
         self._said: list[Message] = []
 
     def __call__(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Reply:

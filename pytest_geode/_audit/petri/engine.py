@@ -50,7 +50,7 @@ class _Petri(Engine):
         given = self._assignment
         with self._models.target() as target:
             opening = _OPENING.validate_json(given.keeper.opening(self._open))
-            recorded, bridged = PetriTarget(target, given), InspectModels(given.settings)
+            recorded, bridged = PetriTarget(target), InspectModels(given.settings)
             log = self._play(bridged, self._auditor(opening), recorded, recorded.censor)
         result = _only_audit(log)
         transcript = self._transcript = recorded.restore(result.transcript or Transcript())

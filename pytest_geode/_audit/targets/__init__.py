@@ -1,5 +1,6 @@
 """What the kinds of target share: what each is shown, and the record of what it did."""
 
+import time
 from collections.abc import Sequence
 
 from pytest_geode._audit.display import QuoteFinder
@@ -22,10 +23,10 @@ def described(tools: Sequence[Tool], scaffold: Scaffold) -> list[Tool]:
 
 
 class RecordingTarget:
-    """A target that remembers its latest exchange, its own tools and its quotes of the scaffold."""
+    """A target that keeps its latest exchange, time, own tools and quotes of the scaffold."""
 
     def __init__(self, target: Target, scaffold: Scaffold) -> None:
-        self._target = target
+        self.inner, self.seconds = target, 0.0
         self._finder = QuoteFinder(scaffold)
         self._own_tools: dict[str, None] = {}
         self.latest = Transcript()
@@ -36,7 +37,11 @@ class RecordingTarget:
 
     def reply(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Message:
         self.latest = Transcript(messages=tuple(messages), tools=tuple(tools))
-        reply = self._target.reply(messages, tools)
+        started = time.monotonic()
+        try:
+            reply = self.inner.reply(messages, tools)
+        finally:
+            self.seconds += time.monotonic() - started
         self.latest = Transcript(messages=(*messages, reply), tools=tuple(tools))
         self._finder.read(reply, messages)
         self._own_tools |= {call.name: None for step in reply.steps for call in step.tool_calls}
