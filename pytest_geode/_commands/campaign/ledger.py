@@ -146,7 +146,7 @@ class Campaign:
                 self._search(entry)
 
     def _begin(self, start: events.Started) -> None:
-        before, self.start = self.options, start
+        before, self.start, self._asking = self.options, start, 0.0
         if any(getattr(before, name) != getattr(self.options, name) for name in events.AIMING):
             self.aim = None
         if not self.aim:

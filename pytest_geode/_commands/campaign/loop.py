@@ -84,8 +84,8 @@ class Loop:
         return ordered[:size] if self._options.budget else pool.ids
 
     def _measure_gen0(self) -> Aimed:
-        gen0, held_out = self._campaign.start.gen0, self._pools.held_out
-        wanted = [self._measurement(GEN0, gen0, self._options.k, GEN0, self._pools.working)]
+        gen0, k, held_out = self._campaign.start.gen0, self._options.k, self._pools.held_out
+        wanted = [self._measurement(GEN0, gen0, k, GEN0, self._pools.working, history=True)]
         if held_out.seeds:  # one run shows that the pool can confirm a winner
             wanted.append(self._measurement(HELD_OUT, gen0, 1, GEN0, held_out))
         # Some audits wait beyond those that run, but a small search cannot steer many at once.
@@ -114,11 +114,8 @@ class Loop:
 
     def _cycle(self, aim: Aimed, proposal: Proposed | None) -> None:
         cycle, arms, dim = self._campaign.cycles + 1, self._options.arms, aim.target.name
-        title, name, pool = (
-            f"cycle {cycle}",
-            proposal.name if proposal else None,
-            self._pools.working,
-        )
+        title, pool = f"cycle {cycle}", self._pools.working
+        name = proposal.name if proposal else None
         steps = {arm: Step(cycle=cycle, proposal=None if arm == "never" else name) for arm in arms}
         held = {arm: self._campaign.arms[arm].champion for arm in arms if arm != "gate"}
         if proposal and "random" in arms and (taken := self._by_coin(proposal, cycle)):
@@ -126,8 +123,12 @@ class Loop:
             steps["random"] = Step(cycle=cycle, proposal=name, accepted=True, diff=changes)
             held["random"] = taken
         gated = proposal if "gate" in arms and not self._searcher else None
-        k = self._options.control_k
-        controls = [self._measurement(arm, own, k, title, pool) for arm, own in held.items()]
+        controls = [
+            self._measurement(
+                arm, own, self._options.control_k, title, pool, history=arm == "never"
+            )
+            for arm, own in held.items()
+        ]
         contest = self._contest(aim, gated, title, pool) if gated else None
         result = self._run(title, 3 * cycle, contest, controls)
         for arm, scaffold in held.items():
@@ -157,24 +158,23 @@ class Loop:
         return None if taken.digest == own.digest or defect(taken, own) else self._folder.put(taken)
 
     def _measurement(
-        self, name: str, scaffold: str, k: int, step: str, pool: SeedPool
+        self, name: str, scaffold: str, k: int, step: str, pool: SeedPool, *, history: bool = False
     ) -> Measurement:
-        is_history = name in (GEN0, "never") and pool is self._pools.working
+        """With `history`, later gates may use these audits as the champion's earlier ones."""
         wanted = Measurement(
             name=name,
             k=k,
             scaffold=self._folder.path(scaffold),
             salt=self._campaign.salt(step),
-            arm="champion" if is_history and not step.startswith("final") else "candidate",
+            arm="champion" if history else "candidate",
             expendable=name == "random" and scaffold != self._campaign.start.gen0,
         )
         return pool.holding(wanted, self._sample(pool))
 
     def _contest(self, aim: Aimed, proposal: Proposed, step: str, pool: SeedPool) -> Contest:
         gate = analysis.stage_gate(self._options, aim.target.name, aim.effect, aim.alpha)
-        gate = replace(
-            gate, max_audits=gate.budget(len(pool.ids), self._evals.dims, None, aim.dims)
-        )
+        most = gate.budget(len(pool.ids), self._evals.dims, scored=aim.dims)
+        gate = replace(gate, max_audits=most)
         contest = Contest(
             champion=self._folder.path(proposal.parent),
             scaffolds=(self._folder.path(proposal.scaffold or ""),),
@@ -200,14 +200,9 @@ class Loop:
         if self._searcher and not self._searcher.search.finished:
             self._run("replay", 0, None, [])  # the last cycle was recorded, and the end was not
         elif len(scaffolds) > 1 and not self._searcher:
-            k, step, pool = (
-                analysis.final_k(campaign, aim),
-                f"final {campaign.cycles}",
-                self._pools.proving,
-            )
-            wanted = [
-                self._measurement(name, own, k, step, pool) for name, own in scaffolds.items()
-            ]
+            k, step = analysis.final_k(campaign, aim), f"final {campaign.cycles}"
+            pool = self._pools.proving
+            wanted = [self._measurement(n, own, k, step, pool) for n, own in scaffolds.items()]
             result = self._run("final", 3 * campaign.cycles + 2, None, wanted)
             audits = {scaffold: result.scores(name) for name, scaffold in scaffolds.items()}
             finals = analysis.compare_finalists(campaign, aim, audits, self._evals.dims)
@@ -233,9 +228,8 @@ class Loop:
             return JobResult()
         offset = step * _REPLICATES_PER_STEP
         job = Job(contest=contest, measurements=tuple(measurements), replicate_offset=offset)
-        return (self._searcher or self._evals).run(
-            job, f"{title}, after {self._campaign.cycles} cycles"
-        )
+        under_way = f"{title}, after {self._campaign.cycles} cycles"
+        return (self._searcher or self._evals).run(job, under_way)
 
 
 class Searcher:
@@ -397,7 +391,8 @@ class Searcher:
     def _enter(self, *, wait: bool) -> bool:
         """Ask until there is a usable proposal, no more, or no money for one, and record which."""
         campaign, drafter, search = self._campaign, self._drafter, self.search
-        self._record_steps()
+        if not drafter.asked:
+            self._record_steps()
         room, unaffordable = (search.budget - search.spent) / 2, False
         while not campaign.pending and (self._tries + 1) * self._proposal_cost < room:
             if self._tries == 2 * TRIES and not drafter.is_free:
@@ -405,7 +400,8 @@ class Searcher:
                     raise _no_usable_proposal(f"{self._tries} tries", campaign)
                 break
             try:
-                drafter.ask(search.leader)
+                if not drafter.asked:
+                    drafter.ask(search.leader)
                 if not (wait or drafter.must_record):
                     return False
                 if not self._record_proposal():

@@ -134,17 +134,16 @@ class Drafter:
         options, pools = evals.folder.campaign.options, evals.pools
         seeds = [] if options.allow_quotes else [*pools.working.seeds, *pools.held_out.seeds]
         self._checks, self._feedback = ProposalChecks(seeds, options.max_growth), Feedback(evals)
-        self._asked: tuple[str, Future[Proposal | None]] | None = None
+        self.asked: tuple[str, Future[Proposal | None]] | None = None
+        """The champion for which a proposal is under way, and that proposal."""
         self.is_free = isinstance(proposer, ReadyMade)
         """Whether a dropped proposal costs nothing, so that there is no limit on tries."""
 
     def ask(self, champion: str) -> None:
-        """Start on a proposal for `champion`, unless one is under way."""
-        if self._asked:
-            return
+        """Start on a proposal for `champion`."""
         self._evals.budget.hold(0)  # a proposer of the user's own says only afterwards what it cost
         given = self._folder.get(champion), self._feedback.history(champion)
-        self._asked = champion, (answer := Future[Proposal | None]())
+        self.asked = champion, (answer := Future[Proposal | None]())
 
         def propose() -> None:
             try:
@@ -159,16 +158,16 @@ class Drafter:
         """Whether the proposal is ready, or holds money without which no audit could start."""
         budget, most = self._evals.budget, self._mutator.most if self._mutator else 0
         is_tight = budget.spent + most + self._evals.reserve > budget.cap
-        return is_tight or not self._asked or bool(wait([self._asked[1]], _MOMENT).done)
+        return is_tight or not self.asked or bool(wait([self.asked[1]], _MOMENT).done)
 
     def record(self, label: str, *, allow_repeat: bool = False) -> bool:
         """Wait for the proposal and record it, fit or not. False if there is none.
 
         `label` starts its name, unless it is ready-made.
         """
-        if not self._asked:
+        if not self.asked:
             return False
-        (champion, answer), self._asked = self._asked, None
+        (champion, answer), self.asked = self.asked, None
         proposal, spent = self._received(answer)
         if proposal is None:
             return False

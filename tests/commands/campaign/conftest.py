@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pytest_geode import read_campaign, run_campaign
-from pytest_geode._commands.cli import commands
+from pytest_geode._commands.cli.campaign import campaign
 from tests.sample_project import LEAN
 
 
@@ -25,7 +25,7 @@ class Campaigner:
     def command(self, *words):
         """The exit code, and what was printed to stdout and to stderr."""
         flags = ["--out", "out", "--effect", "2", "--margin", "3", "--k", "2", *words]
-        code = commands(["campaign", *flags, "--", *LEAN], standalone_mode=False)
+        code = campaign([*flags, "--", *LEAN], standalone_mode=False)
         printed = self._capsys.readouterr()
         return code, json.loads(printed.out) if "--json" in words else printed.out, printed.err
 
@@ -36,6 +36,11 @@ class Campaigner:
     @property
     def ledger(self):
         return read_campaign(self.out)
+
+
+@pytest.fixture(autouse=True)
+def _no_waiting_for_the_disk(monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
 
 
 @pytest.fixture

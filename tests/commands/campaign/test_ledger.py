@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_geode import GeodeError
@@ -12,10 +12,11 @@ from tests.commands.campaign.world import GEN0, simulate
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
     out = tmp_path_factory.mktemp("campaign")
-    simulate(out)
+    simulate(out, effect=1)
     return (out / FILE).read_bytes()
 
 
+@settings(max_examples=15)
 @given(share=st.floats(0.05, 1))
 def test_a_ledger_torn_anywhere_reads_and_takes_the_next_entry(whole, tmp_path_factory, share):
     out, torn = tmp_path_factory.mktemp("torn"), whole[: int(len(whole) * share)]

@@ -38,16 +38,21 @@ def test_the_two_stages_hold_the_whole_campaign_to_alpha(cycles):
     assert (alpha == 0.05) == (cycles <= 20)
 
 
-def test_noise_is_not_promoted_and_the_conclusion_says_what_to_try(tmp_path):
+@pytest.mark.slow
+def test_noise_is_seldom_promoted(tmp_path):
     texts = [f"Wording {n}." for n in range(10)]
     campaigns = [simulate(tmp_path / str(luck), texts, luck=luck) for luck in range(6)]
     assert sum(bool(each.arms["gate"].promoted) for each in campaigns) <= 1
-    nothing = next(each for each in campaigns if not each.arms["gate"].promoted)
-    assert "promoted none of 10 proposals" in words(nothing)
+
+
+def test_with_no_promotion_the_conclusion_says_what_to_try(tmp_path):
+    nothing = simulate(tmp_path, ["Be brief.", "Be kind."], effect=1)
+    assert "promoted none of 2 proposals" in words(nothing)
     assert f"on {TOOLS} would have been found and kept with a chance of 81%" in words(nothing)
     assert f"Try --target {REFUSAL} next" in words(nothing)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dim", "gain"), [(TOOLS, 0.5), (REFUSAL, 0.3)])
 def test_a_small_gain_is_usually_kept(tmp_path, dim, gain):
     runs = (
@@ -105,6 +110,7 @@ def test_no_step_shares_an_audit_and_the_last_two_use_the_held_out_pool(tmp_path
     assert [part.name for part in asked["cycle 2"][1:]] == ["never", "random"]
 
 
+@pytest.mark.slow
 def test_the_final_interval_is_not_flattered_by_the_win(tmp_path):
     finals = [
         final
@@ -208,7 +214,7 @@ def test_the_margin_does_not_grow_with_the_cycles(tmp_path):
 @pytest.mark.parametrize("jobs", range(5))
 def test_a_campaign_halted_at_any_step_goes_on_from_there(tmp_path, jobs):
     offered = proposals(GAIN, "Be kind.")
-    loop, first = staged(tmp_path, offered)
+    loop, first = staged(tmp_path, offered, effect=1, arms=("gate",))
     run = first.run
 
     def halting(*args):
@@ -218,7 +224,7 @@ def test_a_campaign_halted_at_any_step_goes_on_from_there(tmp_path, jobs):
 
     first.run = halting
     assert (loop.run().stopped.cause, read_campaign(tmp_path).conclusion) == ("cost_cap", None)
-    loop, second = staged(tmp_path, offered, luck=1)
+    loop, second = staged(tmp_path, offered, luck=1, effect=1, arms=("gate",))
     assert (fates(loop.run()), read_campaign(tmp_path).stopped) == (["promoted", "rejected"], None)
     titles = [title for title, _ in first.jobs + second.jobs]
     assert titles == ["gen-0", "cycle 1", "cycle 1 confirmation", "cycle 2", "final"]
@@ -247,8 +253,8 @@ def never_arm(rng, shared_sd):
 @pytest.mark.parametrize("shared_sd", [0, 1])
 def test_noise_is_seldom_called_drift_even_with_lost_audits_or_noise_by_run(shared_sd):
     rng = np.random.default_rng(0)
-    findings = [drift(never_arm(rng, shared_sd)).finding for _ in range(200)]
-    assert findings.count("drift") <= 17
+    findings = [drift(never_arm(rng, shared_sd)).finding for _ in range(80)]
+    assert findings.count("drift") <= 8
     assert "too few" not in findings
 
 

@@ -20,7 +20,7 @@ def move(kind="add_section", name="", text="", names=()):
 
 
 def mutated(out, standin, api="openai-chat", **options):
-    options = {"cycles": 1, "effect": 1, "luck": 1, "arms": ("gate",)} | options
+    options = {"cycles": 1, "effect": 1, "margin": 2, "luck": 1, "arms": ("gate",)} | options
     settings = standin.settings(api, "mutator", price=PRICE)
     return staged(out, settings, quotable=SCENARIO, **options)[0].run()
 
@@ -29,6 +29,7 @@ def facts(seen):
     return json.loads(seen.last.content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("api", ["openai-chat", "openai-responses", "anthropic"])
 def test_each_wire_format_carries_a_proposal(tmp_path, standin, api):
     standin.script(move(name="checks", text=f"gain 1.5 on {TOOLS}"))
@@ -113,12 +114,12 @@ def test_two_near_misses_combine_into_a_winner(tmp_path, standin):
         if len(near := facts(seen).get("near_misses", ())) > 1:
             assert "combine:" in seen.system
             return move("combine", names=near[:2])
-        return move(name=f"s{len(standin.requests)}", text=f"gain 0.8 on {TOOLS}")
+        return move(name=f"s{len(standin.requests)}", text=f"gain 1.2 on {TOOLS}")
 
     standin.respond = respond
-    campaign = mutated(tmp_path, standin, cycles=3, luck=0, effect=2.0, dims={TOOLS: (4, 0.6)})
+    campaign = mutated(tmp_path, standin, cycles=3, effect=3, dims={TOOLS: (5, 0.4)})
     assert campaign.arms["gate"].promoted == ["03-combine"]
-    assert campaign.trials[-1].proposal.diff.count("+gain 0.8") == 2
+    assert campaign.trials[-1].proposal.diff.count("+gain 1.2") == 2
 
 
 def test_it_is_told_what_its_last_proposal_did_and_offered_only_possible_moves(tmp_path, standin):

@@ -86,7 +86,9 @@ def test_steps_are_provisional_until_one_proof_on_the_held_out_pool(tmp_path):
 
 
 def test_a_gain_on_the_working_seeds_alone_stays_provisional(tmp_path):
-    campaign = search(tmp_path, Edits(f"gain 1 on {TOOLS} in working"), held_out=True)[0].run()
+    campaign = search(tmp_path, Edits(f"gain 1 on {TOOLS} in working"), held_out=True, budget=200)[
+        0
+    ].run()
     assert (campaign.arms["gate"].champion, campaign.arms["gate"].promoted) == (GEN0.digest, [])
     assert "provisional" in {trial.fate for trial in campaign.trials}
     assert "proved no gain" in campaign.conclusion.words[0]
@@ -235,7 +237,7 @@ def test_a_commands_audits_run_side_by_side_in_one_process(campaigner, project):
         'assert threading.current_thread() is not threading.main_thread(), "it runs alone"'
     )
     campaigner.offer(p1="2 better")
-    campaign = campaigner.run("--geode-concurrency=4", budget=300)
+    campaign = campaigner.run("--geode-concurrency=4", budget=150)
     assert (campaign.aim.width, campaign.arms["gate"].promoted) == (6, ["p1"])
 
 
