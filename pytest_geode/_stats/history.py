@@ -24,7 +24,7 @@ PATIENCE = 25  # it also ends after this many times variance / effect² audits
 
 # Shares of the gate's chance to miss a true gain. The champion's matters only if the history was
 # lucky, and the pairs after the screen see the same audits again, so they add up to more than 1.
-CANDIDATE_SHARE, CHAMPION_SHARE, LATER_SHARE = 0.85, 1.35, 0.6
+CANDIDATE_SHARE, CHAMPION_SHARE, LATER_SHARE = 0.7, 1.35, 0.55
 
 
 class ChampionHistory:
