@@ -1,4 +1,4 @@
-"""The end of a run: the gate tests, the exit code, the summary and the JUnit file."""
+"""The end of a run: the gate tests and the exit code."""
 
 from collections.abc import Generator, Mapping
 from pathlib import Path

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 from pytest_geode.errors import GeodeError
@@ -81,6 +82,13 @@ def records(folder: Path, command: str, *args: str) -> list[str]:
 def mentioning(top: Path, word: str, pattern: str) -> list[str]:
     """The tracked files that match `pattern` and hold `word`."""
     return os.fsdecode(_git(top, "grep", "-zlF", word, "--", pattern).stdout).split("\0")[:-1]
+
+
+def occurring(top: Path, texts: Iterable[str], but: Iterable[str]) -> set[str]:
+    """Those of `texts` that a tracked file holds, other than the files named."""
+    paths = (f":(exclude,literal){name}" for name in but)
+    found = _git(top, "grep", "-IohFf-", "--", *paths, input="\n".join(texts).encode()).stdout
+    return set(found.decode(errors="replace").split("\n"))
 
 
 def _copies(root: Path, branch: str) -> list[str]:

@@ -201,6 +201,12 @@ class AuditResult(Record):
     def unscored(self, failure: Failure) -> Self:
         return self.model_copy(update={"scores": None, "failure": failure})
 
+    def failed_as(self, kind: FailureKind) -> Self:
+        """The same failure, counted as another kind."""
+        return (
+            self.unscored(self.failure.model_copy(update={"kind": kind})) if self.failure else self
+        )
+
 
 class AuditRow(NamedTuple):
     """One audit, from the store, a file or a log. A label that its source does not give is empty.

@@ -31,8 +31,8 @@ _learned: dict[str, str] = {}
 """The name of each key that no variable named like one holds, by its value."""
 
 
-def is_key_name(name: str) -> bool:
-    return bool(_KEY_NAME.search(name))
+def is_key(name: str, value: str) -> bool:
+    return bool(_KEY_NAME.search(name)) and _is_key(value)
 
 
 def learn_keys(files: Iterable[Path]) -> None:
@@ -40,7 +40,7 @@ def learn_keys(files: Iterable[Path]) -> None:
     for file in filter(Path.is_file, files):
         with file.open(encoding="utf-8-sig", errors="replace") as stream:
             values = dotenv_values(stream=stream, interpolate=False)
-        _learned.update({value: n for n, value in values.items() if value and is_key_name(n)})
+        _learned.update({value: n for n, value in values.items() if value and is_key(n, value)})
 
 
 def redact(text: str, settings: Settings | ModelSettings | None = None) -> str:
@@ -90,4 +90,4 @@ def _redacted(value: Any, settings: Settings | None) -> Any:
 
 @lru_cache(maxsize=4)
 def _named_like_keys(variables: tuple[str, ...]) -> list[str]:
-    return list(filter(is_key_name, variables))
+    return list(filter(_KEY_NAME.search, variables))

@@ -237,12 +237,15 @@ class Store:
                 found[digest] = Seed.model_validate_json(text)
         return found
 
-    def inputs(self, code: str) -> dict[int, list[tuple[str, str]]]:
-        """Each numbered set of inputs that this code was seen to read, as (name, digest)."""
-        found: dict[int, list[tuple[str, str]]] = {}
+    def inputs(self, code: str) -> dict[int, dict[str, set[str]]]:
+        """Each numbered set of inputs that this code was seen to read, with their digests.
+
+        Two runs at once may have seen one input in two states. Such a set matches no more.
+        """
+        found: dict[int, dict[str, set[str]]] = {}
         query = "SELECT number, name, digest FROM inputs WHERE code = ? ORDER BY number"
         for number, name, digest in self._query(query, [code]):
-            found.setdefault(number, []).append((name, digest))
+            found.setdefault(number, {}).setdefault(name, set()).add(digest)
         return found
 
     def add_inputs(self, code: str, number: int, digests: Mapping[str, str]) -> None:

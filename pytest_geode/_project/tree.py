@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -13,7 +14,7 @@ from pydantic import ConfigDict
 from pytest_geode._project import git
 from pytest_geode._project.config import STATE_FOLDER
 from pytest_geode._project.records import Record
-from pytest_geode.errors import GeodeError
+from pytest_geode.errors import GeodeError, some
 
 OUTPUT_MARK = ".geode-output"
 """A file of this name marks a folder as a command's output, which is no part of the agent."""
@@ -44,6 +45,8 @@ class WorkingTree:
 
     def __init__(self, root: Path, ignore: Iterable[str] = ()) -> None:
         self.root = root.resolve()
+        self.since = time.time_ns() - 20_000_000
+        """A file that was last written before this time is as `tracked` has it."""
         found = git.top(self.root)
         self.in_git, self.top = found is not None, found or self.root
         self._ignore = GitIgnoreSpec.from_lines(map(self._from_top, ignore))
@@ -55,6 +58,9 @@ class WorkingTree:
     def shown(self, name: str) -> str:
         """A name as users know it: from the project's folder."""
         return name if Path(name).is_absolute() else relative(self.top / name, self.root)
+
+    def listed(self, names: Iterable[str]) -> str:
+        return some([self.shown(name) for name in names])
 
     def is_ignored(self, name: str) -> bool:
         """Whether the user has declared that this file cannot affect a score."""

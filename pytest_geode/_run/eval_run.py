@@ -220,9 +220,8 @@ class EvalRun:
             self._reaches[name] = Reach(workspace, champion or version, version)
             self._reaches[name].check_requests([case.seed for case in cases.values()])
         if champion:
-            tests = {test.rpartition("::")[2] for test in self.tests}
             for name in candidates:
-                self.arms[name].phrases = versions.new_phrases(champion.code, tests)
+                self.arms[name].phrases = versions.new_phrases(champion.code, self.tests)
             self.change = versions.change(champion, next(iter(candidates.values())))
             alike = all(self._are_alike(champion, version) for version in candidates.values())
             self.identical = alike and not contest.audit_identical
@@ -384,7 +383,7 @@ class EvalRun:
         return [(row.seed, row.scores) for row in current if row.scores]
 
     def _from_source(self, concurrency: int) -> Iterator[AuditKey]:
-        """What the source asks for. Stored audits are told at once, which may change that."""
+        """The audits that the source wants. A stored one is told at once, and it is asked again."""
         source, told = self._source, True
         while source and told and not source.finished:
             told = False

@@ -12,13 +12,12 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatch
 from functools import cache
-from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple
 
 from pytest_geode._project.files import MEGABYTE, file_digest
 from pytest_geode._project.records import digest
-from pytest_geode._project.redaction import is_key_name
+from pytest_geode._project.redaction import is_key
 from pytest_geode._project.store import Store
 from pytest_geode._project.tree import OWN_FOLDERS, WorkingTree, walk, within
 from pytest_geode.errors import GeodeError
@@ -30,7 +29,7 @@ _LARGEST_HASHED = 100 * MEGABYTE
 _INCIDENTAL = re.compile(
     r"(PYTEST|GEODE|COV|COVERAGE|CI|GITHUB|GITLAB|RUNNER|ACTIONS|BUILDKITE|CIRCLE|SSH|XDG|TERM|TMUX"
     r"|ITERM|VSCODE|DBUS|KITTY|GPG|SYSTEMD|CONDA|VIRTUAL_ENV|UV|PIP)(_.*)?|_|SHLVL|OLDPWD|PWD|PATH"
-    r"|COLUMNS|LINES|HOSTNAME|TMPDIR|TEMP|TMP|DISPLAY|WINDOWID|STY|PS1|LS_COLORS|MAKE.*|MFLAGS"
+    r"|COLUMNS|LINES|HOSTNAME|TMPDIR|TMP|DISPLAY|WINDOWID|STY|PS1|LS_COLORS|MAKE(FLAGS|LEVEL|_TERM.*)|MFLAGS"
     r"|INVOCATION_ID|JOURNAL_STREAM|BUILD_(ID|NUMBER|URL|TAG)|Image(OS|Version)"
 )
 
@@ -43,11 +42,11 @@ class Seen(NamedTuple):
     by: str = ""
 
 
-class Inputs:
-    """`code` hashes the tracked files, and `covers` says whether it answers for a file.
+class SeenInputs:
+    """The files and variables that one version of the code has read.
 
-    `key` is the hash of the code and of its inputs. `changed` names what keeps the latest stored
-    audits from serving.
+    `code` is its hash, and `covers(name)` is true if that already includes a file. `key` is the
+    hash of the code and its inputs. `changed` names what keeps the latest stored audits from use.
     """
 
     def __init__(
@@ -63,7 +62,7 @@ class Inputs:
         self._handled: set[Seen] = set()
         self._stamps: dict[str, object] = {}
         self._added: set[str] = set()
-        sets = {number: _by_name(rows) for number, rows in store.inputs(code).items()}
+        sets = store.inputs(code)
         changes = ((number, self._changes(sets[number])) for number in reversed(sets))
         self.changed: list[str] = []
         self._number = len(sets)
@@ -94,7 +93,7 @@ class Inputs:
         return sorted(n for n in names if _OUTPUT not in self._known.get(f"file:{n}", ()))
 
     def close(self) -> None:
-        """What a program or a database changed during the run is its output and not its input."""
+        """Mark the files that changed during the run as outputs, which invalidate no audit."""
         changed = [name for name, stamp in self._stamps.items() if self._stamp(name) != stamp]
         if self.has("started:"):
             changed += [n for n in self._others(WorkingTree(self._tree.root)) if not self.has(n)]
@@ -109,23 +108,21 @@ class Inputs:
                 return [f"file:{seen.name}", *self._if_ignored(seen.name)]
             case "connected":
                 return [*self._stamped([f"file:{seen.name}"]), *self._if_ignored(seen.name)]
-            case "server":
-                return _server(seen.name, self._tree.top)
             case "listed":
                 return [f"folder:{seen.name}"]
             case "variable":
-                return [f"variable:{seen.name}"] * _matters(seen.name)
+                return [f"variable:{seen.name}"] * (not _INCIDENTAL.fullmatch(seen.name))
             case "variables":
                 return ["variables:", *self._all_variables()]
             case "started":  # a program's reads cannot be seen, so it may have read anything
                 others = self._stamped(self._others(self._tree))
                 return ["started:", "variables:", *self._all_variables(), *others]
-            case "scaffold" | "model" | "called":
-                return [f"{seen.kind}:{seen.name}"]
-        return []
+            case "wrote" | "installed" | "sent" | "server":
+                return []
+        return [f"{seen.kind}:{seen.name}"]
 
     def _if_ignored(self, name: str) -> list[str]:
-        """A file that git ignores may be generated. One of variables is taken to be written."""
+        """Flag a file that git ignores as perhaps built from the code. A .env file is not."""
         tree = self._tree
         maybe_built = not (
             name in tree.tracked or fnmatch(name, ENV_FILES) or tree.is_ignored(name)
@@ -159,7 +156,9 @@ class Inputs:
     def _digest(self, name: str) -> str:
         kind, _, rest = name.partition(":")
         if kind == "variable":
-            return digest(self._variables.get(rest))
+            # A new key changes no score, and must not cost the audits that the old one paid for.
+            value = self._variables.get(rest)
+            return digest(None if value and is_key(rest, value) else value)
         if kind == "packages":
             return digest(installed_packages())
         if kind not in ("file", "folder") or self._covers(rest) or self._tree.is_ignored(rest):
@@ -176,7 +175,8 @@ class Inputs:
         return not (own or self._tree.is_ignored(self._tree.name(path)))
 
     def _all_variables(self) -> list[str]:
-        return [f"variable:{name}" for name in self._variables if _matters(name)]
+        names = (name for name, value in self._variables.items() if not is_key(name, value))
+        return [f"variable:{name}" for name in names if not _INCIDENTAL.fullmatch(name)]
 
     def _others(self, tree: WorkingTree) -> list[str]:
         """The files that are there for a program to read, and that the code's hash leaves out."""
@@ -196,51 +196,10 @@ class Inputs:
         return [(file, _modified(file)) for file in walk(self._tree.top / name.partition(":")[2])]
 
 
-def _server(address: str, top: Path) -> list[str]:
-    """Name a server on this machine or its network that this run did not start."""
-    import psutil
-
-    host, _, port = address.rpartition(":")
-    with suppress(ValueError):  # a name, which asyncio or the C library was left to look up
-        host = "localhost" if (ip := ip_address(host)).is_loopback else host
-        if ip.is_global:
-            return []
-    if host != "localhost":
-        return [f"server:{address}"]
-    this = psutil.Process()
-    try:
-        sockets = psutil.net_connections("tcp")
-        for pid in {s.pid for s in sockets if s.status == "LISTEN" and s.laddr[1:] == (int(port),)}:
-            if not pid:  # another user's, as Docker's are
-                return [f"server:{address}"]
-            if (process := psutil.Process(pid)) not in (this, *this.parents()):
-                if Path(process.cwd()).is_relative_to(top):
-                    return [f"project's server:{address}"]
-                return [] if this in process.parents() else [f"server:{address}"]
-    except psutil.AccessDenied:
-        return [f"server:{address}"]
-    except psutil.NoSuchProcess:
-        pass
-    return []
-
-
 def installed_packages() -> list[str]:
     """The name and version of each."""
     folders = (*site.getsitepackages(), site.getusersitepackages())
     return sorted(each.name for folder in folders for each in Path(folder).glob("*.dist-info"))
-
-
-def _matters(variable: str) -> bool:
-    """A new key changes no score, and must not cost the audits that the old one paid for."""
-    return not (_INCIDENTAL.fullmatch(variable) or is_key_name(variable))
-
-
-def _by_name(rows: list[tuple[str, str]]) -> dict[str, set[str]]:
-    """Two runs at once may have seen one input in two states. Such a set matches no more."""
-    found: dict[str, set[str]] = {}
-    for name, value in rows:
-        found.setdefault(name, set()).add(value)
-    return found
 
 
 def _content(path: Path) -> object:

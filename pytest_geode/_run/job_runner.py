@@ -186,14 +186,7 @@ class JobRunner:
         """The seeds of a pool that pytest's filters select; for marked tests, their cases."""
         return [case.seed for case in self._eval(pool).cases.values()]
 
-    def run(
-        self,
-        job: Job,
-        budget: Budget,
-        *,
-        source: AuditSource | None = None,
-        on_audit: OnAudit | None = None,
-    ) -> Run:
+    def run(self, job: Job, budget: Budget, *, source: AuditSource | None = None) -> Run:
         """Run a command's job to its end, or until `Run.stop` says why not.
 
         A first Ctrl-C lets the audits in flight finish. Each stored audit that the job takes up
@@ -202,7 +195,7 @@ class JobRunner:
         self.stop = None
         try:
             run = EvalRun(self.workspace, self._eval, job, source)
-            self.drive([run], budget, on_audit or self._counter())
+            self.drive([run], budget, self._counter())
             return self.record(run)
         finally:
             self.workspace.unlock()
@@ -378,7 +371,7 @@ class JobRunner:
         on_audit(run, key, row, message.model_copy(update={"result": result}))
 
     def _final(self, run: EvalRun, key: AuditKey, message: Finished) -> AuditResult:
-        """The result, less a score that cannot be trusted or a failure that the signal caused."""
+        """Drop the scores if the change is untested. A failure during an interrupt is an outage."""
         result = message.result
         try:
             self.workspace.edits.check()
@@ -389,7 +382,7 @@ class JobRunner:
             return result.unscored(Failure(kind="fatal", message=self._untested))
         interrupted = self.stop and self.stop.reason is StopReason.INTERRUPTED
         if result.failure and result.failure.kind == "audit" and interrupted:
-            return result.unscored(result.failure.model_copy(update={"kind": "outage"}))
+            return result.failed_as("outage")
         return result
 
     def _add_seen(self, code: Code, lines: list[Seen]) -> None:

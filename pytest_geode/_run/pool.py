@@ -45,7 +45,7 @@ _UNWIND = 5.0  # seconds for a process to end a timed-out audit itself
 class Task:
     """An audit on its way. `owner` is the caller's own.
 
-    After a crash among several audits, each is a suspect, and runs with at most `company` at once.
+    `company` limits how many audits share its process. A crash lowers it, to find the cause.
     """
 
     code: Code
@@ -356,7 +356,7 @@ class ProcessPool:
                 self._retire(worker)
 
     def _lose(self, worker: _Worker, failure: Failure) -> Iterator[Event]:
-        """One of the audits that were running is lost. If it is unclear which, find out."""
+        """A dead process's only audit is lost. Of several, all but one run again, in groups."""
         tasks, worker.tasks = list(worker.tasks.values()), {}
         suspects = [task for task in tasks if task.started]
         again = [task for task in tasks if not task.started]

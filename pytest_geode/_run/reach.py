@@ -10,6 +10,7 @@ from pytest_geode._project.files import normalized
 from pytest_geode._project.records import digest
 from pytest_geode._project.scaffold import Scaffold, parse_scaffold
 from pytest_geode._project.seeds import Seed
+from pytest_geode._run.servers import PROJECTS, UNKNOWN
 from pytest_geode._run.untested import SETUP
 from pytest_geode._run.versions import Version
 from pytest_geode._run.workspace import Workspace
@@ -18,12 +19,12 @@ from pytest_geode.errors import GeodeError, some
 
 
 class Reach:
-    """The change from the `old` version to the `new` one."""
+    """Checks that audits exercised the difference between two versions."""
 
     def __init__(self, workspace: Workspace, old: Version, new: Version) -> None:
         self._old, self._new, self._tree = old, new, workspace.tree
         self._inputs = workspace.inputs(old.code), workspace.inputs(new.code)
-        self._place = workspace.versions.scaffold
+        self._place, self._content = workspace.versions.scaffold, workspace.versions.content
         self._changed = workspace.versions.differing(old.code, new.code)
         before, after = (each.snapshot.files if each.snapshot else {} for each in (old, new))
         self._scaffold_files = sorted(
@@ -37,7 +38,7 @@ class Reach:
         self._beside_scaffold = [n for n in inside if n not in before and n not in after]
 
     def check_requests(self, seeds: Sequence[Seed]) -> None:
-        """For a model target, the requests are all that there is."""
+        """For a model target, refuse a changed scaffold file that is in no request."""
         if not isinstance(self._new.settings.models.target, ModelSettings):
             return
         sent = set(self._sources)
@@ -73,10 +74,10 @@ class Reach:
         if not (self._ran_alike and (self._changed or self._old.code.shared)):
             return verdict
         why = (
-            f"No audit read what changed ({self._shown(self._changed)})."
+            f"No audit read what changed ({self._tree.listed(self._changed)})."
             if self._changed
-            else f"Only the evals or seeds changed ({self._shown(self._old.code.shared)}), and "
-            "both arms ran today's."
+            else f"Only the evals or seeds changed ({self._tree.listed(self._old.code.shared)}), "
+            "and both arms ran today's."
         )
         return replace(verdict, reason=f"{verdict.reason} Both arms ran the same agent. {why}")
 
@@ -92,24 +93,35 @@ class Reach:
         if not (self._old.code.commit and (unread := self._unread)):
             return
         champion = self._inputs[0]
-        servers = champion.named("project's server")
-        if self._ran_alike and not self._seen("called:"):  # so the agent itself may be the server
-            servers += champion.named("server")
+        servers = champion.named(PROJECTS)
+        if self._ran_alike:  # so any server but a model's may be the agent
+            ports = tuple(f":{port}" for port in champion.named("called"))
+            servers += (each for each in champion.named(UNKNOWN) if not each.endswith(ports))
         if servers:
             yield (
-                f"no audit read {self._shown(unread)}, and both arms called the server at "
+                f"no audit read {self._tree.listed(unread)}, and both arms called the server at "
                 f"{servers[0]}, which was already running. If it runs that code, start it from a "
                 "fixture on a free port, so that each arm has its own. If not, start it outside "
                 "the project's folder, or list the changed files under `ignore` in [tool.geode]."
             )
         for product in () if self._new.settings.setup else champion.named("ignored"):
-            written = self._tree.modified(product)
-            if sources := [n for n in unread if 0 < self._tree.modified(n) <= written]:
+            if sources := [name for name in unread if self._may_come_from(product, name)]:
                 yield (
-                    f"no audit read {self._shown(sources)}, but both arms read "
-                    f"{self._shown([product])}, which git ignores and which was written after "
-                    f"that change, perhaps from it. {SETUP}"
+                    f"no audit read {self._tree.listed(sources)}, but both arms read "
+                    f"{self._tree.shown(product)}, which git ignores and which may be built from "
+                    f"that. {SETUP}"
                 )
+
+    def _may_come_from(self, product: str, source: str) -> bool:
+        """Whether it was written after the change, or still holds a line that is now gone."""
+        if 0 < self._tree.modified(source) <= self._tree.modified(product):
+            return True
+        old, new = (self._content(source, each.code) or b"" for each in (self._old, self._new))
+        removed = {line.strip() for line in old.splitlines()} - set(
+            map(bytes.strip, new.splitlines())
+        )
+        built = self._content(product, self._new.code) or b""
+        return any(line in built for line in sorted(removed, key=len)[-20:] if len(line) > 3)
 
     @property
     def _unread(self) -> list[str]:
@@ -138,9 +150,6 @@ class Reach:
 
     def _seen(self, name: str) -> bool:
         return any(each.has(name) for each in self._inputs)
-
-    def _shown(self, names: Sequence[str]) -> str:
-        return some([self._tree.shown(name) for name in names])
 
     @cached_property
     def _sources(self) -> frozenset[str]:

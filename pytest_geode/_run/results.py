@@ -4,11 +4,19 @@ import time
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 
-from pytest_geode._project.records import AuditResult, AuditRow, Role, Transcript, Usage, digest
+from pytest_geode._project.records import (
+    AuditResult,
+    AuditRow,
+    Role,
+    Transcript,
+    Usage,
+    digest,
+)
 from pytest_geode._project.runs import ArmSpec
 from pytest_geode._project.store import Store
 from pytest_geode._stats.dims import Scores
 from pytest_geode._stats.verdict import AuditKey
+from pytest_geode.errors import FailureKind
 
 _ROUND = 5  # audits of one arm and replicate that, all lost, were not lost by chance
 
@@ -82,14 +90,17 @@ class Results:
     def add(self, key: AuditKey, result: AuditResult) -> AuditRow:
         """Store a result. A fatal one says nothing of the arm, so it does not enter `rows`."""
         checkpoint = self._checkpoints.pop(key, None)
-        if checkpoint and result.failure and not result.transcript:
-            result = checkpoint
+        if (failure := result.failure) and not result.transcript:
+            if checkpoint:
+                result = checkpoint
+            elif transcript := self.unjudged(key):  # an earlier attempt paid for it
+                kind: FailureKind = "fatal" if failure.kind == "fatal" else "judge"
+                result = result.model_copy(update={"transcript": transcript}).failed_as(kind)
         self.usage = total([self.usage, result.usage])
         self.paid.add(key)
         if result.failure and result.failure.kind == "fatal":
             if checkpoint or self.unjudged(key):  # its transcript still serves
-                failure = result.failure.model_copy(update={"kind": "judge"})
-                result = result.unscored(failure)
+                result = result.failed_as("judge")
             self._earlier[key] = self._put(key, result)
             return self._earlier[key]
         self.rows[key] = self._put(key, result)
@@ -100,10 +111,9 @@ class Results:
 
     def add_attempt(self, key: AuditKey, result: AuditResult) -> None:
         """Store what an attempt spent before a rate limit ended it."""
-        if result.usage and result.failure:
+        if result.usage:
             self.usage = total([self.usage, result.usage])
-            outage = result.failure.model_copy(update={"kind": "outage"})
-            self._earlier[key] = self._put(key, result.unscored(outage))
+            self._earlier[key] = self._put(key, result.failed_as("outage"))
 
     def checkpoint(self, key: AuditKey, result: AuditResult) -> None:
         self._checkpoints[key] = result

@@ -6,13 +6,14 @@ import tomllib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from pytest_geode._format import clip
 from pytest_geode._project.config import CommandSettings
 from pytest_geode._project.files import file_digest
 from pytest_geode._project.tree import WorkingTree, is_environment, within
 from pytest_geode._run.inputs import Seen
+from pytest_geode._run.servers import OTHER_ARMS
 from pytest_geode._run.versions import Code, Version, Versions
 from pytest_geode.errors import GeodeError, some
 
@@ -39,10 +40,11 @@ def uncollected(cause: str, *, in_checkout: bool) -> GeodeError:
         return GeodeError(f"pytest could not collect the evals in the working tree.\n{cause}")
     return GeodeError(
         "pytest could not run the evals in the champion's checkout. Both arms run today's "
-        "tests, so these must work with the champion's code too. If a conftest.py builds the "
-        "agent, list it as `agent` under [tool.geode], and each arm uses its own. A test of a new "
-        "feature has nothing to be compared with: add its marker once it is merged. If a new file "
-        f"belongs to the evals, put it in the folder that `evals` names.\n{cause}"
+        "tests, so these must work with the champion's code too. After a rename, or if a "
+        "conftest.py builds the agent, list the test's file or that conftest.py as `agent` under "
+        "[tool.geode], and each arm uses its own. A test of a new feature has nothing to be "
+        "compared with: add its marker once it is merged. If a new file belongs to the evals, put "
+        f"it in the folder that `evals` names.\n{cause}"
     )
 
 
@@ -57,7 +59,10 @@ class CodeChecks:
         """Changed dependencies of other languages, which matter once the agent starts a program."""
 
     def before_audits(self, version: Version, *, runs_code: bool) -> None:
-        """Unless the evals run the project's own code, its packages do not matter."""
+        """Refuse a change that the champion's checkout could not undo.
+
+        Packages matter only if the evals run the project's own code.
+        """
         code, target = version.code, version.settings.models.target
         if not code.commit:
             return
@@ -66,10 +71,10 @@ class CodeChecks:
         names = [name for name in changed if self._changes_dependencies(name, code)]
         self._for_programs += [name for name in names if _matches(name, _OTHER_DEPENDENCIES)]
         self._refuse_dependencies([name for name in names if name not in self._for_programs])
-        if runs_code and (lost := self._versions.lost_literals(code)):
-            files = self._shown(self._versions.test_files.intersection(code.shared))
+        if runs_code and (lost := self._versions.changed_values(code)):
+            files = self._tree.listed(self._versions.test_files.intersection(code.shared))
             raise GeodeError(
-                f"a value in {files} has changed (it was {clip(lost[0], 80)}), and both arms run "
+                f"a value in {files} has changed ({clip(lost[0], 80)}), and both arms run "
                 "today's tests. If it is the agent's, such as a prompt or a model, it would pass "
                 f"untested: {_WHOSE} name the tests' folder as `evals` there, or list the file "
                 "under `ignore`."
@@ -85,25 +90,32 @@ class CodeChecks:
                     self._check(each, other, own=other.id == code.id)
 
     def _check(self, seen: Seen, champion: Code, *, own: bool) -> None:
-        versions, name = self._versions, seen.name
+        versions, name, shown = self._versions, seen.name, self._tree.shown
         if seen.kind == "started":
             self._refuse_dependencies(self._for_programs)
         if seen.kind == "sent" and name in champion.shared:
             raise GeodeError(
-                f"text that changed in {self._shown([name])} is in the model's requests for more "
+                f"text that changed in {shown(name)} is in the model's requests for more "
                 "than one seed, and both arms run today's evals. If it is the agent's prompt or "
                 f"model, it would pass untested: {_WHOSE} list the file under `ignore` there."
             )
+        if seen.kind == OTHER_ARMS:
+            raise GeodeError(
+                f"one arm called the server at {name}, which the other arm had started, so both "
+                "would be served by the same code. Have the fixture pick a free port."
+            )
         if own and seen.kind == "escaped" and name in self._changed(champion):
             raise GeodeError(
-                f"the champion read the candidate's {self._shown([name])}, through a path that "
+                f"the champion read the candidate's {shown(name)}, through a path that "
                 "leads into the working tree, so that change would pass untested. Have the agent "
                 "find the file from its own `__file__` or from the working directory."
             )
+        if seen.kind in ("read", "ran") and name.startswith("/"):
+            self._refuse_other_copy(name, champion)
         by_agent = seen.by and not versions.is_shared(seen.by) and not within(name, versions.pools)
         if seen.kind in ("read", "ran") and by_agent and name in champion.shared:
             raise GeodeError(
-                f"{self._shown([name])} has changed, and {self._shown([seen.by])} reads it. It "
+                f"{shown(name)} has changed, and {shown(seen.by)} reads it. It "
                 "lies among the evals, which both arms share, so that change would pass untested. "
                 "Move it out, or list it as `agent` under [tool.geode]."
             )
@@ -114,10 +126,19 @@ class CodeChecks:
                 f"the champion would run it too. {SETUP}"
             )
 
+    def _refuse_other_copy(self, path: str, champion: Code) -> None:
+        for name in (name for name in self._changed(champion) if path.endswith(f"/{name}")):
+            if (copy := Path(path.removesuffix(name))).joinpath(".git").exists():
+                raise GeodeError(
+                    f"the agent took {self._tree.shown(name)} from another checkout, {copy}, so "
+                    "the change here would pass untested. Install the package from this working "
+                    "tree with `pip install -e`, in an environment of its own."
+                )
+
     def _refuse_dependencies(self, names: Sequence[str]) -> None:
         if names:
             raise GeodeError(
-                f"the dependencies in {self._shown(sorted(set(names)))} differ from the "
+                f"the dependencies in {self._tree.listed(sorted(set(names)))} differ from the "
                 f"champion's, but both arms would run on the packages installed now. {SETUP}"
             )
 
@@ -151,9 +172,6 @@ class CodeChecks:
 
     def _changed(self, code: Code) -> list[str]:
         return self._versions.differing(code, self._versions.working)
-
-    def _shown(self, names: Iterable[str]) -> str:
-        return some([self._tree.shown(name) for name in names])
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:
@@ -198,15 +216,17 @@ class EditWatch:
             if kind == "wrote":
                 self._written.add(name)
             elif kind == "started" and len(self._times) < len(tree.tracked):
-                for each in (n for n in tree.tracked if self._versions.covers(code, n)):
-                    self._times.setdefault(each, self._tree.modified(each))
-            elif name not in self._times and name in tree.tracked and kind in ("read", "ran"):
-                self._times[name] = self._tree.modified(name)
+                self._watch(each for each in tree.tracked if self._versions.covers(code, each))
+            elif name in tree.tracked and kind in ("read", "ran"):
+                self._watch([name])
             elif name not in self._times and kind == "ran":
-                self._times[name], self._untracked[name] = (
-                    self._tree.modified(name),
-                    self._hash(name),
-                )
+                self._times[name], self._untracked[name] = tree.modified(name), self._hash(name)
+
+    def _watch(self, names: Iterable[str]) -> None:
+        for name in (name for name in names if name not in self._times):
+            self._times[name] = self._tree.modified(name)
+            if self._times[name] >= self._tree.since:  # it may have been edited since it was hashed
+                self._times[name], self._next_check = 0, 0.0
 
     def check(self) -> None:
         """Raise if a watched file was edited. Calls are skipped, to take 2% of the time at most."""

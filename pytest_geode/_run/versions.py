@@ -1,11 +1,9 @@
 """The versions of the agent that arms run: a scaffold, settings, and the files of a checkout."""
 
-import ast
 import os
 import posixpath
 import re
-import tomllib
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from difflib import unified_diff
@@ -22,7 +20,7 @@ from pytest_geode._project.config import (
     Settings,
     load_settings,
 )
-from pytest_geode._project.files import MEGABYTE, file_digest, normalized
+from pytest_geode._project.files import MEGABYTE, file_digest
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import Record, digest, encodable
 from pytest_geode._project.redaction import redact
@@ -30,8 +28,13 @@ from pytest_geode._project.runs import BASELINE, GIT, Change
 from pytest_geode._project.scaffold import parse_scaffold
 from pytest_geode._project.snapshot import Snapshot, belongs
 from pytest_geode._project.tree import EXECUTABLE, LINK, File, Files, WorkingTree, walk, within
+from pytest_geode._run.eval_source import (
+    changed_phrases,
+    changed_values,
+    digest_without_gates,
+    former_names,
+)
 from pytest_geode._run.job import Suite
-from pytest_geode._run.literals import changed_phrases, literals
 from pytest_geode.errors import GeodeError
 
 _MOST_DIFFS, _LONGEST_DIFF = 200, 200_000
@@ -121,7 +124,7 @@ class Versions:
         return self._code(files, overlay={} if self._settings.setup else None)
 
     def covers(self, code: Code, name: str) -> bool:
-        """Whether `code.key` answers for that file."""
+        """Whether that file's content is part of `code.key`."""
         absent = code.commit and name in (code.overlay or ())
         return bool(absent) or name in self._covered[code.key]
 
@@ -140,27 +143,33 @@ class Versions:
         overlay = (code.overlay or {}) | own
         return code.model_copy(update={"key": digest(code.key, "own"), "overlay": overlay})
 
-    def new_phrases(self, code: Code, tests: Iterable[str]) -> dict[str, str]:
-        """The text that changed in shared files, each with its file, if the commit has `tests`."""
-        names = [name for name in code.shared if not within(name, self.pools)]
-        then = self.with_own_evals(code) if names else code
-        old = b"".join(self.content(name, then) or b"" for name in self.test_files)
-        if not any(f"def {test}(".encode() in old for test in tests):
-            return {}
-        texts = ((n, self.content(n, then) or b"", self.content(n, code) or b"") for n in names)
-        return {each: name for name, old, new in texts for each in changed_phrases(old, new)}
+    def new_phrases(self, code: Code, tests: Collection[str]) -> dict[str, str]:
+        """The text that changed in shared files and is in no other, mapped to its file.
 
-    def lost_literals(self, code: Code) -> list[str]:
-        """The values that a commit's evals used, and today's do not, outside the evals' folder."""
+        There is none if the tests of these ids are new, since nothing of theirs can have got worse.
+        """
+        if not (names := [name for name in code.shared if not within(name, self.pools)]):
+            return {}
+        files = {n for n in self.test_files if any(f"/{n}".endswith(f"/{_file(t)}") for t in tests)}
+        files |= {name for name in names if name not in self._tree.tracked}  # they may have moved
+        if not former_names(set(map(_function, tests)), *self._before_and_after(files, code)):
+            return {}
+        texts = zip(names, *self._before_and_after(names, code), strict=True)
+        found = {each: name for name, old, new in texts for each in changed_phrases(old, new)}
+        elsewhere = git.occurring(self._tree.top, found, but=names) if found else ()
+        return {phrase: name for phrase, name in found.items() if phrase not in elsewhere}
+
+    def changed_values(self, code: Code) -> list[str]:
+        """How the values that the evals use differ from a commit's, outside the evals' folder."""
         names = {name for name in self.test_files if not within(name, self._evals_folder)}
         if names.isdisjoint(code.shared):
             return []
-        tests = {c.test.rpartition("::")[2] for e in self._suite.evals for c in e.cases.values()}
-        old, new = (
-            literals((self.content(name, each) or b"" for name in names), tests)
-            for each in (self.with_own_evals(code), code)
-        )
-        return sorted(old - new, key=lambda text: (-len(text), text))
+        tests = {_function(c.test) for e in self._suite.evals for c in e.cases.values()}
+        return changed_values(tests, *self._before_and_after(names, code))
+
+    def _before_and_after(self, names: Collection[str], code: Code) -> list[list[bytes]]:
+        codes = self.with_own_evals(code), code
+        return [[self.content(name, each) or b"" for name in names] for each in codes]
 
     def change(self, champion: Version, candidate: Version) -> Change:
         old, new = champion.code, candidate.code
@@ -264,10 +273,12 @@ class Versions:
             ids[name] = file_digest(tree.top / name) if (tree.top / name).is_file() else ""
         for name in {*self._with_gates, *self.test_files, self._name("pyproject.toml")}:
             if data := self.content(name, overlay):
-                ids[name] = _without_gates(name, data)
+                ids[name] = digest_without_gates(name, data)
         absent = [name for name, file in (overlay.overlay or {}).items() if file is None]
         untracked = [name for name in absent if name not in tree.tracked]
-        key = digest(ids | overlay.variables | dict.fromkeys(untracked, "absent"))
+        key = digest(
+            ids | overlay.variables | dict.fromkeys(untracked, "absent"), self._settings.setup
+        )
         self._covered[key] = set(ids)
         return overlay.model_copy(update={"key": key})
 
@@ -380,6 +391,14 @@ class Versions:
         return encodable(self._tree.shown(name))
 
 
+def _file(test_id: str) -> str:
+    return test_id.partition("::")[0]
+
+
+def _function(test_id: str) -> str:
+    return test_id.rpartition("::")[2]
+
+
 def _assignments(data: bytes) -> dict[str, str]:
     """Lines such as MODEL=small or `MODEL: small`, as in a .env file or a CI job."""
     line = r"""(?m)^[ \t]*(?:export )?([A-Z]\w*)(?:=|: )(["']?)([^\0\r\n$]*)\2\r?$"""
@@ -402,30 +421,3 @@ def _checked(path: Path, shown_as: Path, settings: Settings) -> Snapshot:
             "in a .md file at its top level."
         )
     return snapshot
-
-
-def _without_gates(name: str, data: bytes) -> str:
-    """The hash of a test file or pyproject.toml, less gates and [tool.geode].
-
-    Another margin or a higher cap alters no score, and must continue the comparison. The settings
-    that can alter one are hashed by themselves.
-    """
-    data = normalized(data)
-    with suppress(SyntaxError, ValueError, RecursionError):
-        if name.endswith(".toml"):
-            table = tomllib.loads(data.decode())
-            tools = table.pop("tool", {})
-            return digest(table, {tool: each for tool, each in tools.items() if tool != "geode"})
-        if b"Gate" in data:
-            data = ast.unparse(_GateRemover().visit(ast.parse(data))).encode()
-    return digest(data.hex())
-
-
-class _GateRemover(ast.NodeTransformer):
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST | None:
-        is_gate = any("geode_gate" in ast.unparse(mark) for mark in node.decorator_list)
-        return None if is_gate else self.generic_visit(node)
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        is_gate = ast.unparse(node.func).endswith(("Gate.improvement", "Gate.no_regression"))
-        return ast.Constant(None) if is_gate else self.generic_visit(node)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from pytest_geode._audit.preflight import scoring_config
@@ -12,8 +12,9 @@ from pytest_geode._project.project import Project
 from pytest_geode._project.records import digest
 from pytest_geode._project.store import Store
 from pytest_geode._project.tree import WorkingTree
-from pytest_geode._run.inputs import Inputs, Seen
+from pytest_geode._run.inputs import Seen, SeenInputs
 from pytest_geode._run.job import Case, Eval, Suite
+from pytest_geode._run.servers import with_owner
 from pytest_geode._run.untested import CodeChecks, EditWatch
 from pytest_geode._run.versions import Code, Versions
 from pytest_geode._stats.dims import Dims
@@ -53,8 +54,9 @@ class Workspace:
         self.code_checks = CodeChecks(tree, self.versions, has_setup=bool(project.settings.setup))
         self.edits = EditWatch(tree, self.versions)
         self._variables, self._say, self._collect = variables, say, collect
+        self._with_owner = cache(partial(with_owner, top=tree.top))
         self._committed: dict[str, tuple[Eval, ...]] = {}
-        self._inputs: dict[str, Inputs] = {}
+        self._inputs: dict[str, SeenInputs] = {}
         self._seen: dict[str, dict[Seen, None]] = {}
         self._digests: dict[int, tuple[object, str]] = {}
         self._locks, self._locked = ExitStack(), set[str]()
@@ -67,10 +69,10 @@ class Workspace:
             self.inputs(self.versions.working).key, target and target.identity(), self.scoring
         )
 
-    def inputs(self, code: Code) -> Inputs:
+    def inputs(self, code: Code) -> SeenInputs:
         if code.key not in self._inputs:
             covers = partial(self.versions.covers, code)
-            self._inputs[code.key] = Inputs(
+            self._inputs[code.key] = SeenInputs(
                 self.store, self.tree, self._variables, code.key, covers
             )
             self._inputs[code.key].add(self._seen.pop(code.key, ()))
@@ -78,6 +80,7 @@ class Workspace:
 
     def add_seen(self, code: Code, lines: list[Seen]) -> None:
         """Record what a checkout's process read. Raises if that leaves the change untested."""
+        lines = [self._with_owner(each) if each.kind == "server" else each for each in lines]
         if code.key in self._inputs:
             self._inputs[code.key].add(lines)
         else:
@@ -94,7 +97,7 @@ class Workspace:
         return {name: self._digests[id(case.seed)][1] for name, case in cases.items()}
 
     def added_seeds(self, code: Code, eval: str, cases: Mapping[str, Case]) -> list[str]:
-        """Those of `cases` that the eval lacked at `code`'s commit. Ids may be mere positions."""
+        """The ids of the cases that `code`'s commit lacks, by content, since ids can shift."""
         if code.shared and code.key not in self._committed:
             self._committed[code.key] = ()
             with suppress(GeodeError):  # the commit has no such evals

@@ -1,5 +1,7 @@
 """What the agent's own model calls and servers show: their cost, and whether a change was met."""
 
+import os
+import socket
 import subprocess
 import sys
 
@@ -66,6 +68,7 @@ def test_a_prompt_among_the_evals_is_seen_in_the_requests_and_a_case_is_not(repo
     name = "evals/test_ask.py"
     start(repository, standin, "a late import on another thread", "'Answer exactly.'", name)
     edit(repository, name, "the third case", "another question")
+    edit(repository, name, "n)\n", "n) != 'content'\n")  # a word of the agent's own
     assert repository.gate() == "accepted"
     edit(repository, name, "Answer exactly.", "Just guess.")
     assert repository.gate() == "inconclusive"
@@ -73,6 +76,7 @@ def test_a_prompt_among_the_evals_is_seen_in_the_requests_and_a_case_is_not(repo
 
 
 SERVER = """
+import os
 import socket
 server = socket.create_server(("127.0.0.1", 0))
 print(server.getsockname()[1], flush=True)
@@ -102,6 +106,27 @@ def test_a_server_that_was_running_already_gates_nothing(repository, monkeypatch
     assert (repository.gate(), repository.last_run.paid) == ("inconclusive", 0)
 
 
+FIXED_PORT = """
+import os, pytest, subprocess, sys
+@pytest.fixture(scope="session", autouse=True)
+def server():
+    with subprocess.Popen([sys.executable, "server.py"], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        yield
+        process.kill()
+"""
+
+
+def test_both_arms_may_not_use_the_server_that_one_started(repository, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        monkeypatch.setenv("PORT", port := str(probe.getsockname()[1]))
+    server = SERVER.replace(", 0)", f", {port})")
+    repository.start({"server.py": server, "agent.py": CLIENT, "conftest.py": FIXED_PORT})
+    repository.write("server.py", f"{server}# perhaps broken\n")
+    assert repository.gate() == "inconclusive"
+    assert "which the other arm had started" in repository.verdict.reason
+
+
 def test_an_ignored_file_that_may_be_built_from_the_change_needs_a_setup(repository):
     agent = "def double(n): return int(open('built.txt').read()) * n"
     repository.start({"agent.py": agent, "source.txt": "2", "built.txt": "2"}, ignored="built.txt")
@@ -111,6 +136,31 @@ def test_an_ignored_file_that_may_be_built_from_the_change_needs_a_setup(reposit
     repository.write("built.txt", "2\n")
     assert repository.gate() == "inconclusive"
     assert "both arms read built.txt, which git ignores" in repository.verdict.reason
+    repository.write("source.txt", "3")
+    repository.write("built.txt", "3")
+    assert repository.gate() != "accepted"
+    repository.write("pyproject.toml", "[tool.geode]\nsetup = ['cp', 'source.txt', 'built.txt']")
+    assert repository.gate() == "rejected"
+
+
+def test_a_stale_ignored_file_needs_a_setup(repository):
+    agent = "def double(n): return n * len(open('built.txt').read().split())"
+    files = {"agent.py": agent, "source.txt": "Be exact.", "built.txt": "Be exact."}
+    repository.start(files, ignored="built.txt")
+    os.utime(repository.path / "built.txt", (1, 1))
+    repository.write("source.txt", "Guess.")
+    assert repository.gate() == "inconclusive"
+    assert "both arms read built.txt" in repository.verdict.reason
+
+
+def test_an_agent_from_another_worktree_is_refused(repository, tmp_path, monkeypatch):
+    (repository.path / "agent.py").unlink()
+    repository.start({"lib/agent.py": "def double(n): return 2 * n"})
+    repository.git("worktree", "add", tmp_path / "other", "main")
+    monkeypatch.syspath_prepend(tmp_path / "other/lib")
+    repository.write("lib/agent.py", "def double(n): return 0")
+    assert repository.gate() == "inconclusive"
+    assert "took lib/agent.py from another checkout" in repository.verdict.reason
 
 
 @pytest.mark.parametrize("options", [[], ["--geode-concurrency=4"]])

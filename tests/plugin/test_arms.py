@@ -274,6 +274,19 @@ def test_code_edited_in_mid_run_stops_it_and_is_not_scored(repository):
     assert not any(audit.scores for audit in repository.stored if audit.arm == "candidate")
 
 
+def test_an_edit_before_a_files_first_read_stops_the_run(repository):
+    agent = """
+        import os
+        def double(n):
+            os.truncate("f.txt", 1)
+            return int(open("f.txt").read()) * n
+    """
+    repository.start({"agent.py": agent, "f.txt": "2"})
+    repository.write("f.txt", "29")
+    assert repository.gate() == "inconclusive"
+    assert "f.txt changed in mid-run" in repository.verdict.reason
+
+
 def test_a_changed_scaffold_that_the_test_never_reads_is_not_accepted(project):
     project.write("evals/test_scaffold.py", "def test_audit(audit): audit.record({'passed': 1})")
     assert project.run().ret == 1

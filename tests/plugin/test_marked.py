@@ -346,7 +346,7 @@ def test_a_prompt_in_the_tests_own_file_does_not_pass_untested(repository):
         def ask(n): return n if PROMPT == "be" + " exact" else 0
         @pytest.mark.geode
         @pytest.mark.parametrize("n", CASES)
-        def test_ask(n): assert ask(n) == n
+        def test_ask(n): assert ask(n) == n in CASES
     """
     test = textwrap.dedent(test)
     repository.start({"tests/test_agent.py": test})
@@ -354,6 +354,13 @@ def test_a_prompt_in_the_tests_own_file_does_not_pass_untested(repository):
     assert repository.gate() == "accepted"
     repository.write("tests/test_agent.py", test.replace("be exact", "guess"))
     assert "it was 'be exact'" in repository.gate()
+    renamed = test.replace("be exact", "guess").replace("test_ask", "test_asking")
+    repository.write("tests/test_agent.py", renamed)
+    assert "it was 'be exact'" in repository.gate()
+    repository.write(
+        "tests/test_agent.py", test.replace("assert ask(n) == n in CASES", "ask(n, most=3)")
+    )
+    assert "most=3 is new" in repository.gate()
 
 
 def test_a_change_that_only_adds_cases_runs_them(repository):

@@ -8,6 +8,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
+from urllib.parse import urlsplit
 
 from pytest_geode._models.budget import cost
 from pytest_geode._project.config import ModelSettings
@@ -33,7 +34,7 @@ _TO_A_MODEL = re.compile(rb'"(model|contents)"\s*:')
 _LONGEST_REPLY = 16 * MEGABYTE
 
 
-class AgentReply:
+class _Body:
     """A reply's body, as far as the agent has read it."""
 
     def __init__(self) -> None:
@@ -43,8 +44,8 @@ class AgentReply:
         if len(self._body) < _LONGEST_REPLY:
             self._body += chunk.encode(errors="replace") if isinstance(chunk, str) else chunk
 
-    def usage(self) -> Usage | None:
-        """None if it reports no tokens. A stream reports them in several of its events."""
+    def usage(self) -> Usage:
+        """A stream reports its tokens in several events, or not at all."""
         import genai_prices
 
         counts: dict[str, Any] = {}
@@ -63,14 +64,14 @@ class AgentReply:
             usage = Usage(calls=1, **{name: getattr(found, name) or 0 for name in names})
             price = cost(_settings(model, self.url), usage) if model else None
             return usage.model_copy(update={"cost": price})
-        return None
+        return Usage(calls=1, cost=None)
 
 
 @dataclass
 class _Audit:
     seed: str
     phrases: Mapping[str, str]
-    replies: list[AgentReply] = field(default_factory=list)
+    replies: list[_Body] = field(default_factory=list)
     seen: set[Seen] = field(default_factory=set)
     is_exact: bool = True
 
@@ -90,16 +91,17 @@ class AgentCalls:
         self._audits[audit] = _Audit(seed, phrases)
 
     def end(self, audit: object) -> tuple[Usage, bool, set[Seen]]:
-        """What its calls used, whether that is all and only its own, and what they showed."""
+        """The audit's usage, whether that usage is exact, and what its requests revealed."""
         ended = self._audits.pop(audit)
         usages = [reply.usage() for reply in ended.replies]
-        return sum(filter(None, usages), Usage()), ended.is_exact and all(usages), ended.seen
+        is_exact = ended.is_exact and all(usage.input_tokens for usage in usages)
+        return sum(usages, Usage()), is_exact, ended.seen
 
     def _on_event(self, name: str, args: tuple[Any, ...]) -> None:
         if name == "socket.connect":  # by now, the library that connects has been imported
             self._watch_imported()
         elif name == "http.client.send":
-            self._owners_of(args[1])
+            self._owners_of(args[1], args[0].port)
 
     def _watch_imported(self) -> None:
         for name in [n for n in self._unwatched if hasattr(sys.modules.get(n), "Response")]:
@@ -108,20 +110,22 @@ class AgentCalls:
                 copy = _copy_async if method.startswith("a") else _copy
                 setattr(response, method, copy(getattr(response, method), self._start_reply))
 
-    def _start_reply(self, response: Any) -> AgentReply:
-        reply = AgentReply()
+    def _start_reply(self, response: Any) -> _Body:
+        reply = _Body()
         with suppress(RuntimeError, AttributeError):  # an upload, or a response that a test made
             request, is_new = response.request, "geode" not in vars(response)
             response.geode, reply.url = True, str(request.url).partition("?")[0]
             is_ours = request.headers.get("user-agent") == "pytest-geode"
             if is_new and not is_ours and response.status_code < 300:
                 body = request.content if hasattr(request, "content") else request.body
-                for number, audit in enumerate(owners := self._owners_of(body)):
+                for number, audit in enumerate(
+                    owners := self._owners_of(body, urlsplit(reply.url).port)
+                ):
                     audit.is_exact &= len(owners) == 1
                     audit.replies += [] if number else [reply]
         return reply
 
-    def _owners_of(self, body: object) -> list[_Audit]:
+    def _owners_of(self, body: object, port: int | None) -> list[_Audit]:
         """The audits that may have sent a request, if it is one to a model. Notes what it holds.
 
         On a thread that the agent started itself, it may be that of any audit in flight.
@@ -131,7 +135,7 @@ class AgentCalls:
             return []
         known = self._audits.get(self._current())
         for audit in (owners := [known] if known else list(self._audits.values()))[:1]:
-            audit.seen.add(Seen("called", ""))
+            audit.seen.update(Seen("called", str(each)) for each in ([port] if port else (80, 443)))
             with suppress(ValueError, RecursionError):
                 text = json.dumps(json.loads(body), ensure_ascii=False) if audit.phrases else ""
                 for phrase in filter(text.__contains__, audit.phrases):
@@ -141,7 +145,7 @@ class AgentCalls:
         return owners
 
 
-def _copy(read: Callable[..., Iterator[bytes]], start: Callable[[Any], AgentReply]) -> object:
+def _copy(read: Callable[..., Iterator[bytes]], start: Callable[[Any], _Body]) -> object:
     def copying(response: object, *args: object, **kwargs: object) -> Iterator[bytes]:
         reply = start(response)
         for chunk in read(response, *args, **kwargs):
@@ -151,7 +155,7 @@ def _copy(read: Callable[..., Iterator[bytes]], start: Callable[[Any], AgentRepl
     return copying
 
 
-def _copy_async(read: Callable[..., Any], start: Callable[[Any], AgentReply]) -> object:
+def _copy_async(read: Callable[..., Any], start: Callable[[Any], _Body]) -> object:
     async def copying(response: object, *args: object, **kwargs: object) -> AsyncIterator[bytes]:
         reply = start(response)
         async with aclosing(read(response, *args, **kwargs)) as chunks:

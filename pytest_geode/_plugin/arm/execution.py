@@ -42,7 +42,7 @@ class Execution(Keeper):
     def __init__(
         self,
         link: Link,
-        calls: AgentCalls,
+        agent_calls: AgentCalls,
         request: AuditRequest,
         assignment: Assignment,
         *,
@@ -57,8 +57,8 @@ class Execution(Keeper):
         self._link, self._id, self._marked = link, request.id, marked
         self._used: set[Seen] = set()
         self._judges: list[Any] = []
-        self._agent_calls = calls
-        calls.begin(self, request.case.seed.id, link.setups[request.setup].phrases)
+        self._agent_calls = agent_calls
+        agent_calls.begin(self, request.case.seed.id, link.setups[request.setup].phrases)
         self._retry_after: float | None = None
         self._ended = threading.Lock()
 
@@ -91,7 +91,7 @@ class Execution(Keeper):
     def finish(
         self, error: BaseException | None, *, in_body: bool = True, stuck: bool = False
     ) -> None:
-        """Report how the test ended. Only the first word counts."""
+        """Send the result. Later calls do nothing."""
         if not self._ended.acquire(blocking=False):
             return
         result = self._result(error, in_body)
@@ -101,7 +101,7 @@ class Execution(Keeper):
             and clean.failure.kind == "judge"
             and clean.transcript != result.transcript
         ):
-            clean = clean.unscored(clean.failure.model_copy(update={"kind": "outage"}))
+            clean = clean.failed_as("outage")
         self._link.send_with_seen(
             lambda seen: Finished(
                 id=self._id,

@@ -42,7 +42,7 @@ class Link:
             self._output.flush()
 
     def send_with_seen(self, make: Callable[[list[Seen]], Record]) -> None:
-        """Send a message with all that was read since the last. None can overtake its reads."""
+        """Send a message with the reads since the last, so that no result comes before its own."""
         with self._reading:
             *lines, self._unfinished = (self._unfinished + self._log.read()).split(b"\n")
             self.send(make([Seen(*map(encodable, json.loads(each))) for each in lines]))

@@ -92,9 +92,9 @@ class Watcher:
             self._file("connected", args[0])
         elif name == "os.rename":
             self._file("wrote", args[1])
-        elif name == "socket.connect" and isinstance(args[1], tuple) and CHECKOUT != TREE:
+        elif name == "socket.connect" and isinstance(args[1], tuple):
             if not _is_own_call(sys._getframe()):
-                self.note("server", f"{args[1][0]}:{args[1][1]}")
+                self.note("server", f"{args[1][0]}:{args[1][1]} {CHECKOUT}")
         elif name in _SPAWNS:
             words = args[_SPAWNS[name]]
             words = words if isinstance(words, list | tuple) else [words]

@@ -1,0 +1,137 @@
+"""Reading the evals' own files, which both arms share, for what may belong to the agent."""
+
+import ast
+import re
+import tomllib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from pytest_geode._project.files import normalized
+from pytest_geode._project.records import digest
+
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+_Definitions = dict[str, list[ast.stmt]]
+_PHRASE = re.compile(r"""[^\s{}"'\\][^\0-\x1f{}"'\\]{3,}[^\s{}"'\\]""")
+_MOST_PHRASES = 2000
+
+
+def changed_phrases(old: bytes, new: bytes) -> list[str]:
+    """The pieces of a file that are new, or lie beside one that is gone.
+
+    A piece holds no quote, brace or line break, so it stays whole in a template and in JSON.
+    """
+    before, after = (_PHRASE.findall(each.decode(errors="replace")) for each in (old, new))
+    counts, added = Counter(after), set(after).difference(before)
+    for place in (place for place, piece in enumerate(before) if piece not in counts):
+        added.update(near for near in before[max(place - 1, 0) : place + 2] if counts[near] == 1)
+    return sorted(added)[:_MOST_PHRASES]
+
+
+def former_names(tests: set[str], old: Sequence[bytes], new: Sequence[bytes]) -> set[str]:
+    """What `tests` were called in the old files. A new name may be that of a test that is gone."""
+    before, after = _definitions(old), _definitions(new)
+    gone = {name for name in before.keys() - after if any(map(_is_eval, before[name]))}
+    return (tests & before.keys()) | (gone if tests - before.keys() else set())
+
+
+def changed_values(tests: set[str], old: Sequence[bytes], new: Sequence[bytes]) -> list[str]:
+    """The constants that `tests` no longer use, and those that they now pass by keyword."""
+    former = former_names(tests, old, new)
+    (was, passed), (now, _) = _constants(old, former), _constants(new, tests)
+    _, passes = _constants(new, tests & former)
+    found = [f"it was {each}" for each in was - now] + [
+        f"{each} is new" for each in passes - passed
+    ]
+    return sorted(found, key=lambda text: (-len(text), text)) if former else []
+
+
+def _constants(sources: Sequence[bytes], tests: set[str]) -> tuple[set[str], set[str]]:
+    """Those in the tests and their fixtures and helpers, and the keywords among them.
+
+    The cases, which are whatever the decorators name, and the assertions are left out.
+    """
+    definitions, wanted = _definitions(sources), ["", *tests]
+    values, keywords = set[str](), set[str]()
+    marks = [mark for test in tests for node in definitions[test] for mark in _decorators(node)]
+    for name in (
+        part.id for mark in marks for part in ast.walk(mark) if isinstance(part, ast.Name)
+    ):
+        definitions[name] = [node for node in definitions[name] if isinstance(node, _Function)]
+    while wanted:
+        for node in definitions.pop(wanted.pop(), ()):
+            for part, is_asserted in _parts(node):
+                match None if is_asserted else part:
+                    case ast.Constant(value):
+                        values.add(repr(value))
+                    case ast.keyword(value=ast.Constant()):
+                        keywords.add(ast.unparse(part))
+                wanted += [getattr(part, f) for f in ("id", "arg", "attr") if getattr(part, f, "")]
+    return values | keywords, keywords
+
+
+def _definitions(sources: Sequence[bytes]) -> _Definitions:
+    """Each definition, by name. Autouse fixtures and setup functions have the empty name."""
+    found: _Definitions = defaultdict(list)
+    body: list[ast.stmt] = []
+    for source in sources:
+        with suppress(SyntaxError, ValueError):
+            body += ast.parse(source).body
+    while body:
+        if isinstance(node := body.pop(), ast.ClassDef):
+            found[node.name].append(node)
+            body += node.body
+        elif isinstance(node, _Function):
+            unasked = any("autouse" in ast.unparse(each) for each in node.decorator_list)
+            found["" if unasked or node.name.lower().startswith("setup") else node.name].append(
+                node
+            )
+        else:
+            for each in ast.walk(node):
+                if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store):
+                    found[each.id].append(node)
+    return found
+
+
+def _decorators(node: ast.AST) -> list[ast.expr]:
+    return getattr(node, "decorator_list", [])
+
+
+def _is_eval(node: ast.stmt) -> bool:
+    head = (*node.decorator_list, node.args) if isinstance(node, _Function) else ()
+    return any(re.search(r"\b(geode|audit)\b", ast.unparse(each)) for each in head)
+
+
+def _parts(node: ast.AST, is_asserted: bool = False) -> Iterator[tuple[ast.AST, bool]]:
+    yield node, is_asserted
+    for child in ast.iter_child_nodes(node):
+        is_docstring = isinstance(child, ast.Expr) and isinstance(child.value, ast.Constant)
+        if not (is_docstring or child in _decorators(node)):
+            yield from _parts(child, is_asserted or isinstance(child, ast.Assert))
+
+
+def digest_without_gates(name: str, data: bytes) -> str:
+    """The hash of a test file or pyproject.toml, less gates and [tool.geode].
+
+    Another margin or a higher cap alters no score, and must continue the comparison. The settings
+    that can alter one are hashed by themselves.
+    """
+    data = normalized(data)
+    with suppress(SyntaxError, ValueError, RecursionError):
+        if name.endswith(".toml"):
+            table = tomllib.loads(data.decode())
+            tools = table.pop("tool", {})
+            return digest(table, {tool: each for tool, each in tools.items() if tool != "geode"})
+        if b"Gate" in data:
+            data = ast.unparse(_GateRemover().visit(ast.parse(data))).encode()
+    return digest(data.hex())
+
+
+class _GateRemover(ast.NodeTransformer):
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST | None:
+        is_gate = any("geode_gate" in ast.unparse(mark) for mark in node.decorator_list)
+        return None if is_gate else self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        is_gate = ast.unparse(node.func).endswith(("Gate.improvement", "Gate.no_regression"))
+        return ast.Constant(None) if is_gate else self.generic_visit(node)
