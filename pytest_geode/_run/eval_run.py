@@ -52,6 +52,7 @@ class EvalRun:
         self.notes: list[str] = []
         self._started = time.time()
         self._added: list[AuditKey] = []
+        self._ignored: list[str] = []
         self._reaches: dict[str, Reach] = {}
         self._outages: dict[str, OutageDetector] = defaultdict(OutageDetector)
         self._asked: dict[AuditKey, AuditKey] = {}
@@ -146,7 +147,7 @@ class EvalRun:
     def verdicts(self, unfinished: str = "") -> dict[str, Verdict]:
         """Each gate's verdict by its test id: inconclusive, if it has not reached one."""
         if self.identical:
-            return {name: _unchanged(gate) for name, gate in self.gates.items()}
+            return {name: _unchanged(gate, self._ignored) for name, gate in self.gates.items()}
         return {
             name: each.standing(unfinished) if each.verdict is None else self._tested(each.verdict)
             for name, each in self.queue.gates.items()
@@ -223,6 +224,12 @@ class EvalRun:
             for name in candidates:
                 self.arms[name].phrases = versions.new_phrases(champion.code, self.tests)
             self.change = versions.change(champion, next(iter(candidates.values())))
+            self._ignored = list(
+                map(
+                    workspace.tree.shown,
+                    filter(workspace.tree.is_ignored, champion.code.overlay or ()),
+                )
+            )
             alike = all(self._are_alike(champion, version) for version in candidates.values())
             self.identical = alike and not contest.audit_identical
             if self.identical and not champion.code.commit:
@@ -483,13 +490,14 @@ def _only(cases: dict[str, Case], ids: Sequence[str] | None) -> dict[str, Case]:
     return cases if ids is None else {name: cases[name] for name in sorted(set(ids))}
 
 
-def _unchanged(gate: Gate) -> Verdict:
+def _unchanged(gate: Gate, ignored: list[str]) -> Verdict:
+    but = f" but for {some(sorted(ignored))}, under `ignore`" if ignored else ""
     harmless = gate.kind == "no-regression"
     return Verdict(
         outcome="accepted" if harmless else "rejected",
         reason=(
-            "Nothing was compared: the candidate is identical to the champion, so nothing can have "
-            f"{'regressed' if harmless else 'improved'}. --geode-aa runs the audits anyway."
+            f"Nothing was compared: the candidate is identical to the champion{but}, so nothing "
+            f"can have {'regressed' if harmless else 'improved'}. --geode-aa runs audits anyway."
         ),
         kind=gate.kind,
         target=gate.target,

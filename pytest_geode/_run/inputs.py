@@ -160,7 +160,7 @@ class SeenInputs:
             value = self._variables.get(rest)
             return digest(None if value and is_key(rest, value) else value)
         if kind == "packages":
-            return digest(installed_packages())
+            return digest(installed_packages(), self._variables.get("PYTHONPATH"))
         if kind not in ("file", "folder") or self._covers(rest) or self._tree.is_ignored(rest):
             return _SEEN
         path = self._tree.top / rest

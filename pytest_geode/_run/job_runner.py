@@ -186,7 +186,14 @@ class JobRunner:
         """The seeds of a pool that pytest's filters select; for marked tests, their cases."""
         return [case.seed for case in self._eval(pool).cases.values()]
 
-    def run(self, job: Job, budget: Budget, *, source: AuditSource | None = None) -> Run:
+    def run(
+        self,
+        job: Job,
+        budget: Budget,
+        *,
+        source: AuditSource | None = None,
+        on_audit: OnAudit | None = None,
+    ) -> Run:
         """Run a command's job to its end, or until `Run.stop` says why not.
 
         A first Ctrl-C lets the audits in flight finish. Each stored audit that the job takes up
@@ -195,7 +202,7 @@ class JobRunner:
         self.stop = None
         try:
             run = EvalRun(self.workspace, self._eval, job, source)
-            self.drive([run], budget, self._counter())
+            self.drive([run], budget, on_audit or self._counter())
             return self.record(run)
         finally:
             self.workspace.unlock()

@@ -10,6 +10,7 @@ from pytest_geode._project.files import normalized
 from pytest_geode._project.records import digest
 from pytest_geode._project.scaffold import Scaffold, parse_scaffold
 from pytest_geode._project.seeds import Seed
+from pytest_geode._run.inputs import SeenInputs
 from pytest_geode._run.servers import PROJECTS, UNKNOWN
 from pytest_geode._run.untested import SETUP
 from pytest_geode._run.versions import Version
@@ -90,9 +91,19 @@ class Reach:
                 "it, so the audits say nothing of that change. Give the agent "
                 "`audit.scaffold.prompt`, or the files at `audit.scaffold.path`."
             )
-        if not (self._old.code.commit and (unread := self._unread)):
+        if self._old.code.commit:
+            yield from self._shared_causes(self._inputs[0], self._unread)
+
+    def _shared_causes(self, champion: SeenInputs, unread: list[str]) -> Iterator[str]:
+        """A server or an ignored file is the same in both arms, and may hold the changed code."""
+        for server in (*champion.named(PROJECTS), *champion.named(UNKNOWN)):
+            if champion.has(f"bound:{server.rpartition(':')[2]}"):
+                yield (
+                    f"the evals start a server at {server}, but another was already running there "
+                    "and served both arms. Have the fixture pick a free port."
+                )
+        if not unread:
             return
-        champion = self._inputs[0]
         servers = champion.named(PROJECTS)
         if self._ran_alike:  # so any server but a model's may be the agent
             ports = tuple(f":{port}" for port in champion.named("called"))

@@ -125,6 +125,13 @@ def test_both_arms_may_not_use_the_server_that_one_started(repository, monkeypat
     repository.write("server.py", f"{server}# perhaps broken\n")
     assert repository.gate() == "inconclusive"
     assert "which the other arm had started" in repository.verdict.reason
+    command = [sys.executable, "-c", server]
+    with subprocess.Popen(command, cwd=repository.path, stdout=subprocess.PIPE) as running:
+        running.stdout.readline()
+        outcome = repository.gate()
+        running.kill()
+    assert outcome == "inconclusive"
+    assert "another was already running there" in repository.verdict.reason
 
 
 def test_an_ignored_file_that_may_be_built_from_the_change_needs_a_setup(repository):

@@ -122,6 +122,7 @@ def test_declared_files_are_no_change_and_changed_evals_are_run_as_shared(reposi
     assert repository.gate("--junitxml=junit.xml") == "accepted"
     assert repository.gate("--junitxml=junit.xml") == "accepted"
     assert repository.verdict.audits == 0
+    assert "but for any/where.txt" in repository.verdict.reason
     repository.write("tests/test_agent.py", MARKED.replace("range(8)", "range(9)"))
     assert repository.gate("--junitxml=junit.xml") == "accepted"
     assert repository.verdict.audits > 0

@@ -92,9 +92,8 @@ class Watcher:
             self._file("connected", args[0])
         elif name == "os.rename":
             self._file("wrote", args[1])
-        elif name == "socket.connect" and isinstance(args[1], tuple):
-            if not _is_own_call(sys._getframe()):
-                self.note("server", f"{args[1][0]}:{args[1][1]} {CHECKOUT}")
+        elif name in ("socket.connect", "socket.bind") and isinstance(args[1], tuple):
+            self._socket(name, *args[1][:2])
         elif name in _SPAWNS:
             words = args[_SPAWNS[name]]
             words = words if isinstance(words, list | tuple) else [words]
@@ -113,6 +112,12 @@ class Watcher:
             pass  # a daemon may close every descriptor; that is no reason to break it
         finally:
             self._busy.now = False
+
+    def _socket(self, event: str, host: object, port: object) -> None:
+        if event == "socket.bind":
+            self.note("bound", str(port))
+        elif not _is_own_call(sys._getframe()):
+            self.note("server", f"{host}:{port} {CHECKOUT}")
 
     def _file(self, kind: str, place: object) -> None:
         if not isinstance(place, str | bytes | os.PathLike):
