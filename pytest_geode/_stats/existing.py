@@ -44,16 +44,20 @@ def compare(
     verdict = comparison.verdict
     assert verdict is not None
     claims = comparison.evidence.measured()
-    if verdict and (names := [c.dim.name for c in claims if _runs_disagree(c, gate.alpha)]):
+    if names := [claim.dim.name for claim in claims if _runs_disagree(claim, gate.alpha)]:
         reason = (
             f"The means of whole runs vary too much, for so few runs, to settle {listed(names)}. "
             "Add runs, or audit both scaffolds side by side with the gate."
         )
         shown = (replace(d, status="open") if d.name in names else d for d in verdict.dims)
         verdict = replace(verdict, outcome="inconclusive", reason=reason, dims=tuple(shown))
-    if verdict and (lacking := len(old.keys() - new.keys())):
-        left_out = f"The candidate lacks {lacking:,} of the champion's {len(old):,} seeds."
-        verdict = replace(verdict, reason=f"{verdict.reason} {left_out}")
+    if verdict.accepted and (lacking := len(old.keys() - new.keys())):
+        reason = (
+            f"The candidate passes on {len(counts):,} seeds but has no audit of {lacking:,} more, "
+            "which could hide a regression. Audit them, or leave them out of the champion's too "
+            "(--shared-seeds)."
+        )
+        verdict = replace(verdict, outcome="inconclusive", reason=reason)
     before, after = ([each for seed in counts for each in arm[seed]] for arm in (old, new))
     return replace(
         verdict,

@@ -1,6 +1,6 @@
 """The gate that users build. It imports the statistics only when it runs, so workers stay light."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -8,6 +8,7 @@ from pytest_geode._stats.dims import BUILT_IN, Audited, Dim, Dims, Scores
 from pytest_geode._stats.schedule import ScoreSeededOrder
 from pytest_geode._stats.settings import GateSettings, Margin
 from pytest_geode._stats.verdict import Selection, Verdict
+from pytest_geode.errors import GeodeError
 
 if TYPE_CHECKING:
     from pytest_geode._stats.comparison import Comparison
@@ -200,4 +201,8 @@ def _critical(dims: Dims) -> list[str]:
 
 
 def _known(dims: Iterable[Dim]) -> Dims:
-    return dims if isinstance(dims, Dims) else Dims(dims)
+    if isinstance(dims, Dims):
+        return dims
+    if isinstance(dims, Dim | Mapping | str):
+        raise GeodeError(f"dims must be a list of Dim, such as [Dim('tone')], not {dims!r}.")
+    return Dims(dims)

@@ -3,15 +3,8 @@
 import hashlib
 import math
 from collections.abc import Sequence
-from typing import Protocol
 
 from pytest_geode._stats.dims import Scores
-
-
-class SeedOrder(Protocol):
-    """Passes over the pool, one after another. Each holds every seed once, in a random order."""
-
-    def at(self, position: int) -> str: ...
 
 
 class NamedOrder:
@@ -51,6 +44,10 @@ class ScoreSeededOrder:
             left[index], left[-1] = left[-1], left[index]
             self._drawn.append(left.pop())
         return self._drawn[position]
+
+
+SeedOrder = NamedOrder | ScoreSeededOrder
+"""Passes over the pool, one after another. Each holds every seed once, in a random order."""
 
 
 def _hash(text: str) -> bytes:

@@ -82,6 +82,12 @@ def test_refused_before_spending(gate, seeds, k, message):
         gate.run(unpaid, seeds, k=k)
 
 
+@pytest.mark.parametrize("dims", [Dim("tone"), {"tone": Dim("tone")}])
+def test_dims_come_as_a_list(dims):
+    with pytest.raises(GeodeError, match="list of Dim"):
+        Gate.no_regression().run(unpaid, pool(3), dims=dims)
+
+
 def test_known_guards_raise_the_least_k_of_an_improvement_gate():
     gate = Gate.improvement(TARGET)
     assert Comparison(gate, pool(10), dims=Dims(), k=1, scored=[TARGET]).wanted()

@@ -39,6 +39,7 @@ def test_compare_without_enough_to_go_on():
     gate, some = Gate.no_regression(), [("a", {TARGET: 1})] * 5
     assert gate.compare(some, some).more_audits >= 42
     assert "nothing to compare" in gate.compare(some, [("b", {TARGET: 1})]).reason
+    assert "no audit of 1 more" in gate.compare([*some * 9, ("b", {TARGET: 1})], some * 9).reason
     assert "0 of 5" in gate.compare(some, [("a", None)] * 5).reason
     with pytest.raises(GeodeError, match="no audits"):
         gate.compare([], [])

@@ -67,13 +67,7 @@ def compare(
             f"{some(sorted(new_seeds), 3)}). Scores are compared within seeds, so run both on one "
             "pool."
         )
-    verdict = _verdict(gate, old, new, shared, project)
-    if verdict.accepted and lacking and not shared_seeds:
-        reason = (
-            f"The candidate passes on {len(shared)} seeds but has no audit of {len(lacking)} more, "
-            "which could hide a regression. Audit them, or pass --shared-seeds."
-        )
-        verdict = replace(verdict, outcome="inconclusive", reason=reason)
+    verdict = _verdict(gate, old, new, shared if shared_seeds else old_seeds, project)
     return Compared(
         verdict=verdict,
         power=gate.power,

@@ -154,6 +154,16 @@ def test_compare_has_the_gates_exit_codes(geode, level, runs, args, code, outcom
     assert (ran.code, ran.json["outcome"]) == (code, outcome)
 
 
+def test_compare_takes_a_relative_margin(geode):
+    for name, tokens in ("a.csv", 100), ("b.csv", 150):
+        rows = "".join(f"s{number},1,{tokens}\n" for number in range(200))
+        Path(name).write_text(f"seed,passed,tokens\n{rows}")
+    assert geode("compare", "a.csv", "b.csv").code == 0
+    ran = geode("compare", "a.csv", "b.csv", "--margin", "tokens=10%", "--json")
+    assert (ran.code, ran.json["reason"].startswith("tokens regressed")) == (1, True)
+    assert geode("compare", "a.csv", "b.csv", "--margin", "10%").code == 4
+
+
 def test_compare_prints_the_smallest_detectable_change(geode):
     compared = pytest_geode.compare(scores("a.csv"), scores("b.csv"), Gate.improvement(DIM))
     assert compared.detectable[DIM] == pytest.approx(0.8, rel=0.25)
