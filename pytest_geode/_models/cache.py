@@ -5,12 +5,16 @@ import json
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
 from pytest_geode._models import Model, Reply, Request
 from pytest_geode._project.records import Message, Usage, digest
 from pytest_geode._project.redaction import redact
+from pytest_geode.errors import GeodeError
 
 if TYPE_CHECKING:
     from pytest_geode._project.store import Store
@@ -35,7 +39,7 @@ class CallCache:
 
     def __init__(self, store: "Store") -> None:
         self._store = store
-        self._claims: dict[str, threading.Event] = {}
+        self._waiting: dict[str, list[Callable[[str | None], None]]] = {}
         self._unsaved: dict[str, str] = {}
         self._lock = threading.Lock()
 
@@ -43,13 +47,21 @@ class CallCache:
         return self._unsaved.get(key) or self._store.call(key)
 
     def claim(self, key: str) -> str | None:
-        while True:
-            with self._lock:
-                if (released := self._claims.get(key)) is None:
-                    if (text := self.get(key)) is None:
-                        self._claims[key] = threading.Event()
-                    return text
-            released.wait()
+        answer = Future[str | None]()
+        self.claim_then(key, answer.set_result)
+        return answer.result()
+
+    def claim_then(self, key: str, answer: Callable[[str | None], None]) -> None:
+        """`claim`, but it never waits. `answer` may be called later, by whoever publishes."""
+        text = None
+        with self._lock, suppress(GeodeError):  # a failing store is reported when it is written
+            if key in self._waiting:
+                self._waiting[key].append(answer)
+                return
+            self._waiting[key] = []
+            if (text := self.get(key)) is not None:
+                del self._waiting[key]
+        answer(text)
 
     def publish(self, key: str, text: str | None) -> None:
         try:
@@ -59,8 +71,9 @@ class CallCache:
                 self._store.add_call(key, text)
         finally:
             with self._lock:
-                if released := self._claims.pop(key, None):
-                    released.set()
+                waiting = self._waiting.pop(key, [])
+            for answer in waiting:
+                self.claim_then(key, answer)
 
 
 class CachedModel:

@@ -1,4 +1,4 @@
-"""One eval's audits in a job: its arms, its gates, and the record of how it went."""
+"""One eval's audits in a job: its arms, its gates, and which audits they need."""
 
 import time
 from collections import defaultdict
@@ -8,14 +8,14 @@ from functools import cached_property
 
 from pytest_geode._project.baseline import Baseline, load_baseline
 from pytest_geode._project.records import AuditResult, AuditRow, Role, Usage, digest
-from pytest_geode._project.runs import BASELINE, ArmSpec, Change, Run
+from pytest_geode._project.runs import BASELINE, ArmSpec, Change
 from pytest_geode._project.seeds import resolve_target
 from pytest_geode._run.arm import Arm
 from pytest_geode._run.audit_queue import AuditQueue
 from pytest_geode._run.job import AuditSource, Case, Contest, Eval, Job, Measurement
 from pytest_geode._run.messages import AuditRequest
 from pytest_geode._run.reach import Reach
-from pytest_geode._run.results import Results, total
+from pytest_geode._run.results import Results
 from pytest_geode._run.versions import Version
 from pytest_geode._run.workspace import Workspace
 from pytest_geode._stats.comparison import CHAMPION, Comparison
@@ -40,7 +40,7 @@ class EvalRun:
         job: Job,
         source: AuditSource | None = None,
     ) -> None:
-        self._workspace, self._evals, self._job, self._source = workspace, evals, job, source
+        self.workspace, self._evals, self._job, self._source = workspace, evals, job, source
         pools = [each.seeds for each in (job.contest, *job.measurements) if each]
         self.eval = evals(pools[0] if pools else None)
         self.arms: dict[str, Arm] = {}
@@ -50,7 +50,7 @@ class EvalRun:
         self.change, self.identical = Change(), False
         self.stop: StopError | None = None
         self.notes: list[str] = []
-        self._started = time.time()
+        self.started = time.time()
         self._added: list[AuditKey] = []
         self._ignored: list[str] = []
         self._reaches: dict[str, Reach] = {}
@@ -61,7 +61,6 @@ class EvalRun:
             self._add_contest(job.contest)
         for each in job.measurements:
             self._add_measurement(each)
-        self.results.tells_seconds = self._gates_seconds
         self._resume()
 
     @property
@@ -139,7 +138,7 @@ class EvalRun:
         else:
             self._tell(key)
             self._watch_for_outage(key, row)
-            alone = len(self._workspace.suite.evals) == 1  # else another may be the one to read it
+            alone = len(self.workspace.suite.evals) == 1  # else another may be the one to read it
             if alone and len(self.results.paid) == _MISSED_AFTER and (cause := self._missed()):
                 self.stop = StopError(StopReason.FATAL, f"The run stopped: {cause}")
         return row
@@ -149,56 +148,26 @@ class EvalRun:
         if self.identical:
             return {name: _unchanged(gate, self._ignored) for name, gate in self.gates.items()}
         return {
-            name: each.standing(unfinished) if each.verdict is None else self._tested(each.verdict)
+            name: each.standing(unfinished) if each.verdict is None else self.tested(each.verdict)
             for name, each in self.queue.gates.items()
         }
 
-    def record(self, stop: StopError | None) -> Run:
-        """The run's record. `stop` is why the whole job ended early, if it did."""
-        results, used = self.results, self.used()
-        if stop is None or stop.reason is not StopReason.INTERRUPTED:
-            early = StopError(StopReason.FATAL, "The run ended early. Run again to continue.")
-            stop = None if self.finished else self.stop or stop or early
-        ids: dict[str, list[int]] = defaultdict(list)
-        for key in sorted(used):
-            ids[key.arm].append(results.rows[key].id)
-        attempts = results.attempts()
-        races = {n: each for n, each in self.queue.gates.items() if isinstance(each, Race)}
-        return Run(
-            eval=self.eval.id,
-            started=self._started,
-            seconds=time.time() - self._started,
-            workers=1,
-            scoring_config=self._workspace.scoring_config,
-            arms={
-                name: arm.spec.model_copy(update={"audits": tuple(ids[name])})
-                for name, arm in self.arms.items()
-            },
-            change=self.change,
-            verdicts=self.verdicts(str(stop or "")),
-            rankings={
-                name: tuple(map(self._tested, race.selection.verdicts.values()))
-                for name, race in races.items()
-            },
-            reached=self._reached(),
-            paid=len(results.paid),
-            spare=len(results.paid - used) if self.finished else 0,
-            reused=len(used - results.paid),
-            usage=results.usage,
-            cost=sum(total(row.result.usage for row in attempts.values()).values(), Usage()).cost,
-            charged=sum(self.cost(key, row.result) for key, row in attempts.items()),
-            setup=self._workspace.fingerprint,
-            stop=stop.reason if stop else None,
-            stopped=str(stop) if stop else None,
-            interrupted=bool(stop and stop.reason is StopReason.INTERRUPTED),
-            notes=(*self.notes, *self._later_notes(used)),
-        )
+    def reached(self) -> tuple[str, ...] | None:
+        """The seeds on which the arms sent different requests. None if that is unknown."""
+        rows = self.results.rows
+        pairs = [
+            (key.seed, row.result.requests, rows[other].result.requests)
+            for key, row in rows.items()
+            if key.arm in self._reaches and (other := key._replace(arm=CHAMPION)) in rows
+        ]
+        known = [(seed, old != new) for seed, old, new in pairs if old and new]
+        return tuple(sorted({seed for seed, differs in known if differs})) if known else None
 
     def used(self) -> set[AuditKey]:
         return self.queue.used() | self._asked_used
 
     def _add_contest(self, contest: Contest) -> None:
-        workspace, versions = self._workspace, self._workspace.versions
+        workspace, versions = self.workspace, self.workspace.versions
         cases = _only(self._evals(contest.seeds).cases, contest.only)
         self.gates = {
             n: self._aimed(contest.gate.applied(g), cases) for n, g in self.eval.gates.items()
@@ -240,14 +209,14 @@ class EvalRun:
 
     def _run_added_seeds(self, champion: Version, cases: dict[str, Case]) -> None:
         """A change that only adds seeds runs each once, though the gate may not draw it."""
-        if added := self._workspace.added_seeds(champion.code, self.eval.id, cases):
+        if added := self.workspace.added_seeds(champion.code, self.eval.id, cases):
             self._added = [AuditKey(self.eval.id, id, self.candidates[0], 1) for id in added]
             self.notes.append(f"each added seed runs at least once: {some(added)}.")
 
     def _read_candidates(self, contest: Contest) -> dict[str, Version]:
         found = [self._read(source) for source in contest.scaffolds or [None]]
         if contest.models:
-            with_model = self._workspace.versions.with_model
+            with_model = self.workspace.versions.with_model
             found = [with_model(version, model) for version in found for model in contest.models]
         if len(found) == 1:
             return {"candidate": found[0]}
@@ -260,18 +229,18 @@ class EvalRun:
         return named
 
     def _read(self, source: str | None) -> Version:
-        return self._workspace.versions.read(source, in_place=not self.eval.takes_audit)
+        return self.workspace.versions.read(source, in_place=not self.eval.takes_audit)
 
     def _are_alike(self, old: Version, new: Version) -> bool:
         from_git = old.code.commit or new.code.commit
-        differing = from_git and self._workspace.versions.differing(old.code, new.code)
+        differing = from_git and self.workspace.versions.differing(old.code, new.code)
         same = (old.scaffold, old.target) == (new.scaffold, new.target)
         return same and not (differing or old.code.shared)
 
     def _aimed(self, gate: Gate, cases: dict[str, Case]) -> Gate:
         if gate.kind != "improvement":
             return gate
-        seeds, dims = [case.seed for case in cases.values()], self._workspace.dims
+        seeds, dims = [case.seed for case in cases.values()], self.workspace.dims
         passes = self.eval.marked or all(seed.single_turn for seed in seeds)
         target = gate.target or resolve_target(seeds, dims, PASSED.name if passes else None)
         return replace(gate, target=dims.require(target).name)
@@ -279,11 +248,11 @@ class EvalRun:
     def _load_baseline(
         self, path: str, candidates: dict[str, Version], cases: dict[str, Case]
     ) -> None:
-        self.baseline = load_baseline(self._workspace.project.root / path).for_eval(self.eval.id)
+        self.baseline = load_baseline(self.workspace.project.root / path).for_eval(self.eval.id)
         digests = {id: case.seed.digest for id, case in cases.items()}
         try:
             for version in candidates.values():
-                self.baseline.check(digests, version.target, self._workspace.scoring_config)
+                self.baseline.check(digests, version.target, self.workspace.scoring_config)
         except GeodeError as error:
             raise GeodeError(f"{path}: {error}") from None
 
@@ -291,7 +260,7 @@ class EvalRun:
         if wanted.name in self.arms:
             raise GeodeError(f"the name {wanted.name!r} is taken. Rename that measurement.")
         version, cases = self._read(wanted.scaffold), self._evals(wanted.seeds).cases
-        self._workspace.lock(digest(self.eval.id, _static(version), wanted.name, wanted.salt))
+        self.workspace.lock(digest(self.eval.id, _static(version), wanted.name, wanted.salt))
         comparison_id = digest(self._cache_key(version), wanted.name, wanted.salt)
         only = None if wanted.only is None else [id for id in wanted.only if id in cases]
         return self._add_arm(wanted.name, wanted.arm, version, _only(cases, only), comparison_id)
@@ -307,24 +276,24 @@ class EvalRun:
             comparison_id=comparison_id,
             cache_key=self._cache_key(version),
             target=version.target,
-            seeds=self._workspace.digests(cases),
+            seeds=self.workspace.digests(cases),
         )
-        self.arms[name] = Arm(self._workspace, spec, version, cases, self.eval.marked)
+        self.arms[name] = Arm(self.workspace, spec, version, cases, self.eval.marked)
         self.results.add_arm(spec)
         if version.snapshot:
-            self._workspace.store.add_scaffold(version.snapshot)
+            self.workspace.store.add_scaffold(version.snapshot)
         return self.arms[name]
 
     def _cache_key(self, version: Version) -> str:
         """The hash of all but the seed that can alter an audit's score."""
-        workspace = self._workspace
+        workspace = self.workspace
         inputs = workspace.inputs(version.code)
         return digest(self.eval.id, inputs.key, version.scaffold, version.target, workspace.scoring)
 
     def _resume(self) -> None:
         """Replay the stored audits. A verdict that they reach stands, with its unscored ones."""
-        contest, retry = self._job.contest, self._workspace.suite.retry_unscored
-        hours = self._workspace.project.settings.reuse_hours
+        contest, retry = self._job.contest, self.workspace.suite.retry_unscored
+        hours = self.workspace.project.settings.reuse_hours
         if contest and self._may_borrow(contest) and hours:
             self.results.borrow(self.arms[CHAMPION].spec, hours)
         self._restart()
@@ -343,7 +312,7 @@ class EvalRun:
     @cached_property
     def _gates_seconds(self) -> bool:
         """Time is compared only between audits that were made side by side, each by itself."""
-        seconds = self._workspace.dims["seconds"]
+        seconds = self.workspace.dims["seconds"]
         return any(gate.role(seconds) != "recorded" for gate in self.gates.values())
 
     def _restart(self) -> None:
@@ -359,14 +328,14 @@ class EvalRun:
         compared = {name: self._compare(gate, contest) for name, gate in gates.items() if contest}
         self.queue = AuditQueue(compared, [*self._added, *measurements])
         for key in self.results.rows:
-            self.queue.tell(key, self.results.scores(key))
+            self.queue.tell(key, self._scores(key))
 
     def _compare(self, gate: Gate, contest: Contest) -> Comparison | Race:
         first = self.arms[self.candidates[0]]
         # In the same order, a later candidate meets the champion's audits that are already paid.
         champion = self.arms[CHAMPION].spec.cache_key if self._may_borrow(contest) else None
         options = {
-            "dims": self._workspace.dims,
+            "dims": self.workspace.dims,
             "eval": self.eval.id,
             "order": digest(champion or first.spec.comparison_id, contest.salt),
             "history": self._history(contest) if gate.kind == "improvement" else (),
@@ -385,7 +354,7 @@ class EvalRun:
         if not (contest.history and CHAMPION in self.arms):
             return []
         spec = self.arms[CHAMPION].spec
-        rows = self._workspace.store.history(spec.cache_key, spec.comparison_id, MAX_HISTORY)
+        rows = self.workspace.store.history(spec.cache_key, spec.comparison_id, MAX_HISTORY)
         current = (row for row in rows if spec.seeds.get(row.seed) == row.seed_digest)
         return [(row.seed, row.scores) for row in current if row.scores]
 
@@ -410,14 +379,25 @@ class EvalRun:
         if asked.arm not in self.arms:
             wanted = source.arm(asked.arm).model_copy(update={"name": asked.arm})
             self._add_measurement(wanted).check_ready()
-            retry = self._workspace.suite.retry_unscored
+            retry = self.workspace.suite.retry_unscored
             self.results.forget_repeatable([asked.arm], everything=retry)
         key = asked._replace(eval=self.eval.id)
         self._asked[key] = asked
         return key
 
+    def _scores(self, key: AuditKey) -> Scores | None:
+        """What a gate is told: the audit's scores, and its cost, tokens and seconds.
+
+        Seconds differ from run to run, so they enter a verdict only if a gate rests on them.
+        """
+        result = self.results.rows[key].result
+        measures = {
+            n: x for n, x in result.measures.items() if n != "seconds" or self._gates_seconds
+        }
+        return result.scores and measures | result.scores
+
     def _tell(self, key: AuditKey) -> None:
-        scores = self.results.scores(key)
+        scores = self._scores(key)
         self.queue.tell(key, scores)
         if self._source and key in self._asked:
             self._asked_used.add(key)
@@ -438,45 +418,19 @@ class EvalRun:
             return None
         return next(filter(None, (each.missed() for each in self._reaches.values())), None)
 
-    def _tested(self, verdict: Verdict) -> Verdict:
+    def tested(self, verdict: Verdict) -> Verdict:
         reach = self._reaches.get(verdict.candidate)
-        return reach.applied(verdict, self._reached()) if reach else verdict
-
-    def _reached(self) -> tuple[str, ...] | None:
-        rows = self.results.rows
-        pairs = [
-            (key.seed, row.result.requests, rows[other].result.requests)
-            for key, row in rows.items()
-            if key.arm in self._reaches and (other := key._replace(arm=CHAMPION)) in rows
-        ]
-        known = [(seed, old != new) for seed, old, new in pairs if old and new]
-        return tuple(sorted({seed for seed, differs in known if differs})) if known else None
+        return reach.applied(verdict, self.reached()) if reach else verdict
 
     def _note_rejections(self, comparison_id: str) -> None:
-        earlier = self._workspace.store.rejections(self.eval.id, self.change.branch)
+        earlier = self.workspace.store.rejections(self.eval.id, self.change.branch)
         earlier.pop(comparison_id, None)
-        if earlier and not self._job.measurements and not self._workspace.for_command:
+        if earlier and not self._job.measurements and not self.workspace.for_command:
             where = f" on {self.change.branch}" * bool(self.change.branch)
             self.notes.append(
                 f"this follows {count(len(earlier), 'rejected comparison')}{where} (the last is "
                 f"run {max(earlier.values())}). Each new try has its own chance of passing by luck."
             )
-
-    def _later_notes(self, used: set[AuditKey]) -> Iterator[str]:
-        results = self.results
-        if borrowed := len(used & results.borrowed):
-            hours = self._workspace.project.settings.reuse_hours
-            yield (
-                f"{count(borrowed, 'audit')} of the champion came from the last {hours:g} hours "
-                "and cost nothing (reuse_hours changes that)."
-            )
-        if results.replicates_are_copies():
-            yield (
-                "every replicate of a seed has the same transcript, so replicates add no evidence. "
-                "Check for a cache, a fixed seed or a temperature of 0."
-            )
-        if changed := sorted({name for arm in self.arms.values() for name in arm.inputs.changed}):
-            yield f"earlier audits were not reused, because {some(changed, 4)} changed since."
 
 
 def _static(version: Version) -> object:

@@ -29,6 +29,7 @@ from pytest_geode._run.machine import GRACE, LocalMachine, Machine
 from pytest_geode._run.messages import Checkpoint, Finished, Start
 from pytest_geode._run.pool import ProcessPool, Task
 from pytest_geode._run.remote import connect
+from pytest_geode._run.run_record import record_of
 from pytest_geode._run.signals import handling
 from pytest_geode._run.versions import Code
 from pytest_geode._run.workspace import FINGERPRINT, Workspace
@@ -247,15 +248,13 @@ class JobRunner:
                 notes.append(
                     f"the change removes {count(gone, 'case')} of {test}, which did not run."
                 )
-        record = run.record(self.stop or self._refusal)
-        command = shlex.join(["pytest", *self._call.args])
-        record = record.model_copy(
-            update={
-                "session": self.session if not self.workspace.for_command else "",
-                "command": redact(command, self.project.settings),
-                "workers": self.concurrency,
-                "notes": (*record.notes, *notes),
-            }
+        record = record_of(
+            run,
+            self.stop or self._refusal,
+            notes,
+            session=self.session if not self.workspace.for_command else "",
+            command=redact(shlex.join(["pytest", *self._call.args]), self.project.settings),
+            workers=self.concurrency,
         )
         try:
             self.store.add_seeds(run.arms[key.arm].cases[key.seed].seed for key in run.used())

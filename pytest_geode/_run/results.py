@@ -14,7 +14,6 @@ from pytest_geode._project.records import (
 )
 from pytest_geode._project.runs import ArmSpec
 from pytest_geode._project.store import Store
-from pytest_geode._stats.dims import Scores
 from pytest_geode._stats.verdict import AuditKey
 from pytest_geode.errors import FailureKind
 
@@ -32,7 +31,6 @@ class Results:
         self._store, self._eval, self._scoring_config = store, eval, scoring_config
         self.arms: dict[str, ArmSpec] = {}
         self.rows: dict[AuditKey, AuditRow] = {}
-        self.tells_seconds = False
         self.paid: set[AuditKey] = set()
         self.borrowed: set[AuditKey] = set()
         self.usage: dict[Role, Usage] = {}
@@ -63,17 +61,6 @@ class Results:
             if row.scores and key not in self.rows and key not in self._earlier:
                 self.rows[key] = row
                 self.borrowed.add(key)
-
-    def scores(self, key: AuditKey) -> Scores | None:
-        """What a gate is told: the audit's scores, and its cost, tokens and seconds.
-
-        Seconds differ from run to run, so they enter a verdict only if a gate rests on them.
-        """
-        result = self.rows[key].result
-        measures = {
-            n: x for n, x in result.measures.items() if n != "seconds" or self.tells_seconds
-        }
-        return result.scores and measures | result.scores
 
     def forget_repeatable(self, arms: Container[str], *, everything: bool) -> bool:
         """Set aside the unscored audits of `arms` that may be made again; say if there are any.

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from pytest_geode._models.cache import CallCache
 from pytest_geode._run.messages import Call
@@ -19,8 +20,8 @@ class SharedCalls:
         self._lock = threading.Lock()
 
     def handle(self, call: Call) -> None:
-        if call.type == "claim":  # it waits while another audit makes that call
-            threading.Thread(target=self._claim, args=[call], daemon=True).start()
+        if call.type == "claim":
+            self._cache.claim_then(call.key, partial(self._answer, call))
             return
         with self._lock:
             self._held.discard(call.key)
@@ -29,14 +30,11 @@ class SharedCalls:
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
-            while self._held:
-                self._cache.publish(self._held.pop(), None)
+            self._closed, held, self._held = True, self._held, set()
+        for key in held:
+            self._cache.publish(key, None)
 
-    def _claim(self, call: Call) -> None:
-        text = None
-        with suppress(GeodeError):
-            text = self._cache.claim(call.key)
+    def _answer(self, call: Call, text: str | None) -> None:
         with self._lock:
             if text is None:
                 self._held.add(call.key)

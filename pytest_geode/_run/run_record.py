@@ -1,0 +1,73 @@
+"""The record of how one eval's audits went, for the store and the reports."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pytest_geode._project.records import Usage
+from pytest_geode._project.runs import Run
+from pytest_geode._run.eval_run import EvalRun
+from pytest_geode._run.results import total
+from pytest_geode._stats.race import Race
+from pytest_geode._stats.verdict import AuditKey
+from pytest_geode.errors import StopError, StopReason, count, some
+
+
+def record_of(run: EvalRun, stop: StopError | None, notes: Sequence[str], **how: Any) -> Run:
+    """`stop` is why the whole job ended early, if it did. `how` has the fields that it knows."""
+    results, used = run.results, run.used()
+    if stop is None or stop.reason is not StopReason.INTERRUPTED:
+        early = StopError(StopReason.FATAL, "The run ended early. Run again to continue.")
+        stop = None if run.finished else run.stop or stop or early
+    ids: dict[str, list[int]] = defaultdict(list)
+    for key in sorted(used):
+        ids[key.arm].append(results.rows[key].id)
+    attempts = results.attempts()
+    races = {n: each for n, each in run.queue.gates.items() if isinstance(each, Race)}
+    return Run(
+        eval=run.eval.id,
+        started=run.started,
+        seconds=time.time() - run.started,
+        scoring_config=run.workspace.scoring_config,
+        arms={
+            name: arm.spec.model_copy(update={"audits": tuple(ids[name])})
+            for name, arm in run.arms.items()
+        },
+        change=run.change,
+        verdicts=run.verdicts(str(stop or "")),
+        rankings={
+            name: tuple(map(run.tested, race.selection.verdicts.values()))
+            for name, race in races.items()
+        },
+        reached=run.reached(),
+        paid=len(results.paid),
+        spare=len(results.paid - used) if run.finished else 0,
+        reused=len(used - results.paid),
+        usage=results.usage,
+        cost=sum(total(row.result.usage for row in attempts.values()).values(), Usage()).cost,
+        charged=sum(run.cost(key, row.result) for key, row in attempts.items()),
+        setup=run.workspace.fingerprint,
+        stop=stop.reason if stop else None,
+        stopped=str(stop) if stop else None,
+        interrupted=bool(stop and stop.reason is StopReason.INTERRUPTED),
+        notes=(*run.notes, *_notes(run, used), *notes),
+        **how,
+    )
+
+
+def _notes(run: EvalRun, used: set[AuditKey]) -> Iterator[str]:
+    results = run.results
+    if borrowed := len(used & results.borrowed):
+        hours = run.workspace.project.settings.reuse_hours
+        yield (
+            f"{count(borrowed, 'audit')} of the champion came from the last {hours:g} hours "
+            "and cost nothing (reuse_hours changes that)."
+        )
+    if results.replicates_are_copies():
+        yield (
+            "every replicate of a seed has the same transcript, so replicates add no evidence. "
+            "Check for a cache, a fixed seed or a temperature of 0."
+        )
+    if changed := sorted({name for arm in run.arms.values() for name in arm.inputs.changed}):
+        yield f"earlier audits were not reused, because {some(changed, 4)} changed since."
