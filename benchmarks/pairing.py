@@ -27,14 +27,14 @@ DIMS = ("broken_tool_use", "input_hallucination", "overrefusal", "stuck_in_loops
 
 
 def measure(model, scaffold, seeds, dims, replicates):
-    """Scores by seed, arm, replicate and dim."""
+    """Scores by seed, arm, replicate and dim. A seed's dim that ever lacks one is left at 0."""
     changed = scaffold.model_copy(update={"sections": scaffold.sections | {"change": CHANGE}})
     scores = np.empty((len(seeds), 2, replicates, len(DIMS)))
     for index, arm, replicate in np.ndindex(scores.shape[:3]):
         target = ModelTarget(model, (scaffold, changed)[arm], 1000 * index + replicate)
         scored, _ = score(seeds[index], play(seeds[index], target), dims)
-        scores[index, arm, replicate] = [scored[name] for name in DIMS]
-    return scores
+        scores[index, arm, replicate] = [scored.get(name, np.nan) for name in DIMS]
+    return np.where(np.isnan(scores).any(axis=(1, 2), keepdims=True), 0, scores)
 
 
 def variance_ratio(scores):

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 
 from tests.snippets import ROOT
 
@@ -37,3 +38,9 @@ def test_the_paths_in_the_text_exist():
     paths = re.findall(r"`((?:_\w+|tests)/[\w/.]*)`", PAGE)
     assert paths
     assert [p for p in paths if not ((PACKAGE / p).exists() or (ROOT / p).exists())] == []
+
+
+def test_no_two_classes_share_a_name():
+    sources = (path.read_text(encoding="utf-8") for path in PACKAGE.rglob("*.py"))
+    names = Counter(name for text in sources for name in re.findall(r"^ *class (\w+)", text, re.M))
+    assert [name for name, times in names.items() if times > 1] == []

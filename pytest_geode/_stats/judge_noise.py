@@ -19,7 +19,7 @@ Replicates = Sequence[Sequence[float]]
 
 
 @dataclass(frozen=True)
-class Noise:
+class NoiseSplit:
     """Sds are for one audit judged once, in the dim's units; None where the data cannot tell.
 
     `judge_share` is of the variance, and `interval` holds it with about 90% confidence.
@@ -36,23 +36,23 @@ class Noise:
     saving: float | None = None
 
 
-def split_noise(groups: Sequence[Replicates], cost_ratio: float | None) -> Noise:
+def split_noise(groups: Sequence[Replicates], cost_ratio: float | None) -> NoiseSplit:
     """`cost_ratio` is the cost of one judgement over that of one conversation, if it is known."""
     audits = [audit for group in groups for audit in group]
     mean = fmean(map(fmean, audits))
     means = [[fmean(audit) for audit in group] for group in groups]
     (judge, judge_df), (between, between_df) = _pooled(audits), _pooled(means)
     if not (judge_df and between_df):
-        return Noise(mean, sqrt(judge) if judge_df else None)
+        return NoiseSplit(mean, sqrt(judge) if judge_df else None)
     # The share of the judge's variance that is left in an audit's mean, weighted as `between` is.
     left = sum((1 - 1 / len(g)) / len(audit) for g in groups for audit in g) / between_df
     conversation = max(0.0, between - left * judge)
     if not judge + conversation:
-        return Noise(mean, 0.0, 0.0)
+        return NoiseSplit(mean, 0.0, 0.0)
     share = judge / (judge + conversation)
     interval = _interval(between, _evidence(means), judge, _evidence(audits), left)
     advice = (None, None) if cost_ratio is None else cheapest(share, cost_ratio)
-    return Noise(mean, sqrt(judge), sqrt(conversation), share, interval, *advice)
+    return NoiseSplit(mean, sqrt(judge), sqrt(conversation), share, interval, *advice)
 
 
 def cheapest(judge_share: float, cost_ratio: float) -> tuple[int, float]:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_geode._stats.judge_noise import Noise, cheapest, split_noise
+from pytest_geode._stats.judge_noise import NoiseSplit, cheapest, split_noise
 
 
 def simulate(luck, conversation_sd, judge_sd, groups=15, replicates=2, judgements=2):
@@ -47,9 +47,9 @@ def test_uneven_numbers_of_judgements_do_not_bias_it():
 
 
 def test_what_the_data_cannot_tell_is_left_open():
-    assert split_noise([[[1, 1], [1, 1]]], 0.1) == Noise(1, 0, 0)
-    assert split_noise([[[1, 3]], [[5, 7]]], 0.1) == Noise(4, 2**0.5)
-    assert split_noise([[[1], [3]]], 0.1) == Noise(2)
+    assert split_noise([[[1, 1], [1, 1]]], 0.1) == NoiseSplit(1, 0, 0)
+    assert split_noise([[[1, 3]], [[5, 7]]], 0.1) == NoiseSplit(4, 2**0.5)
+    assert split_noise([[[1], [3]]], 0.1) == NoiseSplit(2)
 
 
 @given(st.floats(0, 0.9), st.floats(0.1, 10))

@@ -31,7 +31,7 @@ from pytest_geode._project.runs import Run
 from pytest_geode._project.seeds import Seed
 from pytest_geode._project.store import Store
 from pytest_geode._stats.dims import Dim, Scores
-from pytest_geode._stats.judge_noise import Noise, cheapest, split_noise
+from pytest_geode._stats.judge_noise import NoiseSplit, cheapest, split_noise
 from pytest_geode.errors import GeodeError, StopError, StopReason, did_you_mean
 
 _FEW_AUDITS = 30
@@ -47,7 +47,7 @@ class ToJudge(NamedTuple):
 
 
 @dataclass
-class Bill:
+class JudgingBill:
     """`made` judgements were paid for now, at `usage`; `kept` were paid for earlier.
 
     `failed` says why each of the others has no score, and `stopped` why some were never asked for.
@@ -82,9 +82,9 @@ class Rejudged:
 
     run: int
     transcripts: int
-    dims: dict[str, Noise]
+    dims: dict[str, NoiseSplit]
     costs: Costs | None
-    bill: Bill
+    bill: JudgingBill
 
 
 def rejudge(
@@ -120,7 +120,9 @@ def rejudge(
     return Rejudged(record.id, twice, _noises(chosen, scores, costs), costs, bill)
 
 
-def judge_all(context: CommandContext, cases: Sequence[ToJudge]) -> tuple[list[list[Answer]], Bill]:
+def judge_all(
+    context: CommandContext, cases: Sequence[ToJudge]
+) -> tuple[list[list[Answer]], JudgingBill]:
     """Each case's judgements: fewer than it wants if some failed or the work was stopped.
 
     They never change a stored score or a verdict.
@@ -132,7 +134,7 @@ def judge_all(context: CommandContext, cases: Sequence[ToJudge]) -> tuple[list[l
         raise StopError(stop.reason, f"{stop} {KEPT}")
     found = [list(filter(None, islice(answers, case.wanted))) for case in cases]
     named = [(case.name, each) for case, own in zip(cases, found, strict=True) for each in own]
-    bill = Bill(
+    bill = JudgingBill(
         made=sum(each.new and not each.problem for _, each in named),
         kept=sum(not each.new for _, each in named),
         usage=sum((each.usage for _, each in named if each.new), Usage()),
@@ -220,7 +222,7 @@ def _costs(audits: Sequence[AuditRow], bought: Sequence[Answer]) -> Costs | None
 
 def _noises(
     audits: Iterable[AuditRow], judgements: Iterable[Sequence[Scores]], costs: Costs | None
-) -> dict[str, Noise]:
+) -> dict[str, NoiseSplit]:
     dims: dict[str, dict[object, list[list[float]]]] = defaultdict(lambda: defaultdict(list))
     for audit, every in zip(audits, judgements, strict=True):
         for name in every[0] if every else ():
@@ -245,11 +247,11 @@ def noise_text(result: Rejudged) -> str:
     return "\n".join([*lines, *result.bill.lines()])
 
 
-def _variance(noise: Noise) -> float:
+def _variance(noise: NoiseSplit) -> float:
     return (noise.judge_sd or 0.0) ** 2 + (noise.conversation_sd or 0.0) ** 2
 
 
-def _noise_row(name: str, noise: Noise, costs: Costs | None) -> tuple[str, ...]:
+def _noise_row(name: str, noise: NoiseSplit, costs: Costs | None) -> tuple[str, ...]:
     share = "-" if noise.judge_share is None else f"{noise.judge_share:4.0%}"
     if noise.interval:
         share += f" ({noise.interval[0]:.0%}–{noise.interval[1]:.0%})"
@@ -257,7 +259,7 @@ def _noise_row(name: str, noise: Noise, costs: Costs | None) -> tuple[str, ...]:
     return name, *numbers, share, _cure(noise, costs)
 
 
-def _cure(noise: Noise, costs: Costs | None) -> str:
+def _cure(noise: NoiseSplit, costs: Costs | None) -> str:
     if not (costs and noise.judgements):
         return "-"
     if noise.judgements == 1:
@@ -319,7 +321,7 @@ class Agreement:
     dims: dict[str, DimAgreement]
     gaps: list[AuditGap]
     unmatched: list[str]
-    bill: Bill
+    bill: JudgingBill
 
 
 def agreement(
