@@ -51,6 +51,8 @@ class EvalRun:
         self.stop: StopError | None = None
         self.notes: list[str] = []
         self.started = time.time()
+        self._measures_noise = False
+        """Identical arms that shared their calls would show none."""
         self._added: list[AuditKey] = []
         self._ignored: list[str] = []
         self._reaches: dict[str, Reach] = {}
@@ -108,13 +110,14 @@ class EvalRun:
         # A repeated audit must not be given the replies that failed it.
         last = results.last_attempt(key)
         anew = last and last.result.failure and last.result.failure.kind in ("audit", "judge")
+        scope = digest(pair, key.arm) if self._measures_noise else pair
         return AuditRequest(
             setup=arm.setup.key,
             arm=arm.spec.arm,
             case=arm.cases[key.seed],
             replicate=key.replicate + self._job.replicate_offset,
             pair=pair,
-            scope=digest(pair, last.created) if last and anew else pair,
+            scope=digest(scope, last.created) if last and anew else scope,
             share_target=not self._gates_seconds,
             transcript=results.unjudged(key),
         )
@@ -200,6 +203,7 @@ class EvalRun:
                 )
             )
             alike = all(self._are_alike(champion, version) for version in candidates.values())
+            self._measures_noise = alike and contest.audit_identical
             self.identical = alike and not contest.audit_identical
             if self.identical and not champion.code.commit:
                 workspace.refuse_change_of_code_alone(self.eval.id)

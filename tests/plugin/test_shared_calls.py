@@ -30,3 +30,12 @@ def test_a_change_to_one_tool_is_paid_twice_only_where_it_is_offered(project, st
     calls = Counter(seen.last.content for seen in standin.requests)
     assert calls == {f"Where is order {number}?": 2 if number else 4 for number in range(6)}
     assert (project.last_run.reached, project.last_run.usage["target"].calls) == (("s0",), 14)
+
+
+def test_an_aa_check_shares_none_since_it_is_to_show_the_noise(project, standin):
+    project.settings(standin.toml("target"), champion="evals/scaffold")
+    project.write("evals/test_scaffold.py", "def test_audit(audit):\n    audit.run()\n")
+    for number in range(6):
+        project.write(f"seeds/s{number}.md", SEED.format(number=number, tool="find_order"))
+    project.run("--geode-aa", "--geode-k=1", "--geode-margin=5")
+    assert len(standin.requests) == 12
