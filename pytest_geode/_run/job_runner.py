@@ -316,6 +316,7 @@ class JobRunner:
             if self.stop or self.pool.size >= self.concurrency:
                 break
             for key in run.upcoming(self.concurrency):
+                self._charge_stored(run, budget)  # asking for the key may have taken some up
                 if not self._submit(run, key, budget) or self.pool.size >= self.concurrency:
                     break
             self._charge_stored(run, budget)

@@ -87,7 +87,9 @@ def _runs_disagree(claim: Claim, alpha: float) -> bool:
     if variance(means) <= 1.5 * fmean(variance(harms) / len(harms) for harms in whole):
         return False
     error = math.sqrt(f_quantile(1 - 2 * alpha, 1, len(means) - 1) * variance(means) / len(means))
-    return fmean(means) + error >= (claim.width.of(claim.means[0]) if claim.role == "guard" else 0)
+    width = claim.width.of(claim.means[0])
+    bad = width if claim.role == "guard" else 0
+    return fmean(means) - error <= bad - width if claim.failed else fmean(means) + error >= bad
 
 
 def _by_seed(audits: Audited, dims: Dims) -> dict[str, Replicates]:
