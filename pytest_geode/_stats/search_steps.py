@@ -255,8 +255,9 @@ class Explorer:
         scores = -target.sign * self._fits[target].scores_of(self.champion)
         room, unit = float(np.abs(scores - target.best).sum()), self._units[target]
         spare = room - unit * len(scores) / 2 if target.bounded else 0.0
-        unmet = self.nodes[self.champion].drawn.total() < min(len(self._seeds), MOST_SOUGHT)
-        if spare >= 0 and not (unmet and self._failures() < FAILURES):
+        drawn = self.nodes[self.champion].drawn.total()
+        failures = self._failures() * drawn / max(len(scores), 1)  # with those still in flight
+        if spare >= 0 and (failures >= FAILURES or drawn >= min(len(self._seeds), MOST_SOUGHT)):
             self._odds.learn()
             self.asking = True
         elif spare + 3 * target.span > 0 and self.champion not in busy:
