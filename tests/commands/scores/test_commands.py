@@ -234,6 +234,16 @@ def test_a_gain_that_the_runs_leave_open_is_inconclusive(geode):
     assert (verdict.outcome, dim.status) == ("inconclusive", "open")
 
 
+@pytest.mark.parametrize(
+    ("levels", "outcome"), [((8, 9, 8.5), "rejected"), ((9, 9, 4), "inconclusive")]
+)
+def test_a_regression_stands_if_every_run_shows_it(geode, levels, outcome):
+    for name, means in (("a.csv", (5, 5, 5)), ("b.csv", levels)):
+        rows = (f"{run},s{seed},{mean}\n" for run, mean in enumerate(means) for seed in range(40))
+        Path(name).write_text(f"run,seed,{DIM}\n" + "".join(rows))
+    assert pytest_geode.compare("a.csv", "b.csv", Gate.no_regression()).verdict.outcome == outcome
+
+
 def test_a_sample_that_a_retried_log_repeats_counts_once(geode):
     done = sample("a", uuid="first")
     write_log("1.eval", [done, sample("b", uuid="second", error={"message": "down"})])
