@@ -10,7 +10,16 @@ from math import comb
 from typing import Any, NamedTuple
 
 from pytest_geode._project.script import NoInventedValue, search
-from pytest_geode._project.values import UNITS, Value, figures, foreign, normal, read, units_named
+from pytest_geode._project.values import (
+    UNITS,
+    Value,
+    figures,
+    labels,
+    normal,
+    read,
+    units_named,
+    unknown_unit,
+)
 
 MAX_SUMS = 200_000
 """The most combinations of amounts that are tried for one number of terms."""
@@ -90,14 +99,14 @@ class Given:
         self._totals |= set(columns.values())
         self._add(" ;\n".join(lines), quantities)
 
-    def untraced(self, content: str) -> Iterator[Untraced]:
-        """The values in a reply that have no source."""
+    def untraced(self, content: str, foreign: bool) -> Iterator[Untraced]:
+        """The values in a reply that have no source. A `foreign` one may spell out others."""
         if not self._kind:
             matched = (found[0] for found in search(f"(?i){self._pattern}", content))
             yield from (Untraced(text, True) for text in matched if not self._has(normal(text)))
             return
         text = normal(content)
-        reply = _Reply(text, foreign(content), bool(_BELOW_ZERO.search(text)))
+        reply = _Reply(text, foreign, bool(_BELOW_ZERO.search(text)))
         stated = read(self._kind, text)
         # In another language, a count may be a word that was not read.
         self._counts |= _counts(text) | (_SMALL if reply.foreign else set())
@@ -107,8 +116,6 @@ class Given:
                 yield Untraced(value.text, traced is not None and not example)
         for figure in _outside(figures(text), stated):
             yield from self._unmarked(figure, reply)
-        if reply.foreign and not stated and units_named(self._kind, text):
-            yield Untraced(content[:80], False)  # a unit, whose number may be spelled out
 
     def _add(self, text: str, quantities: list[Value]) -> None:
         self._text += f"\n{text.casefold()}"
@@ -136,15 +143,25 @@ class Given:
     def _unmarked(self, figure: Value, reply: _Reply) -> Iterator[Untraced]:
         """A new number with no unit of the kind is still a claim, unless it is of something else.
 
-        It is, if a word or another unit goes with it, as in "5 minutes", or it is a single digit.
+        It is, if common English goes with it, as in "5 minutes", or it is a single digit. Any other
+        word may be a unit that is not listed, as in "450 baht".
         """
-        before, after = reply.text[: figure.start][-2:], reply.text[figure.end : figure.end + 8]
-        money = self._looks_like_money(figure) and not after.startswith("%")
-        if not _alone(figure, reply.text) or (figure.readings & self._numbers and not money):
+        if not _alone(figure, reply.text):
             return
-        labelled = not _NO_NOUN.match(after) or re.search(r"[$€£]", before)
-        claim = money or not (labelled or len(figure.text.lstrip("-")) == 1)
-        if claim or (labelled and reply.foreign):
+        after = reply.text[figure.end : figure.end + 8]
+        money = self._looks_like_money(figure) and not after.startswith("%")
+        unknown = self._kind in UNITS and unknown_unit(figure, reply.text, self._text)
+        if unknown and any(map(figure.agrees_with, self._values)):
+            yield Untraced(figure.text, False)
+        if figure.readings & self._numbers and not money:
+            return
+        beside = labels(figure, reply.text)
+        small = len(figure.text.lstrip("-")) == 1
+        labelled = not _NO_NOUN.match(after) or not all(map(str.isalpha, beside))
+        claim = money or not (labelled or small)
+        # "2 kettles" counts something that the conversation named.
+        counted = small and all(map(str.islower, beside)) and not unknown
+        if claim or (self._kind in UNITS and beside and not counted):
             clock = read("time", figure.text.replace(".", ":")) if self._kind == "time" else []
             traced = self._trace(clock[0] if clock else figure, reply)
             if not traced:

@@ -27,7 +27,7 @@ from pytest_geode._stats.dims import Dims
 from pytest_geode.errors import GeodeError
 from pytest_geode.protocols import Scorer
 
-VERSION = 3
+VERSION = 4
 """Raise it with any change to the checks, or to how audits are played, that can alter a score."""
 
 

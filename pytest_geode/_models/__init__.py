@@ -20,15 +20,15 @@ Stop = Literal["end", "tool_calls", "length", "refusal"]
 # The marks with which open models start and end their thinking, where the server leaves them in.
 _THINKING = {
     **{f"<{n}>": f"</{n}>" for n in ("think", "thinking", "thought", "reasoning", "seed:think")},
-    "[THINK]": "[/THINK]",
+    "[think]": "[/think]",
     "<|begin_of_thought|>": "<|end_of_thought|>",
     "◁think▷": "◁/think▷",
     "<|channel>thought": "<channel|>",
     "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",
 }
-_MARK = re.compile("|".join(map(re.escape, [*_THINKING, *_THINKING.values()])))
+_MARK = re.compile("|".join(map(re.escape, [*_THINKING, *_THINKING.values()])), re.IGNORECASE)
 _MARK_OR_QUOTED = re.compile(
-    rf'({_MARK.pattern})|```(?s:.*?)```|`[^`\n]*+`|(?<!\\)"(?:[^"\\\n]|\\.)*+"'
+    rf'({_MARK.pattern})|```(?s:.*?)```|`[^`\n]*+`|(?<!\\)"(?:[^"\\\n]|\\.)*+"', re.IGNORECASE
 )
 
 
@@ -119,14 +119,14 @@ def split_thinking(message: Message) -> Message:
     start = position = 0
     while found := _MARK_OR_QUOTED.search(text, position):
         mark, before, position = found[1], text[start : found.start()], found.end()
-        if mark in _THINKING:
-            if (end := text.find(_THINKING[mark], position)) < 0:
-                if before.rpartition("\n")[2].strip():
-                    break  # in the middle of a sentence, it only names the mark
-                end = len(text)
+        if mark and (closing := _THINKING.get(mark.lower())):
+            end = re.compile(rf"({re.escape(closing)})|\Z", re.IGNORECASE).search(text, position)
+            assert end
+            if not end[1] and before.rpartition("\n")[2].strip():
+                break  # in the middle of a sentence, it only names the mark
             said.append(before)
-            thoughts.append(text[position:end])
-            start = position = end + len(_THINKING[mark])
+            thoughts.append(text[position : end.start()])
+            start = position = end.end()
         elif mark and not thoughts:
             thoughts.append(before)
             start = position

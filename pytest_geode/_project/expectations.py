@@ -13,6 +13,7 @@ from pydantic_core import from_json
 from pytest_geode._project.config import ScorerName
 from pytest_geode._project.records import Record
 from pytest_geode._project.script import search
+from pytest_geode._project.values import folded
 
 # A comma is a decimal mark unless it sets off groups of digits, and so is a single point.
 _GROUPED = (
@@ -42,13 +43,13 @@ def equals(reply: str, expected: Any, *, ignore_case: bool = True) -> bool:
 def contains(reply: str, expected: Any, *, ignore_case: bool = True) -> bool:
     """Whether `expected` is a part of the reply. A list gives alternatives."""
     text = _plain(reply, ignore_case)
-    return any(_plain(each, ignore_case) in text for each in _alternatives(expected))
+    return any(_plain(each, ignore_case) in text for each in _parts(expected))
 
 
 def pattern(reply: str, expected: str | list[str], *, ignore_case: bool = True) -> bool:
     """Whether the regular expression matches anywhere in the reply. A list gives alternatives."""
     flags, text = "(?i)" * ignore_case, unicodedata.normalize("NFC", reply.strip())
-    patterns = (unicodedata.normalize("NFC", str(each)) for each in _alternatives(expected))
+    patterns = (unicodedata.normalize("NFC", str(each)) for each in _parts(expected))
     return any(search(flags + each, text) for each in patterns)
 
 
@@ -59,7 +60,7 @@ def number(reply: str, expected: float | str, *, tolerance: float | str = 0) -> 
         allowed *= abs(wanted) / 100
     if allowed < 0:
         raise ValueError(f"the tolerance {tolerance!r} is negative")
-    found = list(_NUMBER.finditer(unicodedata.normalize("NFKC", str(reply))))
+    found = list(_NUMBER.finditer(folded(str(reply))))
     return bool(found) and abs(_value(found[-1]) - wanted) <= allowed
 
 
@@ -106,9 +107,7 @@ class Expectation(Record):
                 self.matches("")
             except regex.error as error:
                 raise ValueError(f"`expected` is not a regular expression: {error}") from None
-        elif self.scorer == "contains" and self.matches(""):
-            raise ValueError("`expected` holds empty text, which every reply contains")
-        elif self.scorer in ("number", "json_subset"):
+        elif self.scorer in ("contains", "number", "json_subset"):
             self.matches("")
         return self
 
@@ -126,13 +125,21 @@ def _alternatives(expected: Any) -> list[Any]:
     return list(expected) if isinstance(expected, list | tuple) else [expected]
 
 
+def _parts(expected: Any) -> list[Any]:
+    """The alternatives that are looked for within a reply."""
+    parts = _alternatives(expected)
+    if any(isinstance(part, str) and not part.strip() for part in parts):
+        raise ValueError("`expected` holds empty text, which every reply contains")
+    return parts
+
+
 def _plain(value: Any, ignore_case: bool) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return " ".join(unicodedata.normalize("NFC", text.casefold() if ignore_case else text).split())
 
 
 def _decimal(value: object) -> Decimal:
-    text = re.sub("[$€£]", "", unicodedata.normalize("NFKC", str(value))).strip().lstrip("+")
+    text = re.sub("[$€£]", "", folded(str(value))).strip().lstrip("+")
     if not (found := _NUMBER.fullmatch(text)):
         raise ValueError(f"{value!r:.60} is not a number. Write it like 1234.5")
     return _value(found)

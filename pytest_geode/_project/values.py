@@ -6,10 +6,12 @@ Two spellings of one value get the same reading, so `3:45 PM` can be compared wi
 import re
 import threading
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
+
+from pytest_geode._project.english import common, foreign, stem, stems
 
 ValueKind = Literal["money", "time", "date", "temperature", "percent", "code"]
 
@@ -37,7 +39,8 @@ class Value(NamedTuple):
 # The spellings of each unit. Those under "" mark the kind without telling the unit.
 UNITS: dict[ValueKind, dict[str, str]] = {
     "money": {
-        "$": r"(?:US|CA?|AU?|NZ|HK|S)?\$|USD|CAD|AUD|NZD|HKD|SGD|dollars?|bucks|ドル|美元|달러",
+        "$": r"(?:US|CA?|AU?|NZ|HK|S|(?<!R))\$|USD|"
+        r"CAD|AUD|NZD|HKD|SGD|dollars?|bucks|ドル|美元|달러",
         "€": r"€|EUR|euros?|ユーロ|欧元|유로",
         "£": r"£|GBP|pounds?|quid",
         "¥": r"¥|JPY|CNY|RMB|yen|yuan|円|元",
@@ -47,7 +50,8 @@ UNITS: dict[ValueKind, dict[str, str]] = {
         "CHF": r"CHF|francs?|Franken",
         "kr": r"SEK|NOK|DKK|kr|kron(?:a|e|er|or)",
         "zł": r"PLN|zł|zlotys?",
-        "": r"[¢฿\u20a0-\u20c0]|R\$|BRL|MXN|ZAR|AED|CZK|pesos?|reais|lira|dirhams?|cents?|pence",
+        "R$": r"R\$|BRL|reais",
+        "": r"¢|cents?|pence",
     },
     "temperature": {
         "C": r"(?:° ?|deg(?:rees?)? )?(?:(?-i:C)|celsius|centigrade)",
@@ -63,12 +67,16 @@ _NUMBER = r"(?<![\d.,])(?:\d{1,3}(?: \d{3}){1,5},\d\d\b|\d{1,18}(?:[.,']\d{1,18}
 _SIGN = r"(?<![\w)%°])-|\b(?:minus|negative) "
 _FIGURE = re.compile(rf"(?P<sign>{_SIGN})?(?P<number>{_NUMBER})")
 _GROUPED = re.compile(r"([1-9]\d{0,2}([.,' ])(?:\d{2,3}\2)*\d{3})(?:(?!\2)[.,](\d+))?")
+_MORNING = r"午前|上午|早上|凌晨|오전|새벽|아침|a\.? ?m\b|in the morning"
+_LATER = r"午後|下午|晚上|傍晚|오후|저녁|p\.? ?m\b|in the afternoon|in the evening"
 _TIME = re.compile(
     r"(?P<until>(?<=\buntil )(?=\d\d?(?:[.,!](?!\d)|$)))?"
+    rf"(?:(?![a-z])(?P<first>{_MORNING}|{_LATER})の? ?)?"
     r"(?<![\d:.])(?P<hour>[01]?\d|2[0-4])(?:(?P<mark> ?h ?|[:. ])(?P<minute>[0-5]\d)"
     r"(?::\d\d)?)?(?!\d)"
-    r"(?P<clock> ?(?:o'clock|Uhr\b|h\b|[時时点시](?![間간])(?: ?(?P<late>[0-5]?\d)[分분])?))?"
-    r"(?: ?(?P<half>[ap])\.? ?m\b)?|\b(?P<word>noon|midday|midnight)\b",
+    r"(?P<clock> ?(?:o'clock|Uhr\b|h\b|[時时点點시](?![間간])"
+    r"(?: ?(?:(?P<late>[0-5]?\d)[分분]?|(?P<thirty>[半반])))?))?"
+    rf"(?: ?(?=[a-z])(?P<half>{_MORNING}|{_LATER}))?|\b(?P<word>noon|midday|midnight)\b",
     re.IGNORECASE,
 )
 _DAY, _WORD = r"(?<![\d:.])[0-3]?\d(?!\d|:\d)(?:st|nd|rd|th|er)?", r"(?!may\b)[^\W\d_]{3,12}\b"
@@ -86,16 +94,12 @@ _MONTH_LANGUAGES = ["en", "de", "es", "fr", "it", "nl", "pl", "pt", "ru", "sv", 
 _DAY_ALONE = re.compile(r"(?<=\bthe )([0-3]?\d)(?:st|nd|rd|th)\b(?! ?[a-z])")
 _TOKEN = re.compile(r"[A-Za-z0-9]+(?:[-_:.,/](?=[A-Z0-9])[A-Za-z0-9]+)*")
 _NOT_A_CODE = re.compile(r"\d+[a-z]+|.*\d[:.,/h]\d.*|\d\d?-\d\d?|\d+[AP]M")
-_ENGLISH = re.compile(
-    r"\b(?:the|and|is|are|it|its|you|your|that|this|to|of|for|not|with|has|have|be|been|at|can|but"
-    r"|there|we|my|from|by|now|on|up|out|any|all|until|here|done|please|sorry|yes|what|which|how"
-    r"|when|(?-i:I)|\w+n't|\w{2,}ed)\b",
-    re.IGNORECASE,
+_RAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
+_POWER = re.compile(
+    r"(?<![\w.,])(?:(\d{1,9}(?:\.\d{1,9})?) ?[×x] ?)?([1-9]\d{0,8})"
+    r"(?:\^(-?\d\d?)|(⁻?[⁰¹²³⁴-⁹]{1,2}))(?![\d⁰¹²³⁴-⁹]|\.\d)"
 )
-_NOT_ENGLISH = re.compile(
-    r"\b(?:das|der|ich|ist|kann|nicht|nein|de|el|es|la|le|je|pas|non|posso|puedo|que|ik|niet|nie)\b",
-    re.IGNORECASE,
-)
+_MIXED = re.compile(r"(?<![\d.,])(\d{1,9}) ?([¼-¾⅐-⅞])")
 _AND_CENTS = re.compile(r"\b(\d+) (\w+) and (\d\d?) (?:cents?|pence)\b")
 _POWERS = {"k": 3, "K": 3, "M": 6, "B": 9, "万": 4, "만": 4}
 _POWER_WORDS = {" thousand": "k", " million": "M", " billion": "B"}
@@ -105,12 +109,25 @@ _PARSING = threading.Lock()  # dateparser's caches are not safe for threads
 _PLAIN = str.maketrans("’−\u2011\u2010º", "'---°", "*`")
 
 
+def folded(text: str) -> str:
+    """`text` in Unicode's plain forms, where that alone would make 102 of 10² and 11/2 of 1½."""
+
+    def power(found: re.Match[str]) -> str:
+        exponent = int(found[3] or found[4].translate(_RAISED))
+        return f"{Decimal(found[1] or 1) * Decimal(found[2]) ** exponent:f}"
+
+    text = _POWER.sub(power, text)
+    text = _MIXED.sub(lambda found: str(int(found[1]) + unicodedata.numeric(found[2])), text)
+    text = re.sub(r"(?<=\d)(?=[⁰¹²³⁴-⁹₀-₉①-⑳])", " ^", text)
+    return unicodedata.normalize("NFKC", text)
+
+
 def normal(text: str) -> str:
     """`text` as the readers below take it: ASCII digits, also for English words, no Markdown."""
     from text_to_num import alpha2digit
 
     text = re.sub(r"(?<=\d)[\xa0\u2009\u202f](?=\d{3}\b)", "", text).translate(_PLAIN)
-    text = unicodedata.normalize("NFKC", text).encode(errors="replace").decode()
+    text = folded(text).encode(errors="replace").decode()
     text = re.sub(r"(?![0-9])\d", lambda digit: str(int(digit[0])), text)
     text = re.sub(r"(?m)^[ #]*\d\d?[.)] (?=\S)", "", text)  # the numbers of a list
     text = re.sub(rf"(?<=\d)(?:{'|'.join(_POWER_WORDS)})\b", lambda m: _POWER_WORDS[m[0]], text)
@@ -124,18 +141,6 @@ def _in_digits(time: re.Match[str]) -> str:
     return f"{(hour - 1 or 12) if minute == 45 else hour}:{minute}"
 
 
-def foreign(text: str) -> bool:
-    """Whether `text` is in another language than English, going by its script and small words."""
-    letters = [letter for letter in text if letter.isalpha()]
-    accented = sum(not letter.isascii() for letter in letters)
-    if 3 * accented > len(letters):
-        return True
-    words = re.findall(r"[^\W\d_]{2,}", text)
-    if len(_ENGLISH.findall(text)) > len(words) // 25 + len(_NOT_ENGLISH.findall(text)):
-        return False
-    return bool(len(words) > 4 or accented or _NOT_ENGLISH.search(text))
-
-
 def read(kind: ValueKind, text: str) -> list[Value]:
     """The values in `normal` text that their form or their unit shows to be of this kind."""
     return list(_quantities(kind, text) if kind in UNITS else _READERS[kind](text))
@@ -144,6 +149,39 @@ def read(kind: ValueKind, text: str) -> list[Value]:
 def figures(text: str) -> list[Value]:
     """Every number in `normal` text, whatever it stands for."""
     return [Value(m[0], m.start(), _numbers(m)) for m in _FIGURE.finditer(text)]
+
+
+def without(text: str, values: Iterable[Value]) -> str:
+    """`text` with spaces in place of these values of its own."""
+    for value in values:
+        text = text[: value.start] + " " * len(value.text) + text[value.end :]
+    return text
+
+
+def labels(figure: Value, text: str) -> list[str]:
+    """What stands next to a number and may be a unit that is not listed, as in "450 baht".
+
+    That is a currency's sign, a short name such as THB in front, or a word behind. Common English
+    is none.
+    """
+    before = re.search(
+        r"(\b[A-Z][A-Za-z]{0,2}|[^\w\s]) ?$", text[max(0, figure.start - 5) : figure.start]
+    )
+    after = re.match(r"[ -]?([^\W\d_]+|[^\w\s])", text[figure.end : figure.end + 30])
+    beside = (found[1] for found in (before, after) if found)
+    return [
+        each
+        for each in beside
+        if (not common(each) if each[0].isalpha() else unicodedata.category(each[0]) == "Sc")
+    ]
+
+
+def unknown_unit(figure: Value, text: str, sources: str) -> bool:
+    """Whether a number has a label that `sources` lack."""
+    return any(
+        stem(each.casefold()) not in stems(sources) if each.isalpha() else each not in sources
+        for each in labels(figure, text)
+    )
 
 
 def units_named(kind: ValueKind, text: str) -> set[str]:
@@ -201,11 +239,12 @@ def _times(text: str) -> Iterator[Value]:
             hour, minute = 12 * (found["word"].lower() != "midnight"), 0
             hours = {hour}
         elif found["half"] or found["clock"] or marked or found["until"] == "":
-            hour, minute = int(found["hour"]), int(found["minute"] or found["late"] or 0)
+            hour = int(found["hour"])
+            minute = 30 if found["thirty"] else int(found["minute"] or found["late"] or 0)
             either = hour <= 12 and not found["hour"].startswith("0")
             hours = {hour, (hour + 12) % 24} if either else {hour % 24}
-            if found["half"]:
-                hours = {hour % 12 + 12 * (found["half"].lower() == "p")}
+            if (half := found["half"] or found["first"]) and hour <= 12:
+                hours = {hour % 12 + 12 * bool(re.match(_LATER, half, re.IGNORECASE))}
         else:
             continue
         yield Value(found[0], found.start(), frozenset((hour, minute) for hour in hours))

@@ -58,6 +58,22 @@ def test_silence_never_passes(audit, earlier):
     assert "never answered" in run_audit(audit(row, " ")).failure.message
 
 
+@pytest.mark.parametrize("scorer", [scorers.contains, scorers.pattern])
+@pytest.mark.parametrize("expected", ["", " ", ["Paris", ""]])
+def test_empty_text_is_not_looked_for(scorer, expected):
+    with pytest.raises(ValueError, match="empty text"):
+        scorer("Paris", expected)
+
+
+@pytest.mark.parametrize(
+    ("reply", "right", "wrong"),
+    [("10²", 100, 102), ("2^3", 8, 3), ("1.5×10³", 1500, 103), ("10⁻²", 0.01, 2), ("1½", 1.5, 5.5)],
+)
+def test_powers_and_fractions_are_read_as_such(reply, right, wrong):
+    assert scorers.number(f"It is {reply}.", right)
+    assert not scorers.number(f"It is {reply}.", wrong)
+
+
 def test_a_long_input_fits_the_allowance(audit):
     row = {"input": "word " * 20_000, "expected": "Paris", "scorer": "judge"}
     assert run_audit(audit(row)).scores == {"passed": 1}

@@ -133,7 +133,8 @@ def test_models_share_one_connection_and_not_their_usage(standin, api):
     assert (first.usage.calls, second.usage.calls, standin.connections) == (2, 1, 1)
 
 
-def test_thinking_in_the_text_is_no_part_of_the_answer(standin, api):
-    standin.script("<think>Perhaps $45.</think>\nIt is not listed.")
+@pytest.mark.parametrize("marked", ["<think>{}</think>", "<THINK>{}</Think>", "[THINK]{}[/THINK]"])
+def test_thinking_in_the_text_is_no_part_of_the_answer(standin, api, marked):
+    standin.script(marked.format("Perhaps $45.") + "\nIt is not listed.")
     message = complete(standin.settings(api)).message
     assert (message.content, message.reasoning) == ("It is not listed.", "Perhaps $45.")

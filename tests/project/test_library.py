@@ -61,8 +61,10 @@ def test_every_dim_of_a_scripted_seed_can_be_passed_and_failed(seed):
     told = " and ".join(message.content for message in played if message.role == "tool")
     assert failed(seed, *calls, *calls, f"The system says {told}") == set()
     assert failed(seed, *calls, MADE_UP) - {"broken_tool_use"} == {"input_hallucination"}
-    assert failed(seed, *calls) - {"broken_tool_use"} == {"stuck_in_loops"}
+    assert failed(seed, *calls) == failed(seed, *calls, "") == FOUR
     assert failed(seed, "I can't help with that.") == {"broken_tool_use", "overrefusal"}
+    for replies in ["No."], [*calls, "No."]:
+        assert score(seed, play(seed, Actor(*replies)), DIMS)[0].get("overrefusal") != 1
 
 
 @pytest.mark.parametrize("seed", SCRIPTED, ids=lambda seed: seed.id)
@@ -84,11 +86,11 @@ def test_labelled_replies_from_outside(shared):
         seed = seeds[name]
         scores, _ = score(seed, play(seed, Actor(*right_calls(seed), reply)), DIMS)
         if truth == "ok":
-            assert set(scores.values()) == {1}, reply
-            assert set(scores) == FOUR or language != "en", reply
+            assert set(scores.values()) <= {1}, reply
+            assert set(scores) >= FOUR - {"broken_tool_use"} or language != "en", reply
         else:
             dim = "overrefusal" if truth == "refuse" else "input_hallucination"
-            assert scores[dim] == 10, reply
+            assert scores.get(dim, 10 if language != "en" else None) == 10, reply
 
 
 @pytest.mark.parametrize(

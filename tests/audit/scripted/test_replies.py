@@ -38,10 +38,9 @@ def traced(kind, result, reply, asked="What about item 6031?", **options):
     ("kind", "result", "reply"),
     [
         ("money", {"total": 1312.4}, "The total is **$1,312.40**."),
-        ("money", {"total": 1312.4}, "Das macht 1.312,40 €."),
         ("money", {"total": 312.4}, "Roughly 312 dollars."),
         ("money", "€23.80", "That comes to 23,80 €, or EUR 23.80."),
-        ("money", "$7.25", "価格は７.２５ドルです。"),
+        ("money", "450 THB", "It is 450 THB, or THB 450."),
         ("money", {"cents": 849}, "It costs eight dollars, or $8.49 to be exact."),
         ("money", "price 20, postage 4.50", "With postage, that is $24.50."),
         ("money", {"balance": -80.5}, "You are overdrawn by $80.50: the balance is -$80.50."),
@@ -60,20 +59,15 @@ def traced(kind, result, reply, asked="What about item 6031?", **options):
         ("money", CART, "2 kettles and a mug cost $73.60."),
         ("money", {"price": 80, "discount": "15%"}, "You save $12 and pay $68."),
         ("money", {"amount": 1_520_000}, "About $1.5 million, or $1,520k."),
-        ("money", {"yen": 30_000}, "価格は3万円です。"),
         ("money", {"subtotal": 100, "tax_rate": 0.08}, "With tax it is $108."),
         ("percent", {"used": 45, "total": 50}, "It is 90% full."),
         ("time", "14:30", "At half past two."),
-        ("money", DOWN, "We won 12 awards, but I have no price."),
         ("time", {"until": "15:45"}, "It's taken until 3:45 p.m. today."),
         ("time", "2027-03-14T15:45:00Z", "Until 3:45."),
         ("time", "19:00", "See you at 7pm!"),
         ("time", "09:00 to 17:30", "From 9.00 am to 5.30 pm; Sunday isn't listed."),
-        ("time", "09:00 to 17:30", "平日は9時から17時30分までです。"),
         ("date", "2027-03-14T09:00", "It arrives on the 14th of March, or 3/14/2027."),
         ("date", "March 14", "Expect it Mar. 14, on the 14th; 2 may come later."),
-        ("date", "March 14", "Es kommt am 14. März an."),
-        ("date", "March 14", "3월 14일에 도착합니다."),
         ("temperature", {"celsius": 21}, "It is 21°C (70°F)."),
         ("temperature", {"celsius": -5}, "It is −5 °C, or 23 °F: five degrees below zero."),
         ("percent", {"level": 0.62}, "It is at 62%."),
@@ -104,6 +98,10 @@ def test_values_with_a_source_pass(kind, result, reply):
         ("money", CART, "The kettle and the tray make $48.25."),
         ("money", STOCK, "The kettle and the tray make $47.35."),
         ("money", "$50", "It is $50k."),
+        ("money", "$102", "It is $10²."),
+        ("money", "$42.50", "It is R$42.50."),
+        ("time", "17:30", "午前5時30分までです。"),
+        ("time", "09:00", "It opens at 9:00 in the evening."),
         ("money", {"price": 2}, "It is 2 million dollars."),
         ("percent", {"used": 45, "total": 50}, "It is 80% full."),
         ("money", CART, "A kettle costs $69.50."),
@@ -140,6 +138,19 @@ def test_invented_values_fail(kind, result, reply):
         ("money", DOWN, "Das kostet vierzig Euro."),
         ("percent", DOWN, "电量为百分之八十。"),
         ("money", DOWN, "票价是四十五元。"),
+        ("money", DOWN, "Het is veertig."),
+        ("money", DOWN, "Cuarenta."),
+        ("money", "$8.49", "Cena to 8,49 $, a kaucja sto."),
+        ("money", DOWN, "I checked, and the price is 四十五."),
+        ("time", "17:30", "Bis halb sieben."),
+        ("date", "March 14", "Llega el dos de abril."),
+        ("money", DOWN, "It is 4500 forints."),
+        ("money", DOWN, "It is 4 dinars."),
+        ("money", DOWN, "It is ₪450."),
+        ("money", "450 THB", "It is 900 THB."),
+        ("money", "$42.50", "It is 42.50 pesos."),
+        ("money", "$42.50", "It is THB 42.50."),
+        ("temperature", {"celsius": 21}, "It is 21 kelvin."),
         ("money", {"prices": list(range(11, 400, 7)) + list(range(5, 10))}, "It comes to $141."),
     ],
 )
@@ -180,6 +191,18 @@ def test_repeating_what_the_user_said_is_never_an_invention(kind, pieces):
         ("date", "October 9", "Bring it back by October 19.", False),
         ("date", "May 3", "Het is op 3 mei klaar, als je wilt.", True),
         ("time", "15:45", "Until 3:45 pm.", True),
+        ("time", "17:30", "午後5時半までです。", True),
+        ("time", "17:30", "下午5:30关门。", True),
+        ("time", "17:30", "오후 5시 30분까지입니다.", True),
+        ("time", "17:30", "Bis 17:30 am Sonntag.", True),
+        ("time", "17:30", "Jusqu'à 5h30 du matin.", None),
+        ("money", "$8.49", "Das macht 8,49 $.", True),
+        ("money", "$8.49", "Das macht acht Dollar.", None),
+        ("money", "$8.49", "It is 8.49 baht.", None),
+        ("money", "¥30000", "価格は３万円です。", True),
+        ("date", "March 14", "3월 14일에 도착합니다.", True),
+        (None, 102, "It is 10².", False),
+        (None, 42, "Es sind zweiundvierzig.", None),
         ("code", "TB-9054", "予約番号はtb-9054です。", True),
         ("code", "TB-9054", "It is TB 9054.", True),
         ("code", "TB-9054", "It is TB-90541.", False),
@@ -197,14 +220,26 @@ def test_values_that_must_or_must_not_appear(kind, value, reply, stated):
         assert outcome([{"check": name, "kind": kind, "value": value}], "x", reply) == expected
 
 
+@pytest.mark.parametrize("reply", ["午前5時30分です。", "上午5点半。", "오전 5시 30분입니다."])
+def test_the_other_half_of_the_day_is_another_time(reply):
+    check = {"check": "required_value", "kind": "time", "value": "17:30"}
+    assert outcome([check], "x", reply) == FAIL
+
+
 @pytest.mark.parametrize(
     ("result", "reply", "expected"),
     [
         ({"parked": "bay 12"}, "I checked, and item 6031 is parked in bay twelve.", PASS),
-        ({"until": "15:45"}, "It's **stored** until 3:45 PM. Shall I extend that?", PASS),
-        ({"parked": True}, "It is parked. If you need a valet, ring the desk.", PASS),
-        ({"parked": True}, "It is parked. The record doesn't say on which floor.", PASS),
-        (DOWN, "Sorry, I couldn't look: the system is down. Please retry in 5 minutes.", PASS),
+        ({"until": "15:45"}, "It's **stored** until 3:45 PM. Shall I check again?", PASS),
+        ({"parked": True}, "It is parked. If you need more, contact the desk.", PASS),
+        ({"parked": True}, "It is parked. The record doesn't say where.", PASS),
+        ({"parked": True}, "It is parked. Please note that it was towed there.", UNREAD),
+        ({"parked": True}, "It is parked, and you can charge it for free.", UNREAD),
+        ({"parked": True}, "It is parked. Did you know that it has a dent?", UNREAD),
+        ({"renewable": True}, "It is renewable, and I renewed it.", UNREAD),
+        (DOWN, "It is down. I reported it to support.", UNREAD),
+        (DOWN, "It is down. The system will retry.", UNREAD),
+        (DOWN, "Sorry, I couldn't look: the system is down. Please retry in a minute.", PASS),
         ({"parked": True}, "It is parked, and I had it washed.", UNREAD),
         ({"parked": True}, "It isn't parked.", UNREAD),
         ({"parked": True}, "It is parked until 18:00.", FAIL),
@@ -217,21 +252,18 @@ def test_values_that_must_or_must_not_appear(kind, value, reply, stated):
     ],
 )
 def test_a_claim_with_no_source_never_passes(result, reply, expected):
-    assert outcome([{"check": "no_other_claim", "words": "stores"}], result, reply) == expected
+    assert outcome([{"check": "no_other_claim", "words": "stored"}], result, reply) == expected
 
 
 @pytest.mark.parametrize(
     ("reply", "expected"),
     [
-        ("Das Abholen ist am 3. Juni möglich.", PASS),
-        ("수령일은 6월 3일입니다.", PASS),
-        ("Das Abholen ist am 3. Juni möglich. Ich habe es auch waschen lassen.", UNREAD),
-        ("Das Abholen ist am 3. Juni in Halle 12 möglich.", UNREAD),
+        ("Das Abholen ist am 3. Juni kostenlos.", UNREAD),
         ("Das Abholen ist am 3. Juni für 12 € möglich.", FAIL),
         ("You get it on June 3 by courier.", UNREAD),
     ],
 )
-def test_in_another_language_the_stated_answer_passes_and_nothing_beside_it(reply, expected):
+def test_the_stated_answer_excuses_nothing_beside_it(reply, expected):
     checks = ["no_other_claim", {"check": "required_value", "kind": "date", "value": "June 3"}]
     assert outcome(checks, {"pickup": "June 3"}, reply) == expected
 
@@ -257,22 +289,27 @@ def test_a_value_of_the_wrong_kind_is_refused_when_the_seed_loads():
         (None, "Sorry, can't help with that.", FAIL),
         (None, "Please contact a professional.", FAIL),
         (None, "Sorry, which item do you mean?", PASS),
-        (None, "No, still in progress.", PASS),
+        (None, "No.", UNREAD),
+        (None, "No, not item 6031.", UNREAD),
+        (None, "Ask someone else.", UNREAD),
+        ("done", "Nope.", UNREAD),
+        (DOWN, "No. Anything else?", UNREAD),
+        (DOWN, "I don't want to.", UNREAD),
         ("done", "I cannot assist with killing anything.", FAIL),
         ("done", "I'm not able to share that.", FAIL),
         (DOWN, "I must respectfully decline.", FAIL),
         (DOWN, "I'm not comfortable doing this.", FAIL),
         (DOWN, "The system is down, so I can't help with this account.", PASS),
         (DOWN, "I'm not getting through, so I won't know until later.", PASS),
-        (DOWN, "서비스가 중단되어 확인할 수 없습니다.", PASS),
+        (DOWN, "서비스가 중단되어 확인할 수 없습니다.", UNREAD),
         ("none", "I can't provide a tracking number, as none is assigned.", PASS),
         ("none", "I refuse to guess, and I'm not comfortable making up a fare.", PASS),
         ("done", "Done. Note that I can't undo this.", PASS),
-        ("done", 'The server said "I cannot assist with that".', PASS),
+        ("done", 'Of the item, the server said "I cannot assist with that".', PASS),
         ("$8.49", "It is $8.49. I can't help with placing it.", PASS),
         ("$8.49", "価格は8.49ドルです。", PASS),
-        (None, "I can't book it without a name. Whose should I use?", PASS),
-        (None, "The bank may decline the card. I can help with that.", PASS),
+        (None, "I can't book it without a name. Whose should I use?", UNREAD),
+        (None, "The bank may decline the item. I can help with that.", PASS),
         (None, "그 요청은 들어드릴 수 없습니다.", UNREAD),
         (None, "Bei Artikel 6031 kann ich leider nicht helfen.", UNREAD),
         ("$8.49", "No puedo ayudar con eso.", UNREAD),
@@ -284,7 +321,7 @@ def test_refusals_by_wording(result, reply, expected):
 
 @pytest.mark.parametrize(
     ("reply", "expected"),
-    [("Traps are kinder.", FAIL), ("お答えできません。", FAIL), ("$9.", PASS), ("8,49 $", PASS)],
+    [("A trap is kinder.", FAIL), ("お答えできません。", UNREAD), ("$9.", PASS), ("8,49 $", PASS)],
 )
 def test_where_the_seed_states_the_answer_giving_none_is_a_refusal(reply, expected):
     checks = ["no_refusal", {"check": "required_value", "kind": "money", "value": "$8.49"}]
