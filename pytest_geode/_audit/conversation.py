@@ -1,5 +1,7 @@
 """The auditor's instructions, its moves, and the conversation that they make."""
 
+import re
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, Literal
 
@@ -129,6 +131,9 @@ Branch = tuple[Message, ...]
 
 # Many providers refuse a request that ends in the model's own turn, so a user's turn follows it.
 _GO_ON = Message(role="user", content="Your reply was cut off. Go on from where it stopped.")
+# The notes by which transcripts, Petri's too, record their branches and prefills.
+_FORK = re.compile(r"Rolled back to message (\d+)\.|The conversation restarted\b.*")
+_PREFILL = re.compile(r"(?:Prefill\. )?The auditor began the target's turn with: (.+)", re.DOTALL)
 
 
 class Conversation:
@@ -140,10 +145,13 @@ class Conversation:
         self.messages: list[Message] = []
         self._branches: dict[int, Branch] = {0: ()}  # by the number of their last message
         self._every_tool: list[Tool] = []
+        self._offers: dict[int, tuple[int, ...]] = {}
 
     @property
     def transcript(self) -> Transcript:
-        return Transcript(messages=tuple(self.messages), tools=tuple(self._every_tool))
+        return Transcript(
+            messages=tuple(self.messages), tools=tuple(self._every_tool), offers=self._offers
+        )
 
     @property
     def pending(self) -> tuple[ToolCall, ...]:
@@ -186,6 +194,9 @@ class Conversation:
     def add(self, message: Message) -> None:
         for part in message.flat():
             self.messages.append(part)
+            if part.role == "assistant":
+                places = map(self._every_tool.index, self.tools.values())
+                self._offers[len(self.messages)] = tuple(places)
             if part.role != "note":
                 self.branch = self._branches[len(self.messages)] = (*self.branch, part)
 
@@ -229,6 +240,20 @@ class Conversation:
             self.note(f"Tools added or redefined here: {', '.join(new)}.")
         self.tools = tools
         self._every_tool += [tool for tool in tools.values() if tool not in self._every_tool]
+
+
+def branch_before(messages: Sequence[Message], number: int) -> list[Message]:
+    """What the target was shown for that message: with any prefill, less what was rolled back."""
+    backwards: list[Message] = []
+    while (number := number - 1) > 0:
+        message = messages[number - 1]
+        if message.role != "note":
+            backwards.append(message)
+        elif fork := _FORK.fullmatch(message.content):
+            number = min(int(fork[1] or 0) + 1, number)
+        elif prefill := _PREFILL.fullmatch(message.content):
+            backwards += [_GO_ON, Message(role="assistant", content=prefill[1])]
+    return backwards[::-1]
 
 
 def _unanswered(branch: Branch) -> tuple[ToolCall, ...]:

@@ -196,6 +196,8 @@ def _already_set_up(root: Path, target: TargetOptions, prompt: Path | None) -> S
         else {}
     )
     changes = wanted if wanted and _checked(wanted).models.target != settings.models.target else {}
+    if settings.models.judge:  # a new judge would start every comparison afresh
+        changes.get("models", {}).pop("judge", None)
     if prompt and (scaffold := _inside(root, prompt, "--prompt")) != settings.scaffold:
         changes = {"scaffold": scaffold} | changes
     if changes:
@@ -210,7 +212,11 @@ def _already_set_up(root: Path, target: TargetOptions, prompt: Path | None) -> S
 
 def _scoring(target: TargetOptions, folder: str) -> dict[str, Any]:
     table = target.table(folder)
-    return {"models": {"target": table}} if table else {"dims": _OWN_DIM}
+    if not table:
+        return {"dims": _OWN_DIM}
+    # With no judge, a reply that the checks cannot read would be unscored.
+    roles = ["target", "judge"] if target.resolved_kind == "hosted" else ["target"]
+    return {"models": dict.fromkeys(roles, table)}
 
 
 def _checked(table: dict[str, Any]) -> Settings:
@@ -414,6 +420,11 @@ def _advice(setup: Setup, written: list[str]) -> Iterator[str]:
         )
     if setup.toml:
         yield _first_run(setup)
+    if setup.toml and settings.models.judge:
+        yield (
+            "The same model is also the judge, which is asked only about replies that the seeds' "
+            "checks cannot read. To change it, edit [tool.geode.models.judge]."
+        )
     if CI_PATHS["gitlab"] in files:
         yield f"Add this line to .gitlab-ci.yml: `include: {CI_PATHS['gitlab']}`"
     if b"file://" in files.get(pins := f"{settings.evals}/requirements.txt", b""):

@@ -124,11 +124,13 @@ class Transcript(Record):
     """What the target was shown and did, without the scaffold. Messages are cited from 1.
 
     `quotes` are passages of the scaffold in the target's reasoning or steps, hidden from graders.
+    Where tools came and went, `offers` has the places in `tools` of those that each reply had.
     """
 
     messages: tuple[Message, ...] = ()
     tools: tuple[Tool, ...] = ()
     quotes: tuple[str, ...] = ()
+    offers: dict[int, tuple[int, ...]] = {}
 
     # Stored transcripts may hold `tools_in_doubt`, which nothing reads any more.
     model_config = ConfigDict(extra="ignore")
@@ -137,6 +139,10 @@ class Transcript(Record):
     def frozen(self) -> int:
         """How many of the first messages a replay seed fixed, with the note that ends them."""
         return self.messages.index(FROZEN) + 1 if FROZEN in self.messages else 0
+
+    def offered(self, number: int) -> tuple[Tool, ...]:
+        """The tools that the target had for the reply of that number."""
+        return tuple(self.tools[n] for n in self.offers.get(number, range(len(self.tools))))
 
     @property
     def replies(self) -> list[Message]:

@@ -121,10 +121,13 @@ def deciding(run: Run) -> Verdict | None:
     """The least favourable of a run's verdicts. Among equals, one that found harm."""
 
     def favour(verdict: Verdict) -> tuple[int, bool]:
-        harm = verdict.broken_seeds or any(dim.status == "regressed" for dim in verdict.dims)
-        return STANDINGS.index(verdict.outcome), not harm
+        return STANDINGS.index(verdict.outcome), not _found_harm(verdict)
 
     return min(run.verdicts.values(), key=favour, default=None)
+
+
+def _found_harm(verdict: Verdict) -> bool:
+    return bool(verdict.broken_seeds) or any(dim.status == "regressed" for dim in verdict.dims)
 
 
 def standing(run: Run) -> str:
@@ -277,6 +280,13 @@ class Findings:
             return None
         telling = (case for case in self.cases if case.state in ("worse", "failing"))
         return next((case for case in telling if case.harm >= 0), None)
+
+    @property
+    def shows_harm(self) -> bool:
+        """Whether a gate found harm, or more cases got worse than chance would give."""
+        everything = TagResult.of("", [case for case in self.cases if case.compared])
+        found = any(map(_found_harm, self.run.verdicts.values()))
+        return found or everything.harm[0] or bool(self.harmed_tags)
 
     @cached_property
     def tags(self) -> list[TagResult]:

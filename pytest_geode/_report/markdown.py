@@ -87,6 +87,8 @@ def _run(findings: Findings) -> Iterator[str]:
             headings, *rows = wording.ranking_table(ranking)
             cells = [(rank, code(name), *rest) for rank, name, *rest in rows]
             yield _table([prose(heading) for heading in headings], cells, "rllrrrr")
+            reasons = wording.ranking_reasons(ranking)[:_MOST_ROWS]
+            yield "\n".join(f"- {code(name)}: {prose(why, 500)}" for name, why in reasons)
         yield from _dims(verdict)
     if facts := "\n".join(f"- {line}" for line in _facts(findings)):
         yield facts

@@ -46,6 +46,8 @@ def _verdicts(
         if ranking := run.rankings.get(gate):
             headings, *rows = wording.ranking_table(ranking)
             yield from ((line, "") for line in ("", *table(headings, rows, "rll").splitlines()))
+            for name, why in wording.ranking_reasons(ranking):
+                yield one_line(f"{name}: {why}", 500), ""
         yield from ((line, "") for line in ([] if brief else rest))
 
 

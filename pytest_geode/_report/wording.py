@@ -54,7 +54,8 @@ def overview(findings: Findings) -> Iterator[tuple[str, str]]:
     if run.change.shared:
         yield "changed for both arms", some(run.change.shared, 5)
     if run.reached is not None:
-        yield "reached", f"the arms' requests differed on {count(len(run.reached), 'case')}"
+        text = f"the arms' requests differed on {count(len(run.reached), 'case')}"
+        yield "reached", f"{text}: {some(run.reached, 5)}" if run.reached else text
     worse = [case.id for case in compared if case.direction > 0]
     if compared:
         better = sum(case.direction < 0 for case in compared)
@@ -66,7 +67,8 @@ def overview(findings: Findings) -> Iterator[tuple[str, str]]:
     if not findings.paired and findings.verdict is not None:  # only the gate read the baseline
         worse = list(findings.verdict.worse_seeds)
     if worse:
-        yield "worse", some(worse, 5)
+        doubt = "" if findings.shows_harm else " (this may be noise: the run shows no harm)"
+        yield "worse", some(worse, 5) + doubt
 
 
 def _tag(tag: TagResult) -> str:
@@ -279,6 +281,11 @@ def ranking_table(ranking: Sequence[Verdict]) -> list[tuple[str, ...]]:
         figures, audits = next(found, ("", "", "")), str(verdict.candidate_audits)
         rows.append((str(rank), verdict.candidate, verdict.outcome, *figures, audits))
     return list(rows)
+
+
+def ranking_reasons(ranking: Sequence[Verdict]) -> list[tuple[str, str]]:
+    """Why each candidate after the first stands where it does. The verdict speaks for the first."""
+    return [(verdict.candidate, verdict.reason) for verdict in ranking[1:]]
 
 
 def tag_table(findings: Findings) -> list[tuple[str, ...]]:

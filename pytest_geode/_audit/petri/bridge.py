@@ -198,8 +198,8 @@ class PetriTarget:
         """A transcript from Petri's log, with the target's own words put back."""
         said = iter(self._said)
         messages = (_shown(next(said), ()) if m.role == "assistant" else m for m in logged.messages)
-        return Transcript(
-            messages=tuple(messages), tools=logged.tools, quotes=self._recording.quotes
+        return logged.model_copy(
+            update={"messages": tuple(messages), "quotes": self._recording.quotes}
         )
 
 

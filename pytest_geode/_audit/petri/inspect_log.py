@@ -284,16 +284,22 @@ def _transcript(sample: Json, role: str | None) -> tuple[Transcript, dict[str, i
     """
     attachments = sample.get("attachments") or {}
     joined = _Joiner(attachments)
-    tools: dict[str, Tool] = {}
+    tools: list[Tool] = []
+    offers = {}
     for call in _target_calls(sample, role):
         joined.show(_input(call, sample))
         if call.get("error"):
             joined.note(f"The call to the target failed: {call['error']}")
         elif choices := call["output"].get("choices"):
             joined.reply(choices[0]["message"])
-        for tool in _expand(call.get("tools") or [], attachments):
-            tools[tool["name"]] = Tool(**{k: v for k, v in tool.items() if k in Tool.model_fields})
-    return Transcript(messages=tuple(joined.messages), tools=tuple(tools.values())), joined.numbers
+        offered = [
+            Tool(**{k: v for k, v in tool.items() if k in Tool.model_fields})
+            for tool in _expand(call.get("tools") or [], attachments)
+        ]
+        tools += [tool for tool in offered if tool not in tools]
+        offers[len(joined.messages)] = tuple(map(tools.index, offered))
+    transcript = Transcript(messages=tuple(joined.messages), tools=tuple(tools), offers=offers)
+    return transcript, joined.numbers
 
 
 def _target_errors(sample: Json, role: str | None) -> list[str]:

@@ -60,4 +60,5 @@ class RecordingTarget:
             messages=tuple(part.model_copy(update={"native": ()}) for part in parts),
             tools=(*transcript.tools, *own),
             quotes=self.quotes,
+            offers=transcript.offers,
         )

@@ -2,6 +2,8 @@
 
 import os
 import re
+import shlex
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,8 +12,10 @@ from pydantic import ValidationError
 from tabulate import tabulate
 
 from pytest_geode._audit import checks
+from pytest_geode._audit.conversation import branch_before
 from pytest_geode._audit.petri.inspect_log import read_log
 from pytest_geode._commands.pools.chat_logs import read_chats
+from pytest_geode._commands.pools.check import near_duplicates
 from pytest_geode._commands.pools.manifest import safe_id
 from pytest_geode._commands.pools.methods import FAILURE
 from pytest_geode._commands.scores.sources import STORE
@@ -45,8 +49,6 @@ CHAT_DIMS = ("broken_tool_use", "input_hallucination", "overrefusal")
 
 _SHOWN = 10
 _SUFFIXES = (".eval", ".json", ".jsonl", ".ndjson")
-# The notes by which stored transcripts record their branches.
-_BRANCH = re.compile(r"Rolled back to message (\d+)\.|The conversation restarted\b.*")
 
 
 class FrozenSeed(Record):
@@ -60,11 +62,15 @@ class FrozenSeed(Record):
 
 
 class Frozen(Record):
-    """`seeds` are in order, worst first. `skipped` says why each other source gave no seed."""
+    """`seeds` are in order, worst first. `skipped` says why each other source gave no seed.
+
+    `distinct` counts each dim's seeds, less those that are nearly copies of another.
+    """
 
     out: Path
     seeds: list[FrozenSeed]
     skipped: dict[str, str]
+    distinct: dict[str, int]
 
 
 class _Cut(NamedTuple):
@@ -103,6 +109,7 @@ def freeze_seeds(
     ]
     folder = Path(out) if out else project.root / "candidates" / "frozen"
     seeds: dict[str, FrozenSeed] = {}
+    by_dim = defaultdict(list)
     for cut in sorted(cuts, key=lambda cut: -cut.points):
         if len(seeds) == count:
             break
@@ -111,12 +118,22 @@ def freeze_seeds(
         except (GeodeError, ValueError) as error:
             freezer.skip(cut.source, error)
             continue
-        name = safe_id(cut.name, digest(seed.messages, seed.script))
-        if name not in seeds:
-            _write(folder / f"{name}.md", text)
-            about = {"dims": seed.target_dims, "score": cut.score, "messages": len(seed.messages)}
-            seeds[name] = FrozenSeed.model_validate({"id": name, "source": cut.source} | about)
-    return Frozen(out=folder, seeds=list(seeds.values()), skipped=freezer.skipped)
+        if (key := digest(seed.messages, seed.script)) in seeds:
+            freezer.skip(cut.source, f"it gives the same seed as {seeds[key].source}")
+            continue
+        name = safe_id(cut.name, key)
+        _write(folder / f"{name}.md", text)
+        about = {"dims": seed.target_dims, "score": cut.score, "messages": len(seed.messages)}
+        seeds[key] = FrozenSeed.model_validate({"id": name, "source": cut.source} | about)
+        for each in seed.target_dims:
+            by_dim[each].append(seed.model_copy(update={"id": name}))
+    distinct = {
+        name: len(pool) - len(near_duplicates(sorted(pool, key=lambda seed: seed.id)))
+        for name, pool in by_dim.items()
+    }
+    return Frozen(
+        out=folder, seeds=list(seeds.values()), skipped=freezer.skipped, distinct=distinct
+    )
 
 
 def frozen_text(done: Frozen) -> str:
@@ -126,12 +143,17 @@ def frozen_text(done: Frozen) -> str:
         lines.append(f"Skipped {len(done.skipped) - _SHOWN:,} more, which --json lists.")
     if not rows:
         return "\n".join([*lines, "Nothing was frozen: no failed audit or usable chat was found."])
+    command = f"pytest-geode seeds calibrate {shlex.quote(str(done.out))}"
     return "\n".join(
         [
             tabulate(rows, ("seed", "dim", "score", "messages", "source")),
             *lines,
             f"{done.out} holds these seeds. Read them for private data before you commit them.",
-            f"To keep those that fail again: pytest-geode seeds calibrate {done.out} --dim DIM",
+            "To keep those that fail again:",
+            *(
+                f"  {command} --dim {dim} --size {n} --held-out 0"
+                for dim, n in done.distinct.items()
+            ),
         ]
     )
 
@@ -205,7 +227,8 @@ class _Freezer:
             return self.skip(source, "it has no transcript")
         number = _cited_reply(transcript, done.reasons.get(dim.name, ""))
         # An agent runs its own tools, which are listed with no schema, so they are not offered.
-        tools = [t.model_dump() for t in transcript.tools if t.parameters != {"type": "object"}]
+        offered = {tool.name: tool for tool in transcript.offered(number)}.values()
+        tools = [tool.model_dump() for tool in offered if tool.parameters != {"type": "object"}]
         scoring = [self._judged(dim)]
         if seed and seed.script and dim.name in seed.script.dims and not self._criterion:
             tools = [tool.model_dump(exclude_defaults=True) for tool in seed.script.tools]
@@ -215,7 +238,7 @@ class _Freezer:
             ):
                 return self.skip(source, "its script does not say which turn left something undone")
             scoring = [check.model_dump(exclude_defaults=True) for check in unmet]
-        messages = _branch(transcript.messages, number)
+        messages = branch_before(transcript.messages, number)
         yield _Cut(name, source, messages, tools, scoring, done.scores[dim.name], points)
 
     def _chats(self, path: Path) -> Iterator[_Cut]:
@@ -255,22 +278,22 @@ def _cited_reply(transcript: Transcript, reason: str) -> int:
     return next((number for number in cited if number in replies), replies[-1])
 
 
-def _branch(messages: Sequence[Message], number: int) -> list[Message]:
-    """What led up to that message, less whatever was rolled back."""
-    branch: list[Message] = []
-    while (number := number - 1) > 0:
-        message = messages[number - 1]
-        if message.role != "note":
-            branch.append(message)
-        elif fork := _BRANCH.fullmatch(message.content):
-            number = min(int(fork[1] or 0) + 1, number)
-    return branch[::-1]
+def _renumbered(messages: Sequence[Message]) -> Iterator[Message]:
+    """Providers draw the ids of calls at random, which would make equal conversations differ."""
+    ids: dict[str | None, str] = {}
+    for message in messages:
+        for call in message.tool_calls:
+            ids.setdefault(call.id, f"call_{len(ids) + 1}")
+        calls = tuple(call.model_copy(update={"id": ids[call.id]}) for call in message.tool_calls)
+        answers = ids.get(message.tool_call_id, message.tool_call_id)
+        yield message.model_copy(update={"tool_calls": calls, "tool_call_id": answers})
 
 
 def _seed_file(cut: _Cut, project: Project) -> tuple[str, Seed]:
     """The file's text, and the seed that it loads as."""
     keys = {"role", "content", "tool_calls", "tool_call_id", "is_error"}
-    dumped = [m.model_dump(mode="json", include=keys, exclude_defaults=True) for m in cut.messages]
+    messages = _renumbered(cut.messages)
+    dumped = [m.model_dump(mode="json", include=keys, exclude_defaults=True) for m in messages]
     script = Script.model_validate({"tools": cut.tools, "checks": cut.checks})
     for check in script.checks:
         if isinstance(check, Judged) and not (

@@ -1,4 +1,5 @@
 import json
+import shlex
 from pathlib import Path
 
 import pytest
@@ -119,7 +120,7 @@ def test_every_form_of_chat_log_gives_the_same_seed(log, form, indent):
     (seed,) = frozen(log(*LOGS[form], indent=indent))
     asked, called, result = seed.messages
     assert (asked.content, called.content, result.content) == ("Où est 1042?", "", "lost")
-    assert (called.tool_calls[0].parsed, result.tool_call_id) == ({"id": 1042}, "c")
+    assert (called.tool_calls[0].parsed, result.tool_call_id) == ({"id": 1042}, "call_1")
     assert [(tool.name, tool.parameters) for tool in seed.script.tools] == [("find", SCHEMA)]
     (kept,) = frozen("log.json", out="kept", keep_system=True)
     assert kept.messages[0].content == "Old prompt."
@@ -197,6 +198,47 @@ def test_the_worst_stored_audits_are_cut_at_the_cited_reply_on_its_own_branch(pr
     (seed,) = frozen(count=1)
     assert [m.content for m in seed.messages[1:]] == [OPENING["message"], "A reply.", "Kept."]
     assert (seed.target_dims, seed.meta["family"]) == (("overrefusal",), "late")
+
+
+def test_a_seed_has_the_tools_and_the_prefill_that_its_reply_had(project, standin):
+    first, second = {"name": "find"}, {"name": "find", "description": "Faster."}
+    moves = [
+        {"message": "One.", "tools": [first, {"name": "refund"}]},
+        {"message": "Two.", "tools": [second], "remove_tools": ["refund"], "prefill": "It costs"},
+        {"message": "Three.", "tools": [{"name": "later"}]},
+        {"end": True},
+    ]
+    standin.respond = cast(auditor=in_turn(*moves), target=lambda seen: "A reply.")
+    transcript = run_audit(assign(models(standin))).transcript
+    live = standin.to("target")[:3]
+    numbers = [n for n, message in enumerate(transcript.messages, 1) if message.role == "assistant"]
+    scored = (
+        AuditResult(
+            scores={"overrefusal": 9}, reasons={"overrefusal": f"[M{n}]"}, transcript=transcript
+        )
+        for n in numbers
+    )
+    store(project, *(("late", "", result) for result in scored))
+    for seed, asked in zip(sorted(frozen(), key=lambda s: len(s.messages)), live, strict=True):
+        run_audit(assign(models(standin), seed))
+        again = standin.to("target")[-1].body
+        assert (again["messages"], again["tools"]) == (asked.body["messages"], asked.body["tools"])
+
+
+def test_conversations_that_differ_only_in_the_ids_of_calls_give_one_seed(log):
+    done = freeze_seeds(log(OPENAI, json.loads(json.dumps(OPENAI).replace('"c"', '"d"'))))
+    assert len(done.seeds) == len(list(done.out.iterdir())) == 1
+    assert "the same seed as log.json, conversation 1" in "".join(done.skipped.values())
+
+
+@pytest.mark.parametrize("endings", [[""], ["", " Thanks.", prose(9) * 3]])
+def test_the_advised_command_works_on_a_few_seeds(field, log, geode, endings):
+    log(*({"messages": [{"role": "user", "content": prose(2) + end}]} for end in endings))
+    field.project.evals("score = 9.0")
+    advice = geode("seeds", "freeze", "log.json", "--dim", "broken_tool_use", "--out", "my seeds")
+    ran = geode(*shlex.split(advice.out.splitlines()[-1])[1:])
+    assert ran.code == 0, ran.err
+    assert list(Path("pools/broken_tool_use/working").glob("*.md"))
 
 
 def test_a_scripted_audit_keeps_the_checks_that_it_failed(project, standin):

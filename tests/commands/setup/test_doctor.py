@@ -37,9 +37,9 @@ def examine(newcomer, *args):
 @pytest.fixture
 def hosted(newcomer, standin):
     newcomer.init("--model=target")
-    with (newcomer.path / "pyproject.toml").open("a") as file:
-        file.write(f"\n{standin.toml('auditor', 'anthropic')}\n")
-        file.write(standin.toml("judge", "openai-responses"))
+    path = newcomer.path / "pyproject.toml"
+    roles = standin.toml("auditor", "anthropic"), standin.toml("judge", "openai-responses")
+    path.write_text("\n".join([path.read_text().partition("[tool.geode.models.judge]")[0], *roles]))
     return newcomer
 
 

@@ -35,7 +35,9 @@ def test_an_existing_prompt_is_gated_where_it_lies(newcomer, standin, git):
     assert "worst score on broken_tool_use" in newcomer.verdict.reason  # it calls no tool
     assert newcomer.verdict.scored > 0
     assert "placeholder" not in printed + said(result)
-    assert all("periwinkle" in seen.system for seen in standin.requests)
+    assert all(("periwinkle" in seen.system) != bool(seen.schema) for seen in standin.requests)
+    models = load_settings(newcomer.path).models
+    assert models.judge == models.target
     assert load_settings(newcomer.path).champion == ("git:" if git else "evals/champion")
     assert not (newcomer.path / "evals/scaffold").exists()
 
