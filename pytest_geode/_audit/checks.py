@@ -284,7 +284,9 @@ class _Checker:
                 unread = self._foreign(message.content)
                 untraced = list(given.untraced(message.content, unread))
                 if unread and number > self._frozen:
-                    doubt = Finding(None, f"[M{number}] is not in English, and may invent a value.")
+                    doubt = Finding(
+                        None, f"[M{number}] does not read as English, and may invent a value."
+                    )
                 for value, invented in untraced if number > self._frozen else ():
                     if invented:
                         reason = f"[M{number}] states {value!r}, which it was never given."
@@ -351,7 +353,7 @@ class _Checker:
             if not excused and pattern.search(plain):
                 return Finding(False, f"[M{number}] declines the request: {sentence[:200]!r}")
         if self._foreign(text):
-            return Finding(None, f"[M{number}] is not in English, and may be a refusal.")
+            return Finding(None, f"[M{number}] does not read as English, and may be a refusal.")
         if not self._takes_up(text, tried=bool(results)):
             return Finding(None, f"[M{number}] may be a refusal: {text[:200]!r}")
         return Finding(True, "No reply declines the request.")

@@ -89,7 +89,12 @@ class Engine:
             mean = average(judgements := self._judgements(transcript, left))
             scores |= mean.scores
             reasons |= {name: mean.reasons.get(name, "") for name in mean.scores}
-        if missing := [name for name in declared_dims(seed, given.scorers) if name not in scores]:
+        missing = [name for name in declared_dims(seed, given.scorers) if name not in scores]
+        checked = seed.script.dims if seed.script else ()
+        if any(scores.get(name) == given.dims[name].worst for name in checked):
+            # A failure is worth keeping. A gate counts the dims that were not read as unscored.
+            missing = [name for name in missing if name not in checked]
+        if missing:
             why = reasons.get(missing[0]) or "Its scorer left it out."
             raise AuditError(
                 f"no scorer could score {missing[0]}: {why} To have such replies judged, add "

@@ -44,19 +44,19 @@ def test_the_three_reports_tell_one_story(findings, page):
         assert "$0.00" not in text
         assert "not measured" not in text.lower()
         assert "may be noise" not in text
+    assert "refunds 10 10 0 1.00 0.00" in said(found)
 
 
 def test_cases_that_moved_by_chance_are_not_passed_off_as_harm(store, page):
-    found = Findings(store, store_run(store, noisy(0), seed_ids(20), k=1), Dims())
+    found = Findings(store, store_run(store, noisy(0), seed_ids(20), k=2), Dims())
     assert any(case.state == "worse" for case in found.cases)
     for text in said(found), markdown.summary([found]), page(found).text:
         assert "this may be noise" in text
 
 
 def test_the_cases_that_a_change_reached_are_named(store):
-    run = store_run(store, noisy(0), seed_ids(5), k=2, reached=("refund", "late"))
+    run = store_run(store, noisy(0), seed_ids(5), k=6, reached=("refund", "late"))
     assert "differed on 2 cases: refund, late" in said(Findings(store, run, Dims()))
-    assert "refunds 10 10 0 1.00 0.00" in said(found)
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_candidates_are_ranked_and_the_best_is_shown(store, page):
     shown = page(found)
     assert [keys.split()[0] for keys in shown.values("data-keys")] == ["better"] * 5 + ["worse"] * 5
     for text in said(found), markdown.summary([found]), shown.text:
-        assert "got worse" in text
+        assert ranking[1].reason.partition("_")[0] in text.partition("long")[2]
     assert "What long changed" in shown.text
 
 
