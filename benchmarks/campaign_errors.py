@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import SCRIPT
 from pytest_geode._format import table
 from tests.commands.campaign.world import (
     GEN0,
@@ -93,7 +94,7 @@ def write_project(folder, offered, evals):
 def command(folder, *flags):
     words = ["campaign", "--proposals", "proposals", "--out", "out", "--json", *flags]
     done = subprocess.run(
-        [sys.executable, "-m", "pytest_geode._commands.cli", *words],
+        [sys.executable, SCRIPT, *words],
         cwd=folder,
         capture_output=True,
     )

@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 
+from benchmarks import SCRIPT
 from benchmarks.store_scale import PER_COMPARISON, SEEDS, add_comparison
 from benchmarks.suites import PYTEST, audit_spans, geode, scratch, timed, write, write_project
 from pytest_geode._format import table
@@ -17,7 +18,7 @@ from pytest_geode._project.store import Store
 from pytest_geode._stats.dims import Dims
 
 EMPTY = "import pytest\n@pytest.mark.parametrize('n', range({}))\ndef test_empty(n): pass\n"
-COMMAND = (sys.executable, "-m", "pytest_geode._commands.cli")
+COMMAND = (sys.executable, SCRIPT)
 
 
 def large_run(root, seeds):

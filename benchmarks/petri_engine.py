@@ -16,6 +16,7 @@ from itertools import count
 
 import tomlkit
 
+from benchmarks import SCRIPT
 from benchmarks.suites import scratch, timed, write
 from pytest_geode._format import table
 from pytest_geode._project.rubric import judged, rubric_of
@@ -95,7 +96,7 @@ def ours(audits):
             **{f"seeds/case-{number}.md": seed_text(number) for number in range(SEEDS)},
         }
         command = "baseline", f"-k{audits // SEEDS}", "--", f"--geode-concurrency={IN_FLIGHT}"
-        return run(standin, audits, files, "-m", "pytest_geode._commands.cli", *command)
+        return run(standin, audits, files, SCRIPT, *command)
 
 
 def petri(audits):

@@ -14,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks import SCRIPT
 from benchmarks.search import HEADERS, TARGET, by_search, row
 from pytest_geode import Proposal
 from pytest_geode._format import table
@@ -74,7 +75,7 @@ def by_command(name, number, args):
             Path(folder, file).write_text(text)
         words = f"campaign --out out --proposer mine:world --budget {world.budget} --effect 0.5"
         words += f" --target {TARGET} --seed {number} -- --geode-concurrency {args.at_once}"
-        command = [sys.executable, "-m", "pytest_geode._commands.cli", *words.split()]
+        command = [sys.executable, SCRIPT, *words.split()]
         if (done := subprocess.run(command, cwd=folder, capture_output=True, text=True)).returncode:
             sys.exit(done.stderr + done.stdout)
         with Store.open(Path(folder, ".geode")) as store:

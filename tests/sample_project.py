@@ -2,12 +2,15 @@
 
 import re
 import subprocess
+import sys
 import textwrap
+from pathlib import Path
 from xml.etree import ElementTree
 
 from pytest_geode._project.store import Store
 
 DIM = "broken_tool_use"
+COMMAND = Path(sys.executable).with_name("pytest-geode")
 
 EVALS = """\
 import os, pathlib, random, time

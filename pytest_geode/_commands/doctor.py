@@ -20,7 +20,7 @@ from pytest_geode._commands.init import eval_arguments
 from pytest_geode._format import clip, dollars
 from pytest_geode._models import Json, Reply, Request, connect
 from pytest_geode._models.endpoint import base_url, is_official, key_variable
-from pytest_geode._plugin.progress import PREFIX
+from pytest_geode._plugin.reports import PREFIX
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import Message, Tool, Transcript

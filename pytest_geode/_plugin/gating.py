@@ -10,11 +10,9 @@ from pytest_geode._format import dollars
 from pytest_geode._models.budget import Budget
 from pytest_geode._plugin import AT_START
 from pytest_geode._plugin.collection import Collection
-from pytest_geode._plugin.gate_tests import GateTests
+from pytest_geode._plugin.gate_tests import GateTests, clear_reports, outputs
 from pytest_geode._plugin.options import job_of
-from pytest_geode._plugin.progress import Progress
-from pytest_geode._plugin.publishing import clear_reports, outputs
-from pytest_geode._plugin.reports import AuditReports
+from pytest_geode._plugin.reports import AuditReports, Progress
 from pytest_geode._plugin.suite import SuiteBuilder
 from pytest_geode._plugin.xdist import Nodes
 from pytest_geode._project.records import AuditRow, Usage, collector_paused

@@ -1,17 +1,18 @@
-"""What one version of the code is seen to read beyond its tracked files.
+"""What one version of the code is seen to use: untracked files, variables and servers.
 
 A stored audit answers only while all of that is as it was. What the code reads is known only once
 it runs, so the store keeps numbered sets of inputs for it. A run takes up the set that still
 matches, or starts a new one, and adds to it before each audit is stored.
 """
 
+import json
 import os
 import re
 import site
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatch
-from functools import cache
+from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ from pytest_geode._project.tree import OWN_FOLDERS, WorkingTree, walk, within
 from pytest_geode.errors import GeodeError
 
 _OUTPUT, _SEEN = "output", "seen"
+OTHER_ARMS, PROJECTS, UNKNOWN = "other arm's server", "project's server", "unknown server"
+"""Servers: started by another arm; already running from the working tree; already running elsewhere."""
 ENV_FILES = "*.env*"
 _LARGEST_HASHED = 100 * MEGABYTE
 # These describe the terminal, the login or the CI job, and differ every time.
@@ -205,19 +208,47 @@ def installed_packages() -> list[str]:
 def _content(path: Path) -> object:
     with suppress(OSError, GeodeError):
         if path.is_file():
-            large = (facts := path.stat()).st_size > _LARGEST_HASHED
-            return _modified(path) if large else _hashed(path, facts.st_mtime_ns, facts.st_ctime_ns)
+            return _modified(path) if path.stat().st_size > _LARGEST_HASHED else file_digest(path)
     return None
-
-
-@cache
-def _hashed(path: Path, *times: int) -> str:
-    """A file is read once in a run, unless its `times` change."""
-    return file_digest(path)
 
 
 def _modified(path: Path) -> tuple[int, int] | None:
     with suppress(OSError):
         facts = path.stat()
         return facts.st_size, facts.st_mtime_ns
+    return None
+
+
+def with_owner(seen: Seen, top: Path) -> Seen:
+    """A "server" line with its kind replaced by its owner's, if known. `top` is the tree's."""
+    address, _, checkout = seen.name.partition(" ")
+    host, _, port = address.rpartition(":")
+    with suppress(ValueError):  # a name, which the C library was left to look up
+        if (ip := ip_address(host)).is_global:
+            return seen
+        host = "localhost" if ip.is_loopback else host
+    kind = _owner(int(port), checkout, top) if host == "localhost" else UNKNOWN
+    return Seen(kind, address) if kind else seen
+
+
+def _owner(port: int, checkout: str, top: Path) -> str | None:
+    import psutil
+
+    this = psutil.Process()
+    try:
+        sockets = psutil.net_connections("tcp")
+        for pid in {s.pid for s in sockets if s.status == "LISTEN" and s.laddr[1:] == (port,)}:
+            if not pid:  # another user's, as Docker's are
+                return UNKNOWN
+            if (process := psutil.Process(pid)) in (this, *this.parents()):
+                continue
+            if arm := process.environ().get("GEODE_ARM"):
+                return OTHER_ARMS if json.loads(arm)["checkout"] != checkout else None
+            if Path(process.cwd()).is_relative_to(top):
+                return PROJECTS
+            return None if this in process.parents() else UNKNOWN
+    except psutil.AccessDenied:
+        return UNKNOWN
+    except psutil.NoSuchProcess:
+        pass
     return None

@@ -2,10 +2,12 @@
 
 import math
 import queue
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -32,7 +34,6 @@ from pytest_geode._run.messages import (
     line,
     timed_out,
 )
-from pytest_geode._run.shared_calls import SharedCalls
 from pytest_geode._run.untested import uncollected
 from pytest_geode._run.versions import Code
 from pytest_geode.errors import GeodeError
@@ -57,6 +58,39 @@ class Task:
     retries: int = 0
 
 
+class _SharedCalls:
+    """One process's claims on the cache of model calls. Those that it leaves open are given up."""
+
+    def __init__(self, cache: CallCache, send: Callable[[Call], None]) -> None:
+        self._cache, self._send = cache, send
+        self._held: set[str] = set()
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def handle(self, call: Call) -> None:
+        if call.type == "claim":
+            self._cache.claim_then(call.key, partial(self._answer, call))
+            return
+        with self._lock:
+            self._held.discard(call.key)
+        with suppress(GeodeError):  # the store's failure is reported when the audit is stored
+            self._cache.publish(call.key, call.text)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed, held, self._held = True, self._held, set()
+        for key in held:
+            self._cache.publish(key, None)
+
+    def _answer(self, call: Call, text: str | None) -> None:
+        with self._lock:
+            if text is None:
+                self._held.add(call.key)
+        if self._closed:
+            self.close()
+        self._send(Call(type="answer", key=call.key, number=call.number, text=text))
+
+
 @dataclass(eq=False)
 class _Worker:
     """An arm's process. Once `retired` it gets no more audits, and ends after its last."""
@@ -64,7 +98,7 @@ class _Worker:
     machine: Machine
     code: Code
     process: Process = field(init=False)
-    calls: SharedCalls = field(init=False)
+    calls: _SharedCalls = field(init=False)
     ready: bool = False
     retired: bool = False
     tasks: dict[int, Task] = field(default_factory=dict)
@@ -257,7 +291,7 @@ class ProcessPool:
 
     def _spawn(self, machine: Machine, code: Code, start: Start | None = None) -> _Worker:
         worker = _Worker(machine, code)
-        worker.calls = SharedCalls(self._cache, worker.send)
+        worker.calls = _SharedCalls(self._cache, worker.send)
 
         def receive(data: bytes) -> None:
             message = FROM_ARM.validate_json(data)

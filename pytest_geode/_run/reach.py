@@ -10,8 +10,7 @@ from pytest_geode._project.files import normalized
 from pytest_geode._project.records import digest
 from pytest_geode._project.scaffold import Scaffold, parse_scaffold
 from pytest_geode._project.seeds import Seed
-from pytest_geode._run.inputs import SeenInputs
-from pytest_geode._run.servers import PROJECTS, UNKNOWN
+from pytest_geode._run.inputs import PROJECTS, UNKNOWN, SeenInputs
 from pytest_geode._run.untested import SETUP
 from pytest_geode._run.versions import Version
 from pytest_geode._run.workspace import Workspace

@@ -12,8 +12,7 @@ from pytest_geode._format import clip
 from pytest_geode._project.config import CommandSettings
 from pytest_geode._project.files import file_digest
 from pytest_geode._project.tree import WorkingTree, is_environment, within
-from pytest_geode._run.inputs import Seen
-from pytest_geode._run.servers import OTHER_ARMS
+from pytest_geode._run.inputs import OTHER_ARMS, Seen
 from pytest_geode._run.versions import Code, Version, Versions
 from pytest_geode.errors import GeodeError, some
 

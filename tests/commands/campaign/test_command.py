@@ -4,7 +4,6 @@ import os
 import random
 import signal
 import subprocess
-import sys
 import time
 from xml.etree import ElementTree
 
@@ -14,7 +13,7 @@ from pytest_geode import GeodeError
 from pytest_geode._commands.campaign import run
 from pytest_geode._commands.campaign.loop import heads
 from pytest_geode._project.snapshot import Snapshot
-from tests.sample_project import DIM, LEAN
+from tests.sample_project import COMMAND, DIM, LEAN
 
 PAID = f'audit.record({{"{DIM}": score}}, cost=0.1)'
 WRITE_REPORT = run.write_campaign
@@ -204,7 +203,7 @@ def test_a_pass_fail_dim_where_higher_is_better(campaigner, project):
 
 def launch(*more):
     flags = ["--proposals", "proposals", "--out", "out", "--effect", "2", "--margin", "3", *more]
-    words = [sys.executable, "-m", "pytest_geode._commands.cli", "campaign", *flags, "--", *LEAN]
+    words = [COMMAND, "campaign", *flags, "--", *LEAN]
     return subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 

@@ -2,7 +2,6 @@ import random
 import re
 import shlex
 import subprocess
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +10,7 @@ from pytest_geode._commands.campaign.ledger import read_campaign
 from pytest_geode._commands.cli.campaign import campaign
 from pytest_geode._project.project import Project
 from pytest_geode._project.snapshot import Snapshot
+from tests.sample_project import COMMAND
 from tests.snippets import ROOT, snippets
 
 PAGE = "docs/campaigns.md"
@@ -18,11 +18,7 @@ PAGE = "docs/campaigns.md"
 
 def run(line, **where):
     words = shlex.split(line)
-    program = (
-        [sys.executable, "-m", "pytest_geode._commands.cli"]
-        if words[0] == "pytest-geode"
-        else words[:1]
-    )
+    program = [COMMAND] if words[0] == "pytest-geode" else words[:1]
     subprocess.run([*program, *words[1:]], check=True, **where)
 
 

@@ -3,14 +3,13 @@
 import shlex
 import signal
 import subprocess
-import sys
 import time
 
 import pytest
 
 from pytest_geode import GeodeError, calibrate_seeds
 from tests.commands.pools.field import DIM, Field, Writer
-from tests.sample_project import LEAN
+from tests.sample_project import COMMAND, LEAN
 from tests.snippets import snippets
 
 PAGE = "docs/pools.md"
@@ -39,9 +38,7 @@ def test_workers_choose_the_same_pools_after_an_interrupt(project):
     hold = project.write("hold", "")
     options = ["--size", "2", "--held-out", "2", "--pilots", "2", "--", *LEAN]
     command = [
-        sys.executable,
-        "-m",
-        "pytest_geode._commands.cli",
+        COMMAND,
         "seeds",
         "calibrate",
         "field",

@@ -1,3 +1,0 @@
-from pytest_geode._commands.cli import main
-
-main()
