@@ -30,7 +30,8 @@ class EventLoop:
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
         if not (self._in_eval and inspect.iscoroutinefunction(pyfuncitem.obj)):
             return None
-        self.loop.run_until_complete(pyfuncitem.obj(**arguments(pyfuncitem)))
+        arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
+        self.loop.run_until_complete(pyfuncitem.obj(**arguments))
         return True
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -63,7 +64,3 @@ class EventLoop:
 
 def is_async(function: object) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
-
-
-def arguments(item: pytest.Function) -> dict[str, object]:
-    return {name: item.funcargs[name] for name in item._fixtureinfo.argnames}

@@ -3,7 +3,7 @@
 import gc
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, TypeVar
@@ -168,6 +168,15 @@ class Usage(Record):
     def __add__(self, other: Self) -> Self:
         pairs = ((name, mine, getattr(other, name)) for name, mine in self)
         return self.model_copy(update={n: None if None in (a, b) else a + b for n, a, b in pairs})
+
+
+def total_by_role(usages: Iterable[Mapping[Role, Usage]]) -> dict[Role, Usage]:
+    """The sum for each role."""
+    sums: dict[Role, Usage] = {}
+    for usage in usages:
+        for role, used in usage.items():
+            sums[role] = sums[role] + used if role in sums else used
+    return sums
 
 
 class Failure(Record):

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -60,7 +59,7 @@ def parse_scaffold(snapshot: Snapshot, path: Path) -> Scaffold:
         )
     examples: list[Message] = []
     prompts, tools, conversations = (
-        list(_texts(snapshot, path, *where))
+        [(path / n, decode(snapshot.files[n], path / n)) for n in files_in(snapshot, *where)]
         for where in (("", TEXT_SUFFIXES), ("tools", TEXT_SUFFIXES), ("examples", YAML_SUFFIXES))
     )
     for file, text in conversations:
@@ -75,18 +74,15 @@ def parse_scaffold(snapshot: Snapshot, path: Path) -> Scaffold:
     )
 
 
-def _texts(
-    snapshot: Snapshot, path: Path, folder: str, suffixes: tuple[str, ...]
-) -> Iterator[tuple[Path, str]]:
-    """The files directly in `folder`, in name order with 2 before 10."""
-    for name in sorted(snapshot.files, key=natural):
-        file = PurePosixPath(name.lower())
-        if (
-            file.parent == PurePosixPath(folder)
-            and file.suffix in suffixes
-            and file.stem != "readme"
-        ):
-            yield path / name, decode(snapshot.files[name], path / name)
+def files_in(snapshot: Snapshot, folder: str, suffixes: tuple[str, ...]) -> list[str]:
+    """The files directly in `folder`, less a README, in name order with 2 before 10."""
+    return [
+        name
+        for name in sorted(snapshot.files, key=natural)
+        if (file := PurePosixPath(name.lower())).parent == PurePosixPath(folder)
+        and file.suffix in suffixes
+        and file.stem != "readme"
+    ]
 
 
 def natural(name: str) -> str:

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from pytest_geode._format import decimals, dollars, duration, figure, one_line
-from pytest_geode._project.records import Message, Role, Usage
+from pytest_geode._project.records import Message, Role, Usage, total_by_role
 from pytest_geode._project.runs import Run
 from pytest_geode._project.seeds import Seed
 from pytest_geode._report.findings import CaseResult, Findings, TagResult, deciding
@@ -211,8 +211,7 @@ def known_cost(*runs: Run) -> float | None:
 
 
 def total_usage(runs: Sequence[Run]) -> dict[Role, Usage]:
-    roles = dict.fromkeys(role for run in runs for role in run.usage)
-    return {role: sum((run.usage.get(role, Usage()) for run in runs), Usage()) for role in roles}
+    return total_by_role(run.usage for run in runs)
 
 
 def elapsed(runs: Sequence[Run]) -> float:

@@ -95,7 +95,7 @@ class EvalRun:
         """The audits to start now. Call `queue.start` for each before taking the next."""
         if not self.stop:
             yield from self.queue.upcoming(concurrency)
-            yield from self._from_source(concurrency)
+            yield from self._from_source()
 
     def is_needed(self, key: AuditKey) -> bool:
         asked = key in self._asked and not self.finished
@@ -362,22 +362,18 @@ class EvalRun:
         current = (row for row in rows if spec.seeds.get(row.seed) == row.seed_digest)
         return [(row.seed, row.scores) for row in current if row.scores]
 
-    def _from_source(self, concurrency: int) -> Iterator[AuditKey]:
+    def _from_source(self) -> Iterator[AuditKey]:
         """The audits that the source wants. A stored one is told at once, and it is asked again."""
-        source, told = self._source, True
-        while source and told and not source.finished:
-            told = False
-            for keys in (source.wanted, source.ahead)[: 1 + (concurrency > 1)]:
-                for asked in keys():
-                    key = self._admit(source, asked)
-                    if key in self.results.rows and key not in self._asked_used:
-                        self._tell(key)
-                        told = True
-                        break
-                    if key not in self.queue.running and key not in self.results.rows:
-                        yield key
-                if told:
+        while (source := self._source) and not source.finished:
+            for asked in source.wanted():
+                key = self._admit(source, asked)
+                if key in self.results.rows and key not in self._asked_used:
+                    self._tell(key)
                     break
+                if key not in self.queue.running and key not in self.results.rows:
+                    yield key
+            else:
+                return
 
     def _admit(self, source: AuditSource, asked: AuditKey) -> AuditKey:
         if asked.arm not in self.arms:

@@ -25,7 +25,7 @@ from pytest_geode.errors import GeodeError
 
 _OUTPUT, _SEEN = "output", "seen"
 OTHER_ARMS, PROJECTS, UNKNOWN = "other arm's server", "project's server", "unknown server"
-"""Servers: started by another arm; already running from the working tree; already running elsewhere."""
+"""Started by another arm; already running from the working tree; already running elsewhere."""
 ENV_FILES = "*.env*"
 _LARGEST_HASHED = 100 * MEGABYTE
 # These describe the terminal, the login or the CI job, and differ every time.

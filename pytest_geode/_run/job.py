@@ -1,6 +1,5 @@
 """What there is to audit, as pytest collected it, and what a job asks for."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
@@ -160,9 +159,6 @@ class AuditSource(Protocol):
 
     def wanted(self) -> list[AuditKey]:
         """The audits that it needs now, and has not been told."""
-
-    def ahead(self) -> Iterator[AuditKey]:
-        """Those that it will most likely need next."""
 
     def tell(self, key: AuditKey, scores: Scores | None) -> None: ...
 

@@ -199,9 +199,8 @@ class ProcessPool:
     def withdraw(self, unwanted: Callable[[Task], bool]) -> list[Task]:
         """Take back audits that have not started. A crash's suspects run all the same."""
         gone = [task for task in self._waiting if unwanted(task) and task.company == math.inf]
-        self._waiting = (
-            [task for task in self._waiting if task not in gone] if gone else self._waiting
-        )
+        if gone:
+            self._waiting = [task for task in self._waiting if task not in gone]
         return gone
 
     def poll(self, timeout: float, wait: float = 0.1) -> Iterator[Event]:

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable
 
 from pytest_geode._project.records import (
     AuditResult,
@@ -11,6 +11,7 @@ from pytest_geode._project.records import (
     Transcript,
     Usage,
     digest,
+    total_by_role,
 )
 from pytest_geode._project.runs import ArmSpec
 from pytest_geode._project.store import Store
@@ -83,7 +84,7 @@ class Results:
             elif transcript := self.unjudged(key):  # an earlier attempt paid for it
                 kind: FailureKind = "fatal" if failure.kind == "fatal" else "judge"
                 result = result.model_copy(update={"transcript": transcript}).failed_as(kind)
-        self.usage = total([self.usage, result.usage])
+        self.usage = total_by_role([self.usage, result.usage])
         self.paid.add(key)
         if result.failure and result.failure.kind == "fatal":
             if checkpoint or self.unjudged(key):  # its transcript still serves
@@ -99,7 +100,7 @@ class Results:
     def add_attempt(self, key: AuditKey, result: AuditResult) -> None:
         """Store what an attempt spent before a rate limit ended it."""
         if result.usage:
-            self.usage = total([self.usage, result.usage])
+            self.usage = total_by_role([self.usage, result.usage])
             self._earlier[key] = self._put(key, result.failed_as("outage"))
 
     def checkpoint(self, key: AuditKey, result: AuditResult) -> None:
@@ -155,7 +156,7 @@ class Results:
 
     def _put(self, key: AuditKey, result: AuditResult) -> AuditRow:
         if earlier := self._earlier.get(key):
-            usage = total([earlier.result.usage, result.usage])
+            usage = total_by_role([earlier.result.usage, result.usage])
             result = result.model_copy(update={"usage": usage})
         arm = self.arms[key.arm]
         row = AuditRow(
@@ -175,11 +176,3 @@ class Results:
         )
         light = result.model_copy(update={"transcript": None, "output": ""})
         return row._replace(id=self._store.put(row), result=light)
-
-
-def total(usages: Iterable[Mapping[Role, Usage]]) -> dict[Role, Usage]:
-    sums: dict[Role, Usage] = {}
-    for usage in usages:
-        for role, used in usage.items():
-            sums[role] = sums[role] + used if role in sums else used
-    return sums

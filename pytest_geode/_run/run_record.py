@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pytest_geode._project.records import Usage
+from pytest_geode._project.records import Usage, total_by_role
 from pytest_geode._project.runs import Run
 from pytest_geode._run.eval_run import EvalRun
-from pytest_geode._run.results import total
 from pytest_geode._stats.race import Race
 from pytest_geode._stats.verdict import AuditKey
 from pytest_geode.errors import StopError, StopReason, count, some
@@ -24,6 +23,7 @@ def record_of(run: EvalRun, stop: StopError | None, notes: Sequence[str], **how:
     for key in sorted(used):
         ids[key.arm].append(results.rows[key].id)
     attempts = results.attempts()
+    spent = total_by_role(row.result.usage for row in attempts.values())
     races = {n: each for n, each in run.queue.gates.items() if isinstance(each, Race)}
     return Run(
         eval=run.eval.id,
@@ -45,7 +45,7 @@ def record_of(run: EvalRun, stop: StopError | None, notes: Sequence[str], **how:
         spare=len(results.paid - used) if run.finished else 0,
         reused=len(used - results.paid),
         usage=results.usage,
-        cost=sum(total(row.result.usage for row in attempts.values()).values(), Usage()).cost,
+        cost=sum(spent.values(), Usage()).cost,
         charged=sum(run.cost(key, row.result) for key, row in attempts.items()),
         setup=run.workspace.fingerprint,
         stop=stop.reason if stop else None,

@@ -11,13 +11,12 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any, Literal
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from pytest_geode._commands.campaign import ledger_events as events
 from pytest_geode._commands.campaign.ledger_events import ARM_NAMES, FORMAT, Entry, Spending, Step
 from pytest_geode._project.diffs import patch, rebase
-from pytest_geode._project.files import MEGABYTE, read_bytes
+from pytest_geode._project.files import MEGABYTE, exclusive, read_bytes
 from pytest_geode._project.snapshot import Snapshot
 from pytest_geode._project.tree import OUTPUT_MARK
 from pytest_geode._stats.verdict import AuditKey, Verdict
@@ -300,15 +299,12 @@ def claimed(out: Path) -> Iterator[None]:
         raise GeodeError(f"{out} holds other files than a campaign's. Give --out a new folder.")
     out.mkdir(parents=True, exist_ok=True)
     (out / OUTPUT_MARK).touch()
-    lock = FileLock(out / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise GeodeError(f"a campaign is running in {out}. Wait for it, {START_AFRESH}") from None
-    try:
+
+    def refuse() -> None:
+        raise GeodeError(f"a campaign is running in {out}. Wait for it, {START_AFRESH}")
+
+    with exclusive(out / ".lock", refuse):
         yield
-    finally:
-        lock.release()
 
 
 class _Versioned(BaseModel):

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from pytest_geode._project.records import Record, Role, StoredRecord, Usage
+from pytest_geode._project.records import Record, Role, StoredRecord, Usage, total_by_role
 from pytest_geode._stats.dims import Dim
 from pytest_geode._stats.ranking import DimRank
 from pytest_geode._stats.verdict import AuditKey, Verdict
@@ -88,10 +88,7 @@ class Spending(StoredRecord):
         return type(self)(
             audits=self.audits + other.audits,
             seconds=self.seconds + other.seconds,
-            usage={
-                role: self.usage.get(role, Usage()) + other.usage.get(role, Usage())
-                for role in self.usage | other.usage
-            },
+            usage=total_by_role([self.usage, other.usage]),
             charged=self.charged + other.charged,
             dearest=max(self.dearest, other.dearest),
             runs=self.runs + other.runs,
@@ -361,15 +358,11 @@ class Stopped(_Entry):
 
     @classmethod
     def by(cls, stop: StopError) -> Self:
-        job = (
-            {"step": stop.step, "unfinished": stop.spent}
-            if isinstance(stop, UnfinishedError)
-            else {}
-        )
         interrupted = stop.reason is StopReason.INTERRUPTED
-        return cls(reason=str(stop), cause=stop.reason, interrupted=interrupted).model_copy(
-            update=job
-        )
+        entry = cls(reason=str(stop), cause=stop.reason, interrupted=interrupted)
+        if isinstance(stop, UnfinishedError):
+            return entry.model_copy(update={"step": stop.step, "unfinished": stop.spent})
+        return entry
 
 
 Entry = Annotated[

@@ -3,7 +3,7 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
@@ -284,9 +284,6 @@ class Searcher:
         except StopError as stop:  # the audits in flight are still to be stored
             self._stop = stop
         return []
-
-    def ahead(self) -> Iterator[AuditKey]:
-        return iter(())
 
     def tell(self, key: AuditKey, scores: Scores | None) -> None:
         self._told += 1

@@ -14,7 +14,13 @@ from pytest_geode._audit.display import RUN, SENTENCE
 from pytest_geode._project.diffs import POSITION, rebase
 from pytest_geode._project.files import decode, normalized
 from pytest_geode._project.frontmatter import load_yaml
-from pytest_geode._project.scaffold import TEXT_SUFFIXES, YAML_SUFFIXES, natural, parse_scaffold
+from pytest_geode._project.scaffold import (
+    TEXT_SUFFIXES,
+    YAML_SUFFIXES,
+    files_in,
+    natural,
+    parse_scaffold,
+)
 from pytest_geode._project.seeds import Seed
 from pytest_geode._project.snapshot import Snapshot
 from pytest_geode._project.words import Words, word_runs, words_of
@@ -191,13 +197,7 @@ def _sections_of(snapshot: Snapshot) -> dict[str, str]:
 
 def _files_in(snapshot: Snapshot, folder: str, suffixes: tuple[str, ...]) -> dict[str, str]:
     """The paths of the files directly in `folder`, by their names without the suffix."""
-    return {
-        PurePosixPath(name).stem: name
-        for name in sorted(snapshot.files, key=natural)
-        if (file := PurePosixPath(name.lower())).parent == PurePosixPath(folder)
-        and file.suffix in suffixes
-        and file.stem != "readme"
-    }
+    return {PurePosixPath(name).stem: name for name in files_in(snapshot, folder, suffixes)}
 
 
 def _is_json(snapshot: Snapshot) -> bool:

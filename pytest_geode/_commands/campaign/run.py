@@ -30,13 +30,7 @@ from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import Usage, digest
 from pytest_geode._project.scaffold import parse_scaffold
-from pytest_geode._project.seeds import (
-    TARGET_VARIABLE,
-    Seed,
-    default_targets,
-    load_seeds,
-    seed_files,
-)
+from pytest_geode._project.seeds import TARGET_VARIABLE, Seed, default_targets, seed_files
 from pytest_geode._project.snapshot import Snapshot
 from pytest_geode._run.job_runner import INTERRUPTED, JobRunner
 from pytest_geode._stats.comparison import Comparison
@@ -190,10 +184,7 @@ class CampaignPlan:
         self._check_places()
         self.gen0 = Snapshot.read(self.scaffold)
         self._parsed = parse_scaffold(self.gen0, self.scaffold)
-        self.working, self.held_out = (
-            load_seeds(path, project.dims, settings.dataset) if path else []
-            for path in self.pool_paths
-        )
+        self.working, self.held_out = (project.seeds(p) if p else [] for p in self.pool_paths)
         options = _options({"arms": ("gate",)} if controls else {}, given)
         if proposals and proposer:
             raise GeodeError("give --proposals or --proposer, and not both.")

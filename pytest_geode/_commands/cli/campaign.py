@@ -12,7 +12,9 @@ from pytest_geode._commands.cli import (
     commands,
     echo,
     echo_json,
+    echo_result,
     json_option,
+    progress,
 )
 
 if TYPE_CHECKING:
@@ -72,12 +74,7 @@ def campaign(
     pytest_args = (*(("-n", workers) if workers else ()), *pytest_args)
     if dry_run:
         return _dry_run(out, pytest_args, settings, as_json)
-    done = run_campaign(
-        out,
-        pytest_args=pytest_args,
-        progress=lambda line: echo(line, err=True),
-        **settings,
-    )
+    done = run_campaign(out, pytest_args=pytest_args, progress=progress, **settings)
     files = _files(Path(out))
     if as_json:
         echo_json(_facts(done) | {"files": files})
@@ -106,10 +103,7 @@ def tables(sources: tuple[str, ...], dim: str | None, as_json: bool) -> int:
     from pytest_geode._commands.campaign.tables import pool_tables, tables_text
 
     pools = pool_tables(sources, dim)
-    if as_json:
-        echo_json({"pools": pools})
-    else:
-        echo(tables_text(pools))
+    echo_result(as_json, {"pools": pools}, lambda: tables_text(pools))
     return 0
 
 

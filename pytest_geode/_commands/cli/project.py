@@ -15,6 +15,7 @@ from pytest_geode._commands.cli import (
     commands,
     echo,
     echo_json,
+    echo_result,
     json_option,
     pytest_arguments,
 )
@@ -223,7 +224,5 @@ def prune(days: int, as_json: bool) -> None:
     with _opened() as (store, _):
         pruned = store.prune(time.time() - days * 86_400)
     size = store.path.stat().st_size
-    if as_json:
-        echo_json({"pruned": pruned, "bytes": size})
-    else:
-        echo(f"transcripts deleted: {pruned:,}; the store now takes {size / MEGABYTE:.1f} MB")
+    text = f"transcripts deleted: {pruned:,}; the store now takes {size / MEGABYTE:.1f} MB"
+    echo_result(as_json, {"pruned": pruned, "bytes": size}, lambda: text)

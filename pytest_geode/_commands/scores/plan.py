@@ -8,7 +8,7 @@ from pytest_geode._commands.scores.rank import ranked
 from pytest_geode._commands.scores.sources import Source, load
 from pytest_geode._format import dollars, duration, table, wrapped
 from pytest_geode._project.project import Project
-from pytest_geode._project.seeds import load_seeds, seed_files
+from pytest_geode._project.seeds import seed_files
 from pytest_geode._stats.dims import Dim
 from pytest_geode._stats.gate import Gate
 from pytest_geode._stats.planning import (
@@ -182,7 +182,7 @@ def _assumed_pool(
 ) -> tuple[Pool, list[str]]:
     path = project.root / project.settings.seeds
     if not seeds and (path.is_file() or (path.is_dir() and seed_files(path))):
-        seeds = len(load_seeds(path, project.dims, project.settings.dataset))
+        seeds = len(project.seeds())
     if seeds:
         return Pool(gate.target, sd, seeds), []
     note = f"A pool of {ASSUMED_SEEDS} seeds is assumed; --seeds gives its real size."

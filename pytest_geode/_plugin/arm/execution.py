@@ -21,11 +21,17 @@ from pytest_geode._audit.targets.agent import retry_after
 from pytest_geode._plugin.arm.agent_calls import AgentCalls
 from pytest_geode._plugin.arm.link import Link
 from pytest_geode._plugin.audit import Audit, recorded
-from pytest_geode._project.records import AuditResult, Failure, Role, Usage, encodable
+from pytest_geode._project.records import (
+    AuditResult,
+    Failure,
+    Role,
+    Usage,
+    encodable,
+    total_by_role,
+)
 from pytest_geode._project.redaction import redact, redact_json
 from pytest_geode._run.inputs import Seen
 from pytest_geode._run.messages import AuditRequest, Checkpoint, Finished
-from pytest_geode._run.results import total
 from pytest_geode._stats.dims import PASSED, USAGE
 from pytest_geode.errors import AuditError, GeodeError
 
@@ -139,7 +145,7 @@ class Execution(Keeper):
             update={
                 "seconds": seconds,
                 "measures": {name: each for name, each in measures.items() if name in automatic},
-                "usage": total([usage, *judged]),
+                "usage": total_by_role([usage, *judged]),
                 "output": self._tail(self.output.getvalue(), _LONGEST_DETAIL),
             }
         )
