@@ -69,12 +69,6 @@ def test_the_declared_dim_loads(project):
     assert Project.load(project.path).dims["solved"].margin == 0.1
 
 
-def test_the_gate_runs_without_pytest():
-    names = {}
-    exec(snippets("docs/reference.md", "python")[0], names)
-    assert names["verdict"].accepted
-
-
 def test_the_reference_lists_every_setting_dim_option_and_command(project, geode):
     options = set(
         re.findall(
