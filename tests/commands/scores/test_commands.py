@@ -102,6 +102,19 @@ def test_the_tightest_budget_sets_the_smallest_effect(geode):
     assert "too small" in geode("plan", *pool, "--max-audits", 8).out
 
 
+def test_plan_prints_the_gate_beside_a_fixed_k_and_the_budget(geode):
+    pool = "--sd", 0.27, "--seeds", 10, "--seconds", 180, "--cost", 0.5, "-n", 8
+    out = geode("plan", *pool, "--effect", 0.3, "--max-cost", 100).out
+    assert [" ".join(line.split()) for line in out.splitlines() if "$" in line] == [
+        "the gate, true gain about 10.4 208 78 min $104.00",
+        "the gate, no gain about 5.1 102 39 min $51.00",
+        "with --geode-k 19 380 2.4 h $190.00",
+        "a t test, fixed K 11 220 84 min $110.00",
+        "your budget 10 200 75 min $100.00",
+    ]
+    assert "the smallest gain that it detects is 0.46" in out
+
+
 def test_plan_scales_measured_noise_to_another_pool(geode):
     small, large = (pytest_geode.plan(scores("a.csv"), seeds=seeds) for seeds in (None, 40))
     assert (small.pool.dim, small.pool.seconds) == (DIM, 60)
