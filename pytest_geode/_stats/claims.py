@@ -116,8 +116,10 @@ class Claim:
     @property
     def against(self) -> float:
         """The evidence for giving up."""
-        if self.role != "target" or not self.old:
-            return self.doubt.evidence
+        if not self.old:
+            return 0.0
+        if self.role != "target":  # a harm under half the margin can pass, however sure it is
+            return self.doubt.evidence if self.gain <= -0.5 else min(self.doubt.evidence, 1.0)
         by_ratio = self.support.no_gain(self.hoped, self._noise)
         return max(by_ratio, self.doubt.evidence - 0.35)  # the bet is quicker among ties
 
@@ -143,11 +145,15 @@ class Claim:
         """The mean gain that the bets aim at, as a share of the scale."""
         return self._forecast.mean
 
+    @property
+    def gain(self) -> float:
+        """The candidate's mean gain, in widths."""
+        old, new = self.means
+        return self._sign * (old - new) / (self.width.of(old) or 1)
+
     def lead(self) -> tuple[float, float]:
-        """The candidate's mean gain and its standard error, in widths."""
-        count, (old, new) = len(self.old), self.means
-        error = math.sqrt(self.doubt.scatter) / count / self.hoped
-        return self._sign * (old - new) / (self.width.of(old) or 1), error
+        """That gain and its standard error."""
+        return self.gain, math.sqrt(self.doubt.scatter) / len(self.old) / self.hoped
 
     def seed_harms(self) -> dict[str, float]:
         """Each seed's mean harm, in widths."""
@@ -195,10 +201,13 @@ class Claim:
         count = len(self.old)
         width = self.width.of(self._old_sum / count if count else 0.0)
         hoped = width / self._scale if width and self._scale else self.width.share / CAP
-        if self._horizon:  # a sample that is too small for the width aims at what it can show
-            variance = (self.doubt.scatter + self._noise.variance) / (count + 1)
-            hoped = max(hoped, math.sqrt(2 * self.needed * variance / self._horizon))
-        return self._noise.forecast(hoped)
+        if not self._horizon:
+            return self._noise.forecast(hoped, math.inf)
+        # A fixed sample aims near the least that it can show, which gives the narrowest interval.
+        variance = (self.doubt.scatter + self._noise.variance) / (count + 1)
+        least = math.sqrt(2 * self.needed * variance / self._horizon)
+        most = max(1.4 * least, 4 * self.needed / self._horizon)
+        return self._noise.forecast(max(hoped, least), most)
 
     @property
     def _losses_excuse(self) -> bool:

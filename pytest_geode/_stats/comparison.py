@@ -19,7 +19,13 @@ from pytest_geode._stats.history import (
 )
 from pytest_geode._stats.planning import fixed_audits
 from pytest_geode._stats.schedule import NamedOrder, SeedOrder
-from pytest_geode._stats.seed_breaks import BREAK, MUST_PASS_AUDITS, SeedCheck, SeedFinding
+from pytest_geode._stats.seed_breaks import (
+    BREAK,
+    MOST_REPLICATES,
+    MUST_PASS_AUDITS,
+    SeedCheck,
+    SeedFinding,
+)
 from pytest_geode._stats.settings import GateSettings
 from pytest_geode._stats.verdict import AuditKey, Look, Outcome, Verdict
 from pytest_geode.errors import GeodeError
@@ -246,7 +252,8 @@ class Comparison:
 
     def _check_seeds(self) -> Iterator[Keys]:
         """With the means settled, look at each seed that can veto. These audits enter no mean."""
-        self._to_check, self._checks = self._watched_seeds(), self._seed_checks()
+        self._to_check = self._watched_seeds()
+        self._checks = self._seed_checks(len(self._to_check))
         found = []
         for index, seed in enumerate(self._to_check):
             self._checked = index
@@ -276,7 +283,8 @@ class Comparison:
             finding = check.finding(seed, *([self._told[key] for key in arm] for arm in (old, new)))
             if finding is None or finding.state != "suspect":
                 return finding
-            if self.k:  # there are no more audits, so only a whole break holds up acceptance
+            if self.k or replicates >= MOST_REPLICATES:
+                # There are no more audits, so only a whole break holds up acceptance.
                 gap = abs(finding.candidate - finding.champion)
                 whole = not finding.dim or gap >= BREAK * self.dims[finding.dim].point
                 return finding if whole else None
@@ -291,9 +299,9 @@ class Comparison:
         others = (s for s in self.seeds if critical and critical & known.get(s, critical))
         return list(dict.fromkeys([*self._must_pass, *others]))
 
-    def _seed_checks(self) -> dict[bool, SeedCheck]:
+    def _seed_checks(self, watched: int) -> dict[bool, SeedCheck]:
         """By whether the seed must pass. Such a seed is watched on every deciding dim."""
-        level = self.evidence.other_miss * (1 - GUARD_SHARE) / max(len(self._to_check or ()), 1)
+        level = self.evidence.other_miss * (1 - GUARD_SHARE) / max(watched, 1)
         claims = [c for c in self.evidence.claims.values() if c.role != "recorded"]
         every = [(c.dim, c.width.units) for c in claims if c.dim.bounded]
         critical = [each for each in every if each[0].name in self._critical_dims()]

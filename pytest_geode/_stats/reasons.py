@@ -90,6 +90,11 @@ def _held(evidence: Evidence) -> str:
             f" For {listed(capped)}, that is a mean in which no pair counts for more than "
             f"{CAP:g} to {WIDEST_CAP:g} times the champion's mean."
         )
+    for claim in claims:
+        if claim.role == "guard" and claim.gain < -1:
+            text += (
+                f" One pair was far beyond that, and with it {claim.dim.name} went {_moved(claim)}."
+            )
     if any(claim.needs_excuse for claim in claims):
         text += (
             f" With {_counts(evidence)}, it assumes that chance loses audits in both arms alike: "
@@ -117,10 +122,11 @@ def _named(dim: str) -> str:
 def _regressed(evidence: Evidence) -> str:
     failed = [claim for claim in evidence.measured() if claim.failed and claim.role == "guard"]
     worst, *others = sorted(failed, key=Claim.lead)
-    text = (
-        f"{_named(worst.dim.name)} regressed {_moved(worst)}, which is more than noise; "
-        f"its margin is {_width(worst)}."
+    beside = (
+        "; its margin is {}." if worst.gain <= -1 else ", and too near its margin of {} to pass."
     )
+    text = f"{_named(worst.dim.name)} regressed {_moved(worst)}, which is more than noise"
+    text += beside.format(_width(worst))
     return f"{text} So did {listed([claim.dim.name for claim in others])}." if others else text
 
 
@@ -131,9 +137,10 @@ def _no_gain(evidence: Evidence) -> str:
         return f"{dim.name} got worse, {_moved(claim)}."
     if dim.headroom(champion) < claim.width.of(champion):
         return (
-            f"{dim.name} has no headroom: the champion has scored {_number(champion)} and the best "
-            f"is {_number(dim.best)}, so a gain of {_width(claim)} is unlikely. Use harder seeds "
-            "or another target."
+            f"{dim.name} showed no headroom: in {len(claim.old)} scored pairs the champion had "
+            f"{_number(champion)} and the best is {_number(dim.best)}, so a gain of "
+            f"{_width(claim)} is unlikely. Use harder seeds or another target, or raise the "
+            "gate's power to look for longer."
         )
     how = "the wrong way for" if gain < 0 else "short of"
     return f"{dim.name} went {_moved(claim)}, {how} the gain of {_width(claim)} asked for."

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from pytest_geode._stats.dims import Dim, Scores
 
 BREAK = 4.0  # points of a 1–10 scale by which a seed's mean must worsen
-MOST_REPLICATES = 30  # by then the means decide
+MOST_REPLICATES = 100  # enough to confirm the smallest break among thousands of seeds
 RETRIES = 4  # the audits that a seed gets before it counts as unscored
 MUST_PASS_AUDITS = 6  # a seed that is broken by BREAK passes so many in a row 3% of the time
 
@@ -63,11 +63,11 @@ class SeedCheck:
         gap = dim.sign * (suspect.candidate - suspect.champion) + 1e-9
         if gap >= size:
             harms = ([dim.headroom(score) for score in arm] for arm in (before, after))
-            if len(new) >= MOST_REPLICATES or fisher(*harms) <= self._level:
+            if fisher(*harms) <= self._level:
                 return suspect._replace(state="broken")
         # A few audits can understate a break, so the gap must be clearly less than one.
         near = gap >= size * (1 - (2.0 if self._must_pass else 0.5) / math.sqrt(count))
-        return suspect if near and len(new) < MOST_REPLICATES else None
+        return suspect if near else None
 
 
 def _unscored(seed: str, new: Audits) -> SeedFinding:

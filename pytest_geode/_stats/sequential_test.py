@@ -30,6 +30,8 @@ class Forecast(NamedTuple):
     """The chance of a loss near the worst."""
     boldness: float
     """The multiple to make of the best bet by the variance."""
+    most: float
+    """The highest mean gain that a bet may aim at."""
 
 
 class Noise:
@@ -51,10 +53,10 @@ class Noise:
         self.variance = (self._squares - total * total / (2 * pairs + 1) + 0.25) / (pairs + 1)
         self.extremity = (self._extremes + 0.5) / (total + 0.5)
 
-    def forecast(self, mean: float) -> Forecast:
+    def forecast(self, mean: float, most: float) -> Forecast:
         extreme = self.variance * self.extremity
         variance = 0.1 * self.variance + 0.4 * extreme
-        return Forecast(mean, variance, 0.25 * extreme, 1.1 - 0.15 * self.extremity)
+        return Forecast(mean, variance, 0.25 * extreme, 1.1 - 0.15 * self.extremity, most)
 
 
 class SequentialTest:
@@ -92,13 +94,14 @@ class SequentialTest:
 
         It is the lesser of two approximations: by the variance, and by the rate of disasters.
         """
-        (mean, variance, disasters, boldness), worst = forecast, self.worst_loss
+        (mean, variance, disasters, boldness, most), worst = forecast, self.worst_loss
         total, seen = self.total, len(self.bets) + 1
         count = seen - 1 + PRIOR_PAIRS
         variance = (self._squares - total * total / seen + PRIOR_PAIRS * variance) / count
         disasters = (self._disasters + PRIOR_PAIRS * disasters) / count
         if total > mean * seen:
             mean = max(mean, total / (seen + 3) - self._caution * math.sqrt(variance / seen))
+        mean = min(mean, most)
         by_variance = min(
             (variance + mean * mean) / boldness,
             worst * (mean + variance / (mean + worst)),  # less, at a wide margin

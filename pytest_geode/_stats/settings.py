@@ -189,6 +189,11 @@ def _within_range(dim: Dim, value: float | str, what: str) -> Amount:
             f"{what} {amount.units:g} is out of reach: {dim.name} runs from {dim.min:g} to "
             f"{dim.max:g}, and the {what} is in those units."
         )
+    if dim.name == "tokens" and 0 < amount.units < 1:
+        raise GeodeError(
+            f"the {what} of tokens is {amount.units:g} of one token. For a share, write "
+            f'"{amount.units:.0%}".'
+        )
     if amount.share and dim.min < 0:
         raise GeodeError(
             f"{dim.name} can be negative, so its {what} cannot be a share. Give it in units."
