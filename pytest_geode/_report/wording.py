@@ -148,6 +148,8 @@ def next_steps(findings: Sequence[Findings]) -> list[NextStep]:
 
 def _lacks(findings: Findings) -> int:
     """About how many more audits would settle the run's gates."""
+    if not (findings.paired or findings.run.stopped):  # a baseline ran out, as the verdict says
+        return 0
     return max((each.more_audits or 0 for each in findings.run.verdicts.values()), default=0)
 
 

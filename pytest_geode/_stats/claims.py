@@ -119,7 +119,7 @@ class Claim:
         if not self.old:
             return 0.0
         if self.role != "target":  # a harm under half the margin can pass, however sure it is
-            return self.doubt.evidence if self.gain <= -0.5 else min(self.doubt.evidence, 1.0)
+            return self.doubt.evidence if self.gain <= -0.5 else 0.0
         by_ratio = self.support.no_gain(self.hoped, self._noise)
         return max(by_ratio, self.doubt.evidence - 0.35)  # the bet is quicker among ties
 
@@ -149,7 +149,7 @@ class Claim:
     def gain(self) -> float:
         """The candidate's mean gain, in widths."""
         old, new = self.means
-        return self._sign * (old - new) / (self.width.of(old) or 1)
+        return self._sign * (old - new) / (self.width.of(old) or 1e-12)
 
     def lead(self) -> tuple[float, float]:
         """That gain and its standard error."""

@@ -8,6 +8,7 @@ from pytest_geode._stats.history import ChampionHistory
 from pytest_geode._stats.planning import CAP
 from pytest_geode._stats.seed_breaks import SeedFinding
 from pytest_geode._stats.verdict import ARMS
+from pytest_geode.errors import count
 
 
 def explain(finding: Finding, evidence: Evidence) -> str:
@@ -47,7 +48,7 @@ def about_seeds(findings: Sequence[SeedFinding]) -> str:
         verb = "broke" if first.state == "broken" else "may have broken"
         text = (
             f"Seed {first.seed} {verb}: its {first.dim} went from {_number(first.champion)} to "
-            f"{_number(first.candidate)} over {first.audits} candidate audits."
+            f"{_number(first.candidate)} over {count(first.audits, 'candidate audit')}."
         )
     else:
         text = f"Seed {first.seed} may not break, and too few of its audits are scored to tell."
@@ -179,7 +180,7 @@ def _counts(evidence: Evidence) -> str:
 def _unscored(evidence: Evidence) -> str:
     for name, arm in zip(ARMS, evidence.arms, strict=True):
         lost = {c.dim.name: getattr(c, f"{name}_lost") for c in evidence.open}
-        if lacking := [dim for dim, count in lost.items() if count > arm.audits - arm.scored]:
+        if lacking := [dim for dim, pairs in lost.items() if pairs > arm.audits - arm.scored]:
             return (
                 f"The {name}'s audits lack {listed(lacking)}, which the other arm scores. "
                 "Score the same dims in both."

@@ -37,6 +37,17 @@ def test_a_scaffold_passes_against_itself_over_many_noisy_dims():
     assert sum(verdict.accepted for verdict in runs) >= 37
 
 
+@pytest.mark.parametrize("must_pass", [0, 100])
+def test_noise_in_a_large_pool_vetoes_nothing(must_pass):
+    rng, seeds = random.Random(4), pool(1000)
+
+    def audit(seed, arm):
+        return {TARGET: 9 if rng.random() < 0.3 else 1}
+
+    runs = (Gate.no_regression().run(audit, seeds, must_pass=seeds[:must_pass]) for _ in range(8))
+    assert not any(verdict.broken_seeds for verdict in runs)
+
+
 def test_a_fixed_k_keeps_alpha():
     gate = Gate.improvement(TARGET)
     verdicts = [finished(gate, pool(10), noisy(luck), k=4).verdict for luck in range(100)]

@@ -289,6 +289,26 @@ def test_neither_lucky_passes_nor_one_slip_settle_a_must_pass_seed(passes, outco
     assert finished(HOLD, pool(300), scores, must_pass=["seed-007"]).verdict.outcome == outcome
 
 
+def test_a_sure_harm_under_half_the_margin_passes():
+    seeds = pool(50)
+    verdict = HOLD.run(steady(passing([]), passing(seeds[:1])), seeds)
+    assert (verdict.outcome, verdict.worse_seeds) == ("accepted", (seeds[0],))
+
+
+def test_the_interval_of_a_large_sample_narrows_with_it():
+    old, new = (
+        [(seed, {"passed": i not in failing}) for i, seed in enumerate(pool(2000))]
+        for failing in (range(500), range(160, 540))
+    )
+    [dim] = HOLD.compare(old, new).dims
+    assert 0.04 < dim.low < 0.06 < dim.high < 0.08  # a z test gives 0.049 to 0.071
+
+
+def test_a_margin_of_less_than_one_token_is_refused():
+    with pytest.raises(GeodeError, match='write "10%"'):
+        Gate.no_regression(margin={"tokens": 0.1}).run(spending(lambda rng: 1), pool(5))
+
+
 def test_the_default_budget_covers_a_pool_that_must_all_pass():
     assert HOLD.run(steady(CLEAN, CLEAN), pool(600), must_pass=pool(600))
 

@@ -53,7 +53,7 @@ def measure_baseline(
     """
     if k < LEAST_REPLICATES:
         raise GeodeError(f"K is {k}, but {ONE_REPLICATE}. Use a K of 5 or so.")
-    project = project or Project.find()
+    project = project or Project.find(required=False)
     path = Path(out) if out else _default_path(project)
     _check_replaceable(path)
     if scaffold and Path(scaffold).exists():
@@ -114,7 +114,7 @@ def _baseline(run: Run, audits: list[AuditRow], k: int, project: Project) -> Bas
 
 
 def baseline_text(measured: Measured) -> str:
-    baseline, run, project = measured.baseline, measured.run, Project.find()
+    baseline, run, project = measured.baseline, measured.run, Project.find(required=False)
     audits, dims = baseline.audits, project.dims
     path = Path(os.path.relpath(measured.path, project.root)).as_posix()
     means = pool_means(audits, baseline.runs)

@@ -12,6 +12,8 @@ from pytest_geode._project.seeds import seed_files
 from pytest_geode._stats.dims import Dim
 from pytest_geode._stats.gate import Gate
 from pytest_geode._stats.planning import (
+    CAP,
+    SPAN,
     expected_audits,
     expected_guard_pairs,
     fixed_k,
@@ -21,7 +23,7 @@ from pytest_geode._stats.planning import (
 )
 from pytest_geode._stats.ranking import DimRank, Ranking
 from pytest_geode._stats.verdict import GateKind
-from pytest_geode.errors import GeodeError
+from pytest_geode.errors import GeodeError, some
 
 ASSUMED_SEEDS = 10
 
@@ -45,6 +47,7 @@ class Pool:
     """The margin and a pair's variance of each other guard, on a range of 1."""
     critical: bool = False
     """Whether a guard is critical, so that every seed must run."""
+    mean: float | None = None
 
 
 @dataclass(frozen=True)
@@ -131,13 +134,9 @@ def _measured_pool(
         notes.append("The sd rests on fewer than 5 runs, so take this plan as rough.")
     times = [row.seconds for row in table.rows if row.seconds is not None]
     costs = [row.cost for row in table.rows if row.cost is not None]
-    guards = {
-        project.dims[each]: 2 * rank.seeds * (rank.sd_within or _noise(rank)) ** 2
-        for each, rank in ranking.dims.items()
-        if each != gate.target and project.dims[each].guarded and project.dims[each].bounded
-    }
-    others = {guard: variance for guard, variance in guards.items() if guard.name != name}
-    watched = others if gate.kind == "improvement" else guards
+    guards = _guards(ranking, gate, project)
+    if absent := sorted(gate.named_margins.keys() - guards.keys() - {name}):
+        notes.append(f"These audits do not score {some(absent)}, so the plan leaves that out.")
     scale = math.sqrt(dim.seeds / (seeds or dim.seeds))
     pool = Pool(
         dim=name,
@@ -147,10 +146,26 @@ def _measured_pool(
         seconds=fmean(times) if times else None,
         cost=fmean(costs) if len(costs) == len(table.rows) else None,
         sd_within=dim.sd_within and dim.sd_within * scale,
-        other_guards=tuple((gate.share_of_scale(g), v / g.span**2) for g, v in others.items()),
-        critical=any(guard.tier == "critical" for guard in watched),
+        other_guards=tuple(claim for guard, claim in guards.items() if guard != name),
+        critical=any(project.dims[guard].tier == "critical" for guard in guards),
+        mean=dim.mean,
     )
     return pool, notes
+
+
+def _guards(ranking: Ranking, gate: Gate, project: Project) -> dict[str, tuple[float, float]]:
+    """The margin and a pair's variance of each guard that the audits score, on a range of 1."""
+    found = {}
+    for name, rank in ranking.dims.items():
+        if gate.role(dim := project.dims[name]) == "guard" and (span := _span(dim, rank.mean)):
+            variance = 2 * rank.seeds * ((rank.sd_within or _noise(rank)) / span) ** 2
+            found[name] = gate.margin_on(dim).of(rank.mean) / span, variance
+    return {name: claim for name, claim in found.items() if claim[0]}
+
+
+def _span(dim: Dim, mean: float) -> float:
+    """The dim's range or, where it has no upper end, the cap that the gate would set."""
+    return dim.span if dim.bounded else CAP * mean
 
 
 def _noise(dim: DimRank) -> float:
@@ -170,11 +185,10 @@ def _planned_dim(ranking: Ranking, gate: Gate, project: Project) -> str:
         if name := gate.target or ranking.recommended:
             return name
         raise GeodeError("no guarded dim has headroom. Use harder seeds, or name a --target.")
-    guards = [project.dims[name] for name in noise if project.dims[name].guarded]
-    guards = [dim for dim in guards if dim.bounded]
-    if not guards:
+    guards = _guards(ranking, gate, project)
+    if not (known := [name for name in guards if name in noise]):
         raise GeodeError("these audits score no guarded dim, so there is nothing to plan for.")
-    return max(guards, key=lambda dim: noise[dim.name] / gate.margin_on(dim).of(1)).name
+    return max(known, key=lambda name: guards[name][1] / guards[name][0] ** 2)
 
 
 def _assumed_pool(
@@ -212,17 +226,18 @@ def _plan(
         return Bill(audits / (2 * pool.seeds), audits, seconds, cost)
 
     dim = project.dims.require(pool.dim) if pool.dim else Dim("a 1–10 score")
-    if not dim.bounded:
-        raise GeodeError(f"{dim.name} has no upper end, so it cannot be planned. Name another.")
+    if not (dim.bounded or pool.mean):
+        raise GeodeError(f"{dim.name} has no upper end. Plan it from audits that score it.")
+    mean = pool.mean or dim.min + dim.span / 2
     width = gate.effect_on(dim) if gate.kind == "improvement" else gate.margin_on(dim)
-    effect, rates = width.of(dim.min + dim.span / 2), (gate.alpha, gate.power)
+    effect, span, rates = width.of(mean), _span(dim, mean), (gate.alpha, gate.power)
     if gate.kind == "improvement" and pool.headroom is not None and effect > pool.headroom:
         notes.append(f"No such gain is possible: {dim.name} has {pool.headroom:.2f} of headroom.")
     notes += filter(None, [gate.margin_note([dim])])
     sd = pool.sd_within or pool.sd
-    variance = 2 * pool.seeds * (sd / dim.span) ** 2
-    claims = [(effect / dim.span, variance), *pool.other_guards]
-    rejected, accepted = expected_audits(sd, effect, pool.seeds, *rates, point=dim.point)
+    variance = 2 * pool.seeds * (sd / span) ** 2
+    claims = [(effect / span, variance), *pool.other_guards]
+    rejected, accepted = expected_audits(sd, effect, pool.seeds, *rates, point=span / SPAN)
     if gate.kind == "no-regression":
         accepted = round(2 * expected_guard_pairs(claims, gate.alpha))
         rejected = round(2 * expected_guard_pairs(claims[:1], (1 - gate.power) / len(claims)))
@@ -241,18 +256,18 @@ def _plan(
         if_accepted=bill(accepted),
         if_rejected=bill(rejected),
         budget=None if most is None else bill(whole * affordable),
-        detectable=_detectable(gate, dim, variance, (most or 0) // 2),
+        detectable=_detectable(gate, span, variance, (most or 0) // 2),
         notes=tuple(notes),
     )
 
 
-def _detectable(gate: Gate, dim: Dim, variance: float, pairs: int) -> float | None:
+def _detectable(gate: Gate, span: float, variance: float, pairs: int) -> float | None:
     """The least effect or margin that the gate proves within so many pairs, at its power."""
 
     def proved(gain: float) -> bool:
         return pairs > 0 and proof_chance(pairs, gain, variance, gate.alpha) >= gate.power
 
-    return least_where(proved, 1e-9, 0.5) * dim.span if proved(0.5) else None
+    return least_where(proved, 1e-9, 0.5) * span if proved(0.5) else None
 
 
 def plan_text(plan: Plan) -> str:
@@ -269,7 +284,7 @@ def plan_text(plan: Plan) -> str:
     time = "time" if plan.workers == 1 else f"time at -n {plan.workers}"
     lines = [
         "K counts runs of the pool per arm. Figures are by the normal approximation, without "
-        "pairing or history.",
+        "pairing or history. A change that fixes some seeds and breaks others takes more.",
         *([_budget(plan)] if plan.budget else []),
         *plan.notes,
     ]

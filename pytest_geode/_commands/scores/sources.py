@@ -148,8 +148,18 @@ class StoredScores:
         """
         project, folder = self._project, self._project.settings.seeds
         with Store.open(project.state) as store:
-            pool = {(s.id, each) for s in project.seeds() for each in (s.digest, s.text_digest)}
-            pilots = {run.arms[PILOT].comparison_id for run in store.runs() if PILOT in run.arms}
+            runs = store.runs()
+            pilots = {run.arms[PILOT].comparison_id for run in runs if PILOT in run.arms}
+            if (project.root / folder).exists() or not runs:
+                pool = {(s.id, each) for s in project.seeds() for each in (s.digest, s.text_digest)}
+            else:  # the cases of marked tests, as each last ran
+                latest = {run.eval: run for run in reversed(runs)}.values()
+                pool = {
+                    seed
+                    for run in latest
+                    for arm in run.arms.values()
+                    for seed in arm.seeds.items()
+                }
             current = (audit for audit in store.scores() if (audit.seed, audit.seed_digest) in pool)
             table = _table(store, (audit for audit in current if audit.comparison_id not in pilots))
         if not table.rows:

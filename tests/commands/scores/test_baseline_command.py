@@ -64,3 +64,13 @@ def test_bad_input_is_refused_before_any_audit(geode, project, args, message):
     project.write("notes.json", "{}")
     ran = geode("baseline", *args)
     assert (ran.code, message in ran.err, Path("calls.log").exists()) == (4, True, False)
+
+
+def test_marked_tests_need_no_settings_to_be_measured_and_planned(geode, repository):
+    repository.start()
+    assert geode("baseline", "-k", 2).code == 0
+    assert list(geode("rank", "--json").json["dims"]) == ["passed"]
+    assert geode("plan", "--margin", "passed=0.1", "--json").json["pool"]["dim"] == "passed"
+    repository.write("agent.py", "def double(number): return 0\n")
+    assert repository.gate() == "rejected"
+    assert geode("compare", "store@champion", "store@candidate").code == 1

@@ -121,6 +121,15 @@ def test_plan_scales_measured_noise_to_another_pool(geode):
     assert large.pool.sd == pytest.approx(small.pool.sd / 2)
 
 
+def test_plan_takes_a_relative_margin_of_the_measured_mean(geode):
+    gate = Gate.no_regression(margin={DIM: 4, "tokens": "1%", "cost": "10%"})
+    rows = (f"{run},s{seed},5,{400 + 200 * run}\n" for run in (0, 1) for seed in range(9))
+    Path("a.csv").write_text(f"run,seed,{DIM},tokens\n" + "".join(rows))
+    planned = pytest_geode.plan("a.csv", gate=gate)
+    assert (planned.pool.dim, planned.effect) == ("tokens", pytest.approx(5))
+    assert "do not score cost" in " ".join(planned.notes)
+
+
 def test_plan_does_not_trust_runs_that_agree_by_luck(geode):
     Path("a.csv").write_text(f"run,seed,{DIM}\n1,a,2\n1,b,8\n2,a,8\n2,b,2\n")
     assert pytest_geode.plan("a.csv").pool.sd == pytest.approx(3)
