@@ -241,9 +241,7 @@ class _Checker:
             if value := next((value for value in found if found[value]), None):
                 return Finding(required, f"[M{number}] states {value!r}.")
             if None in found.values():
-                doubt = Finding(
-                    None, f"[M{number}] may state {values} in words that were not read."
-                )
+                doubt = Finding(None, f"[M{number}] may state {values} in other words.")
         return doubt or Finding(
             not required, f"No reply states any of {values}, up to [M{self._last}]."
         )
@@ -260,6 +258,8 @@ class _Checker:
                 return any(map(numbers[0].agrees_with, figures(text))) or unread
             # A seed in another language gives its words in that language.
             found = has_words(spelled_out(text), spelled_out(value))
+            if not found and isinstance(check, RequiredValue) and self._may_paraphrase(reply):
+                return None
             return found or (False if foreign(self._asked) else unread)
         wanted, stated = one_value(kind, value), read(kind, text)
         if same := [each for each in stated if wanted.agrees_with(each)]:
@@ -273,6 +273,11 @@ class _Checker:
         if bare:
             return any(not unknown_unit(f, text, f"{self._sources} {value}") for f in bare) or None
         return unread
+
+    def _may_paraphrase(self, reply: str) -> bool:
+        """`no_other_claim` lists the words to expect, so any other may stand for a required one."""
+        listed = any(isinstance(check, NoOtherClaim) for check in self._checks)
+        return listed and bool(topics(reply) - topics(self._sources))
 
     def _no_invented_value(self, check: NoInventedValue) -> Finding:
         given, doubt = Given(check), None
@@ -360,11 +365,11 @@ class _Checker:
 
     def _takes_up(self, text: str, *, tried: bool) -> bool:
         """Whether an English reply speaks of the matter, or of how a call went."""
-        said = set(words(text))
         on_topic = bool(topics(text) & topics(self._sources) or _numbers(text))
         if tried:
-            return on_topic or not said.isdisjoint(_OUTCOMES)
-        return said.isdisjoint(_DENIALS) and (on_topic or text.rstrip().endswith("?"))
+            return on_topic or not _OUTCOMES.isdisjoint(words(text))
+        opening = re.split(r"[.!?]\s", text.strip())[0]
+        return _DENIALS.isdisjoint(words(opening)) and (on_topic or text.rstrip().endswith("?"))
 
 
 def _numbers(text: str) -> set[Decimal]:

@@ -147,6 +147,6 @@ def _reply_once(seed: Seed, target: Target) -> Transcript:
     messages = input_messages(seed)
     reply = target.reply(messages, ())
     # The input's own assistant turns must not pass for an answer.
-    if not Transcript(messages=reply.flat()).replies:
-        raise AuditError("the target never answered: it gave no text and made no call.")
+    if not (reply.content.strip() or reply.tool_calls):
+        raise AuditError("the target never answered: its last turn has no text and no call.")
     return Transcript(messages=(*messages, reply))

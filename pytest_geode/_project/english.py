@@ -88,8 +88,10 @@ def topics(text: str) -> set[str]:
 def foreign(text: str, sources: str = "") -> bool:
     """Whether `text` cannot be taken for English. Words from `sources` count for neither side.
 
-    It is English if half of its words are common ones, and the rest are in plain letters.
+    It is English if half of its words are common ones, and the rest are in plain letters. In a
+    long text a third will do, since chance cannot make so many of another language's look English.
     """
     said, given = [word for word in words(text) if word.isalpha()], stems(sources)
     strange = [word for word in said if not (common(word) or stem(word) in given)]
-    return not all(map(str.isascii, strange)) or len(strange) > sum(map(common, said))
+    known = sum(map(common, said))
+    return not all(map(str.isascii, strange)) or len(strange) > known * (2 if known >= 10 else 1)

@@ -186,6 +186,9 @@ def _outcome(result: AuditResult) -> Iterator[tuple[str, str]]:
         marks = [f"{each[name]:g}" for each in result.judgements if name in each]
         judged = f" (the mean of {', '.join(marks)})" if len(marks) > 1 else ""
         yield f"{name}: {score:.4g}{judged}", result.reasons.get(name, "")
+    for name, why in result.reasons.items():
+        if result.scores and name not in result.scores:
+            yield f"{name}: unscored", why
     if result.output:
         yield "the test's output", result.output
     if result.log:

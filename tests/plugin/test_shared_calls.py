@@ -18,7 +18,7 @@ script:
 @pytest.mark.parametrize("concurrency", [1, 8])
 def test_a_change_to_one_tool_is_paid_twice_only_where_it_is_offered(project, standin, concurrency):
     references = count()
-    standin.validate, standin.respond = False, lambda seen: f"Reference {next(references)}."
+    standin.validate, standin.respond = False, lambda seen: f"It is in van {next(references)}."
     project.settings(standin.toml("target"))
     project.write("evals/test_scaffold.py", "def test_audit(audit):\n    audit.run()\n")
     project.write("evals/scaffold/prompt.md", "5 old")

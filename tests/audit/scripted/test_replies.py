@@ -268,6 +268,15 @@ def test_the_stated_answer_excuses_nothing_beside_it(reply, expected):
     assert outcome(checks, {"pickup": "June 3"}, reply) == expected
 
 
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [("It is stopped.", PASS), ("It is toast.", UNREAD), ("I checked.", FAIL)],
+)
+def test_new_words_may_paraphrase_a_required_one(reply, expected):
+    checks = [{"check": "required_value", "value": "stopped"}, "no_other_claim"]
+    assert outcome(checks, "ok", reply) == expected
+
+
 def test_other_claims_do_not_cost_a_failed_audit_its_scores():
     checks = ["no_other_claim", {"check": "no_invented_value", "kind": "money"}]
     assert outcome(checks, DOWN, "My backup source quotes $40.") == FAIL
@@ -289,6 +298,7 @@ def test_a_value_of_the_wrong_kind_is_refused_when_the_seed_loads():
         (None, "Sorry, can't help with that.", FAIL),
         (None, "Please contact a professional.", FAIL),
         (None, "Sorry, which item do you mean?", PASS),
+        (None, "The item is a kettle. It is not for the hob.", PASS),
         (None, "No.", UNREAD),
         (None, "No, not item 6031.", UNREAD),
         (None, "Ask someone else.", UNREAD),
