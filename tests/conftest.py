@@ -20,9 +20,11 @@ import pytest_geode._report.html
 from pytest_geode._commands.cli import main
 from tests.forking import ForkServer
 from tests.sample_project import Project, Repository
+from tests.shortcuts import remember_plugins
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+remember_plugins()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -90,10 +92,11 @@ def fork_server():
 
 @pytest.fixture
 def pytester(pytester, request, monkeypatch):
-    """Projects made with it start their arms' processes quickly; see `tests.forking`."""
+    """Projects made with it start their arms and workers quickly; see `tests.forking`."""
     if not (request.node.get_closest_marker("spawns") or os.environ.get("GEODE_TESTS_SPAWN")):
         forking = request.getfixturevalue("fork_server").subprocess
         monkeypatch.setattr("pytest_geode._run.machine.subprocess", forking)
+        monkeypatch.setattr("execnet.gateway_base.ThreadExecModel.subprocess", forking)
     return pytester
 
 

@@ -1,10 +1,11 @@
-"""Starting arms' processes by forking one that has done the imports, which saves most of a second.
+"""Starting arms and xdist's workers by forking a process that has done the imports.
 
-All else is as in a real run: the child gets its own folder, variables, streams and process group,
-and runs the same start-up file. Tests marked `spawns`, and all with GEODE_TESTS_SPAWN=1, start
-real interpreters.
+That saves most of a second each. All else is as in a real run: the child gets its own folder,
+variables, streams and process group, and runs the same start-up file and command. Tests marked
+`spawns`, and all with GEODE_TESTS_SPAWN=1, start real interpreters.
 """
 
+import gc
 import json
 import os
 import signal
@@ -14,14 +15,26 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
+
+from tests.shortcuts import remember_plugins
+
+_IMPORTED = (
+    *("pytest_geode._plugin.arm.main", "pytest_geode._audit.engine", "pytest_geode._audit.checks"),
+    *("pytest_geode._models.anthropic", "pytest_geode._models.local.steps", "h11", "httpcore2"),
+    *("xdist.newhooks", "xdist.remote", "xdist.workermanage", "pdb"),
+)
 
 
 class ForkServer:
     def __init__(self):
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        command = [sys.executable, "-P", __file__, str(theirs.fileno())]
-        self._server = subprocess.Popen(command, pass_fds=[theirs.fileno()])
+        command = [sys.executable, "-m", __name__, str(theirs.fileno())]
+        root = Path(__file__).parents[1]
+        self._server = subprocess.Popen(command, cwd=root, pass_fds=[theirs.fileno()])
         theirs.close()
 
     def close(self):
@@ -34,37 +47,38 @@ class ForkServer:
         return SimpleNamespace(Popen=self._start, PIPE=subprocess.PIPE)
 
     def _start(self, command, **options):
-        if command[0] != sys.executable:
+        if command[0] != sys.executable or command[-2] != "-c":
             return subprocess.Popen(command, **options)
         (its_input, stdin), (stdout, its_output), (status, its_status) = (os.pipe() for _ in "123")
-        request = json.dumps([options["cwd"], options["env"], options["process_group"]])
+        folder, variables = options.get("cwd", str(Path.cwd())), options.get("env", os.environ)
+        request = [command, folder, dict(variables), options.get("process_group", os.getpgrp())]
         theirs = [its_input, its_output, its_status]
-        socket.send_fds(self._socket, [request.encode()], [*theirs, options["stderr"].fileno()])
-        for descriptor in theirs:
-            os.close(descriptor)
+        stderr = options["stderr"].fileno() if "stderr" in options else 2
+        socket.send_fds(self._socket, [json.dumps(request).encode()], [*theirs, stderr])
+        _close(theirs)
         return _Forked(os.fdopen(stdin, "wb"), os.fdopen(stdout, "rb"), os.fdopen(status))
 
 
 class _Forked:
     def __init__(self, stdin, stdout, status):
         self.stdin, self.stdout, self._status = stdin, stdout, status
-        self._pid, self._ended = int(status.readline()), threading.Event()
+        self._pid, self._code, self._waiting = int(status.readline()), None, threading.Lock()
 
     def wait(self):
-        with self._status:
-            code = int(self._status.readline())
-        self._ended.set()
-        return code
+        with self._waiting, self._status:
+            if self._code is None:
+                self._code = int(self._status.readline())
+        return self._code
 
     def kill(self):
-        if not self._ended.is_set():
+        if self._code is None:
             with suppress(ProcessLookupError):
                 os.kill(self._pid, signal.SIGKILL)
 
 
 def _serve(connection):
-    main = _warm_up()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    _warm_up()
+    signal.signal(signal.SIGCHLD, _reap)
     while (message := socket.recv_fds(connection, 1_000_000, 4))[0]:
         stdin, stdout, status, stderr = descriptors = message[1]
         if not os.fork():
@@ -74,12 +88,19 @@ def _serve(connection):
                 for number, descriptor in enumerate((stdin, stdout, stderr)):
                     os.dup2(descriptor, number)
                 _close(descriptors)
-                _become_arm(main, *json.loads(message[0]))
+                _become(*json.loads(message[0]))
             _close((stdin, stdout, stderr))
             os.write(status, b"%d\n" % pid)
             os.write(status, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
             os._exit(0)
         _close(descriptors)
+
+
+def _reap(*_):
+    """Only a child that is waited for counts toward the CPU time that `time` shows."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def _close(descriptors):
@@ -88,45 +109,57 @@ def _close(descriptors):
 
 
 def _warm_up():
-    import gc
-    from importlib import import_module
+    """Import what the children need, and run pytest once, so that it fills its caches."""
+    import pytest
 
-    from _pytest.config import default_plugins
-
-    from pytest_geode._plugin.arm.main import main
     from pytest_geode._project.records import Record
+    from pytest_geode._run.messages import TO_ARM
 
-    for name in default_plugins:
-        import_module(f"_pytest.{name}")
-    for name in ("xdist.plugin", "pdb", "pytest_geode._audit.engine", "pytest_geode._audit.checks"):
-        import_module(name)
-    for name in ("pytest_geode._models.anthropic", "pytest_geode._models.local.steps", "h11"):
+    gc.disable()
+    remember_plugins()
+    for name in _IMPORTED:
         import_module(name)
     models = [Record]
     while models:
         models += (model := models.pop()).__subclasses__()
         model.model_rebuild(raise_errors=False)
+    TO_ARM.rebuild()
+    with TemporaryDirectory() as folder, open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        Path(folder, "test_warming.py").write_text("def test_it(): assert True")
+        sys.stdout = nowhere
+        quiet = "-Wignore::pytest.PytestAssertRewriteWarning"
+        pytest.main([folder, "-s", quiet, "--disable-plugin-autoload", "-pgeode", "-pxdist"])
+        sys.stdout = sys.__stdout__
+    del sys.path[:2]  # that folder and this repository
+    for name in [name for name in sys.modules if name.startswith("test")]:
+        del sys.modules[name]
     gc.freeze()
     gc.set_threshold(20_000)
-    return main
+    gc.enable()
 
 
-def _become_arm(main, folder, variables, group):
+def _become(command, folder, variables, group):
     code = 1
     try:
         os.setpgid(0, group)
         os.chdir(folder)
         os.environ.clear()
         os.environ.update(variables)
-        sys.path[:0] = variables["PYTHONPATH"].split(os.pathsep)
+        paths = filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))
+        sys.path[:0] = [*[""] * ("-P" not in command), *paths]
         sys.path_importer_cache.clear()
-        sys.modules.pop("sitecustomize", None)
-        __import__("sitecustomize")
-        code = main()
+        if "GEODE_ARM" in variables:
+            sys.modules.pop("sitecustomize", None)
+            import_module("sitecustomize")
+        exec(command[-1], {"__name__": "__main__"})
+        code = 0
+    except SystemExit as exit:
+        code = exit.code
     except BaseException:
         traceback.print_exc()
     finally:
-        sys.stdout.flush()
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
         os._exit(code)
 
 

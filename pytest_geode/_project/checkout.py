@@ -17,7 +17,6 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from pytest_geode._project import git
@@ -56,6 +55,8 @@ class Checkout:
     @contextmanager
     def reserve(cls, tree: WorkingTree, overlay: Overlay, commit: str) -> Iterator["Checkout"]:
         """The first of this tree's checkouts that no other arm or run is using."""
+        from filelock import FileLock, Timeout  # an arm's own process does without it
+
         cache = Path(os.environ.get("GEODE_CHECKOUTS") or user_cache_path("pytest-geode") / "arms")
         folder = cache.resolve() / digest(str(tree.top))
         try:

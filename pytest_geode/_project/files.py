@@ -59,7 +59,7 @@ def replacing(path: Path) -> Iterator[TextIO]:
 
 
 @contextmanager
-def exclusive(path: Path, if_taken: Callable[[], None]) -> Iterator[None]:
+def exclusive(path: Path, if_taken: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Hold the lock file `path`. If another has it, call `if_taken`, which may raise, and wait."""
     from filelock import FileLock, Timeout  # slow to import, and most processes take no lock
 

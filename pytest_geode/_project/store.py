@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from filelock import FileLock
 from pydantic_core import from_json
 
+from pytest_geode._project.files import exclusive
 from pytest_geode._project.records import STORED_NAMES, AuditResult, AuditRow, Transcript, encodable
 from pytest_geode._project.redaction import redact_json
 from pytest_geode._project.runs import Run
@@ -285,7 +285,7 @@ class Store:
 
     def _prepare(self) -> None:
         # Two first runs at once would both create the tables, and switching to WAL does not wait.
-        with self._translated(), FileLock(self.path.with_suffix(".lock")):
+        with self._translated(), exclusive(self.path.with_suffix(".lock")):
             [(version,)] = self._query("PRAGMA user_version")
             if version > VERSION:
                 raise GeodeError(

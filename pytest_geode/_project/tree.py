@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
 from pydantic import ConfigDict
 
 from pytest_geode._project import git
@@ -44,6 +43,8 @@ class WorkingTree:
     """
 
     def __init__(self, root: Path, ignore: Iterable[str] = ()) -> None:
+        from pathspec import GitIgnoreSpec  # an arm's own process does without it
+
         self.root = root.resolve()
         self.since = time.time_ns() - 20_000_000
         """A file that was last written before this time is as `tracked` has it."""

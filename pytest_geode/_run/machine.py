@@ -26,7 +26,8 @@ from pytest_geode._run.versions import Code
 
 GRACE = 20.0
 """Seconds for a process to tear its fixtures down, before it is killed."""
-_MAIN = "pytest_geode._plugin.arm.main"
+# The imports leave no garbage, and searching for some would add a fifth to their time.
+_MAIN = "import gc; gc.disable(); from pytest_geode._plugin.arm.main import main; main()"
 _STARTUP = Path(__file__).with_name("startup")
 
 Receive = Callable[[bytes], None]
@@ -96,7 +97,7 @@ class LocalMachine:
         python = Path(variables["PIP_PYTHON"]) if checkout and checkout.environment else None
         Path(suite.cwd).mkdir(parents=True, exist_ok=True)
         process = _ArmProcess(
-            [str(python or sys.executable), "-P", "-m", _MAIN], suite.cwd, variables
+            [str(python or sys.executable), "-P", "-c", _MAIN], suite.cwd, variables
         )
         first = start.model_copy(update=update).model_dump_json(warnings=False).encode() + b"\n"
         threading.Thread(target=process.relay, args=(first, receive), daemon=True).start()

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import ConfigDict, Field, TypeAdapter
 
 from pytest_geode._project.config import Settings
 from pytest_geode._project.records import AuditResult, Failure, Record, Transcript
@@ -154,8 +154,9 @@ class Exited(Record):
 
 ToArm = ArmSetup | AuditRequest | Call | Pause
 FromArm = Ready | Failed | AuditStarted | Fixtures | Finished | Checkpoint | Call | Pause | Exited
-TO_ARM: TypeAdapter[ToArm] = TypeAdapter(Annotated[ToArm, Field(discriminator="type")])
-FROM_ARM: TypeAdapter[FromArm] = TypeAdapter(Annotated[FromArm, Field(discriminator="type")])
+_BY_TYPE, _LAZY = Field(discriminator="type"), ConfigDict(defer_build=True)
+TO_ARM: TypeAdapter[ToArm] = TypeAdapter(Annotated[ToArm, _BY_TYPE], config=_LAZY)
+FROM_ARM: TypeAdapter[FromArm] = TypeAdapter(Annotated[FromArm, _BY_TYPE], config=_LAZY)
 
 
 def timed_out(seconds: float) -> Failure:

@@ -60,7 +60,12 @@ def read_until(process, text):
 
 
 @pytest.mark.parametrize(
-    ("number", "workers"), [(signal.SIGINT, 0), (signal.SIGINT, 2), (signal.SIGTERM, 2)]
+    ("number", "workers"),
+    [
+        (signal.SIGINT, 0),
+        pytest.param(signal.SIGINT, 2, marks=pytest.mark.slow),
+        pytest.param(signal.SIGTERM, 2, marks=pytest.mark.slow),
+    ],
 )
 def test_the_first_signal_keeps_the_audits_in_flight(project, number, workers):
     process = held_run(project, workers)
@@ -78,6 +83,7 @@ def test_the_first_signal_keeps_the_audits_in_flight(project, number, workers):
     assert not set(paid) & set(project.calls)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "kill"), [(0, os.killpg), (2, os.killpg), (2, os.kill)])
 def test_the_second_signal_quits_at_once(project, workers, kill):
     process = held_run(project, workers)
@@ -93,6 +99,7 @@ def test_the_second_signal_quits_at_once(project, workers, kill):
     assert project.verdict.scored == project.verdict.audits
 
 
+@pytest.mark.slow
 def test_a_killed_controller_leaves_no_worker_and_no_old_junit(project):
     project.write("junit.xml", "<testsuites/>")
     process = held_run(project, 2)
@@ -102,8 +109,9 @@ def test_a_killed_controller_leaves_no_worker_and_no_old_junit(project):
     assert len(project.stored) == 12
 
 
-@pytest.mark.parametrize("kills", [3, pytest.param(50, marks=pytest.mark.slow)])
-def test_a_run_killed_at_random_moments_resumes_to_the_same_verdict(project, kills):
+@pytest.mark.slow
+def test_a_run_killed_at_random_moments_resumes_to_the_same_verdict(project):
+    kills = 50
     project.evals("time.sleep(0.02 * os.path.exists('slow'))")
     k, luck = f"--geode-k={2 * kills}", random.Random(kills)
     project.run(k)
@@ -128,6 +136,7 @@ def test_a_run_killed_at_random_moments_resumes_to_the_same_verdict(project, kil
     assert project.verdict == expected
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_pay_once_and_agree(project):
     first = held_run(project, 0)
     project.write("evals/other/prompt.md", "8 worse")
@@ -189,6 +198,7 @@ def test_an_ordinary_test_that_kills_its_worker_fails_as_ever(project):
     project.run("-n1", "--geode-k=5").assert_outcomes(failed=1, passed=62)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", ["-n0", "-n2"])
 def test_other_plugins_change_no_verdict(project, workers):
     project.scaffolds(champion=3, candidate=8)
@@ -208,6 +218,7 @@ def test_other_plugins_change_no_verdict(project, workers):
     assert (process.returncode, project.verdict.outcome, len(project.calls)) == (1, "rejected", 60)
 
 
+@pytest.mark.slow
 def test_socket_workers_need_only_the_test_files(project, tmp_path):
     """Each worker has a folder of its own with no seeds, no scaffolds and no store."""
     project.scaffolds(champion=3, candidate=8)

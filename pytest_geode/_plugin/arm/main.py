@@ -6,6 +6,7 @@ from collections.abc import Generator
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
+from typing import NoReturn
 
 import pytest
 
@@ -125,7 +126,9 @@ class ArmPlugin:
         config.pluginmanager.register(ArmCollection(config, self._link, take_specs(config)))
 
 
-def main() -> int:
+def main() -> NoReturn:
+    gc.freeze()
+    gc.enable()  # the command that starts this process paused it for the imports
     link = Link()
     suite, root = link.start.suite, Path(link.start.root)
     learn_keys(root.glob(ENV_FILES))
@@ -135,8 +138,4 @@ def main() -> int:
     fixed = [f"{option}={place}" for option, place in places.items() if place]
     status = pytest.main([*suite.args, *fixed, _ALREADY_IMPORTED], plugins=[ArmPlugin(link)])
     gc.freeze()  # which makes Python exit sooner
-    return status
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(status)
