@@ -17,6 +17,7 @@ import traceback
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
+from select import select
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
@@ -52,10 +53,10 @@ class ForkServer:
         (its_input, stdin), (stdout, its_output), (status, its_status) = (os.pipe() for _ in "123")
         folder, variables = options.get("cwd", str(Path.cwd())), options.get("env", os.environ)
         request = [command, folder, dict(variables), options.get("process_group", os.getpgrp())]
-        theirs = [its_input, its_output, its_status]
         stderr = options["stderr"].fileno() if "stderr" in options else 2
-        socket.send_fds(self._socket, [json.dumps(request).encode()], [*theirs, stderr])
-        _close(theirs)
+        theirs = [its_input, its_output, stderr, its_status]
+        socket.send_fds(self._socket, [json.dumps(request).encode()], theirs)
+        _close([its_input, its_output, its_status])
         return _Forked(os.fdopen(stdin, "wb"), os.fdopen(stdout, "rb"), os.fdopen(status))
 
 
@@ -78,29 +79,39 @@ class _Forked:
 
 def _serve(connection):
     _warm_up()
-    signal.signal(signal.SIGCHLD, _reap)
-    while (message := socket.recv_fds(connection, 1_000_000, 4))[0]:
-        stdin, stdout, status, stderr = descriptors = message[1]
-        if not os.fork():
+    statuses = {}  # where each child's exit status is to be written
+
+    def report_exits():
+        for pid in list(statuses):
+            if (ended := os.waitpid(pid, os.WNOHANG))[0]:
+                with suppress(OSError), os.fdopen(statuses.pop(pid), "w") as status:
+                    print(os.waitstatus_to_exitcode(ended[1]), file=status)
+
+    # Signals only wake the loop, so that nothing runs in the middle of a fork.
+    woken, waker = socket.socketpair()
+    waker.setblocking(False)
+    signal.set_wakeup_fd(waker.fileno())
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    while True:
+        if woken in select([connection, woken], [], [])[0]:
+            woken.recv(1024)
+            report_exits()
+            continue
+        request, descriptors, *_ = socket.recv_fds(connection, 1_000_000, 4)
+        if not request:
+            return
+        *streams, status = descriptors
+        if not (pid := os.fork()):
+            signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            connection.close()
-            if not (pid := os.fork()):
-                for number, descriptor in enumerate((stdin, stdout, stderr)):
-                    os.dup2(descriptor, number)
-                _close(descriptors)
-                _become(*json.loads(message[0]))
-            _close((stdin, stdout, stderr))
-            os.write(status, b"%d\n" % pid)
-            os.write(status, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-            os._exit(0)
-        _close(descriptors)
-
-
-def _reap(*_):
-    """Only a child that is waited for counts toward the CPU time that `time` shows."""
-    with suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
+            for number, descriptor in enumerate(streams):
+                os.dup2(descriptor, number)
+            _close([*descriptors, *statuses.values()])
+            _close(each.detach() for each in (connection, woken, waker))
+            _become(*json.loads(request))
+        _close(streams)
+        os.write(status, b"%d\n" % pid)
+        statuses[pid] = status
 
 
 def _close(descriptors):

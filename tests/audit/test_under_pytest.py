@@ -175,6 +175,7 @@ def test_a_fifth_of_calls_failing_loses_no_finished_audit_and_scores_no_failure(
     assert len(shop.standin.to("target")) <= 2 * (AUDITS - len(whole))
 
 
+@pytest.mark.slow
 def test_an_interrupt_while_judging_keeps_the_transcript(shop):
     judging, count = threading.Event(), itertools.count(1)
     shop.cast(judge=lambda seen: marks(seen) if next(count) < 4 else judging.set() or Hang())

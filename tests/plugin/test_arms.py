@@ -82,7 +82,7 @@ def test_breaking_any_file_that_the_agent_reads_is_rejected(
     check()
 
 
-@pytest.mark.spawns
+@pytest.mark.slow
 def test_a_kill_leaves_the_working_tree_as_it_was(repository, tmp_path):
     slow = (
         f"import time\ndef double(n):\n    open({str(tmp_path / 'up')!r}, 'w')\n    time.sleep(60)"
@@ -202,7 +202,7 @@ def test_changed_dependencies_need_a_setup(repository, name, text):
     assert "Add the command that builds a checkout" in repository.gate()
 
 
-@pytest.mark.spawns
+@pytest.mark.slow
 def test_a_build_product_needs_a_setup_which_never_writes_to_the_working_tree(repository):
     files = {"agent.py": "from built.core import double", "core.src": "def double(n): return 2 * n"}
     repository.start(files, ignored="built/")
