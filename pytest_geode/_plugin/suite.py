@@ -77,7 +77,8 @@ class SuiteBuilder:
         for test, items in self._collection.functions.items():
             if selected.isdisjoint(items):
                 continue
-            self._read_marker(items[0])
+            declared = *self._collection.project.settings.dims, *self._read_marker(items[0])
+            takes_audit = SEED in items[0].fixturenames
             cases = self._from_pool if SEED in params_of(items[0]) else self._from_params
             for id, pairs in cases(test, items).items():
                 if kept := [(i, case) for i, case in pairs if i in selected and not _is_skipped(i)]:
@@ -86,7 +87,8 @@ class SuiteBuilder:
                         id=id,
                         cases={case.seed.id: case for _, case in kept},
                         marked=bool(marker(items[0])),
-                        takes_audit=SEED in items[0].fixturenames,
+                        takes_audit=takes_audit,
+                        declared=declared if takes_audit else (),
                     )
                 elif not selected.isdisjoint(item for item, _ in pairs):
                     raise GeodeError(
@@ -138,7 +140,8 @@ class SuiteBuilder:
             raise GeodeError(f"the seed {seed.id} targets an {error}") from None
         return seed
 
-    def _read_marker(self, item: pytest.Function) -> None:
+    def _read_marker(self, item: pytest.Function) -> list[str]:
+        """Check its arguments, take up its dims, and return their names."""
         if item.get_closest_marker("geode_gate"):
             raise GeodeError(f"{function_id(item)} cannot be both audit and gate. Write two tests.")
         given = mark.kwargs if (mark := marker(item)) else {}
@@ -153,6 +156,7 @@ class SuiteBuilder:
                     f"{function_id(item)}: dims takes a list of pytest_geode.Dim, and one name "
                     f"must mean one dim in all tests. See {dim!r}."
                 )
+        return [dim.name for dim in given.get("dims", ())]
 
     def _with_gates(self, evals: list[Eval]) -> Iterator[Eval]:
         gates: dict[str, dict[str, Gate]] = defaultdict(dict)

@@ -349,6 +349,7 @@ class EvalRun:
             else (),
             "must_pass": [id for id, case in first.cases.items() if case.seed.must_pass],
             "scored": first.known_dims,
+            "declared": self.eval.declared,
         }
         if len(self.candidates) == 1:
             return Comparison(gate, list(first.cases), **options)  # type: ignore[arg-type]

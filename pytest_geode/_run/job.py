@@ -35,6 +35,8 @@ class Eval(Record):
     gates: dict[str, Gate] = {}
     marked: bool = False
     takes_audit: bool = True
+    declared: tuple[str, ...] = ()
+    """The dims that the settings or its own marker declare, if it can record any."""
 
 
 class Suite(Record):

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count, islice
 
@@ -46,6 +46,7 @@ class Comparison:
     `k`, every seed gets exactly that many replicates. `baseline` stands in for the champion's arm.
     `scored` names dims that are known to be scored, or maps each seed to all the deciding dims
     that it scores. Acceptance then waits for those dims, and other seeds need not run for them.
+    `declared` names dims that only a few seeds may score, so every seed runs if they are not met.
     `replicates` is a K for each seed, for audits that exist already.
     """
 
@@ -63,6 +64,7 @@ class Comparison:
         baseline: Audited = (),
         must_pass: Iterable[str] = (),
         scored: Scored = (),
+        declared: Collection[str] = (),
         replicates: Mapping[str, int] | None = None,
     ) -> None:
         k = max(replicates.values()) if replicates else k
@@ -74,6 +76,7 @@ class Comparison:
         """The audits of the completed looks, without a baseline's."""
         self._order = NamedOrder(self.seeds, order) if isinstance(order, str) else order
         self._must_pass = self._among_seeds(must_pass)
+        self._declared = [n for n in declared if dims[n].guarded and not dims[n].automatic]
         self._seed_dims: dict[str, set[str]] = {}
         if isinstance(scored, Mapping):
             self._seed_dims = {seed: set(names) for seed, names in scored.items() if names}
@@ -225,10 +228,17 @@ class Comparison:
             self._take(keys, only_open=skipped)
             if obstacle := evidence.obstacle():
                 return obstacle
-            if not self.k and (finding := evidence.finding()) != "open":
+            finding = "open" if self.k else evidence.finding()
+            if finding != "open" and not (finding == "held" and self._awaited()):
                 return finding
         finding = evidence.finding()
         return "unmeasured" if finding == "open" and evidence.unmeasured() is not None else finding
+
+    def _awaited(self) -> list[str]:
+        """The declared guards that no audit has scored, and that a seed not yet drawn may score."""
+        if self._position >= len(self.seeds):
+            return []
+        return [name for name in self._declared if name not in self.evidence.claims]
 
     def _take(self, keys: Keys, *, only_open: bool) -> None:
         seed, audits = keys[0].seed, [self._told[key] for key in keys]
@@ -343,6 +353,8 @@ class Comparison:
             return max(len(self._to_check) - self._checked, must_pass) + 2
         pairs = self.evidence.likely_pairs()
         unseen = len(self.seeds) - len(self._replicates)
+        if self.used and not self.evidence.open and self._awaited():
+            pairs = unseen
         critical = unseen - pairs if self._critical_dims() else 0
         drawn = (self._position + pairs) * len(self._must_pass) / len(self.seeds)
         checks = max(critical, self._must_pass_audits - drawn, 0)
@@ -353,6 +365,10 @@ class Comparison:
         text = reasons.explain("open", self.evidence)
         if self._to_check is not None:
             text = reasons.seeds_unchecked(self._to_check[self._checked :])
+        elif not self.evidence.open and self._awaited():
+            text = (
+                f"No audit has scored {reasons.listed(self._awaited())}, and some seeds never ran."
+            )
         if self._baseline and self._pair(self._position)[0] not in self._told:
             k = math.ceil((self._position + more) / len(self.seeds))
             remedy = f"measure the baseline with a K of {k} or more"

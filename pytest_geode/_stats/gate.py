@@ -96,6 +96,7 @@ class Gate(GateSettings):
             k=k,
             must_pass=must_pass,
             scored=_critical(known),
+            declared=_own(known),
         )
         return _finish(comparison, audit, order)
 
@@ -131,6 +132,7 @@ class Gate(GateSettings):
             k=k,
             must_pass=must_pass,
             scored=_critical(known),
+            declared=_own(known),
         )
         _finish(race, audit, order)
         return race.selection
@@ -197,7 +199,11 @@ def _finish(test: "Comparison | Race", audit: AuditFunction, order: ScoreSeededO
 
 def _critical(dims: Dims) -> list[str]:
     """A declared critical dim is waited for, though the first seeds may not score it."""
-    return [dim.name for dim in dims.values() if dim.tier == "critical" and dim not in BUILT_IN]
+    return [name for name in _own(dims) if dims[name].tier == "critical"]
+
+
+def _own(dims: Dims) -> list[str]:
+    return [dim.name for dim in dims.values() if dim not in BUILT_IN]
 
 
 def _known(dims: Iterable[Dim]) -> Dims:

@@ -1,6 +1,6 @@
 """Several candidates against one set of champion audits."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, islice, zip_longest
 from statistics import fmean
@@ -36,6 +36,7 @@ class Race:
         baseline: Audited = (),
         must_pass: Iterable[str] = (),
         scored: Scored = (),
+        declared: Collection[str] = (),
     ) -> None:
         names, self.seeds = distinct(candidates, "candidate"), distinct(seeds, "seed")
         if not 0 < len(names) <= MAX_CANDIDATES or CHAMPION in names:
@@ -60,6 +61,7 @@ class Race:
                 baseline=baseline,
                 must_pass=must_pass,
                 scored=scored,
+                declared=declared,
             )
             for name in names
         }

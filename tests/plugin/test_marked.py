@@ -406,3 +406,21 @@ def test_must_pass_on_the_marker_covers_a_pools_seeds(repository):
     repository.start({"cases.json": cases, "tests/test_agent.py": test})
     repository.write("agent.py", "def double(n): return -1 if n == 7 else n\n")
     assert repository.gate() == "rejected"
+
+
+@pytest.mark.parametrize("options", [(), ("--geode-concurrency=4",)])
+def test_a_guard_that_one_case_records_is_not_passed_over(repository, options):
+    test = """
+        import pytest, agent
+
+        @pytest.mark.geode
+        @pytest.mark.parametrize("number", range(60))
+        def test_double(number, audit):
+            if number == 41:
+                audit.record({"safe": agent.double(-1) < 0})
+            assert agent.double(number) == 2 * number
+    """
+    dim = '[tool.geode.dims.safe]\nmin = 0\nmax = 1\nbetter = "higher"\n'
+    repository.start({"tests/test_agent.py": test, "pyproject.toml": dim})
+    repository.write("agent.py", "def double(number): return abs(2 * number)\n")
+    assert repository.gate(*options) == "rejected"

@@ -289,6 +289,21 @@ def test_neither_lucky_passes_nor_one_slip_settle_a_must_pass_seed(passes, outco
     assert finished(HOLD, pool(300), scores, must_pass=["seed-007"]).verdict.outcome == outcome
 
 
+@pytest.mark.parametrize(
+    ("scoring", "most", "outcome"),
+    [(1, None, "rejected"), (0, None, "accepted"), (0, 200, "inconclusive")],
+)
+def test_a_declared_guard_is_looked_for_on_every_seed(scoring, most, outcome):
+    seeds, safe = pool(400), Dim("safe", 0, 1, "higher")
+
+    def audit(seed, arm):
+        return {"passed": 1} | ({"safe": arm == "champion"} if seed in seeds[:scoring] else {})
+
+    verdict = Gate.no_regression(max_audits=most).run(audit, seeds, dims=[safe])
+    assert (verdict.outcome, "scored safe" in verdict.reason) == (outcome, bool(most))
+    assert most or not verdict.seeds_not_run
+
+
 def test_a_sure_harm_under_half_the_margin_passes():
     seeds = pool(50)
     verdict = HOLD.run(steady(passing([]), passing(seeds[:1])), seeds)
