@@ -20,10 +20,11 @@ import pytest_geode._report.html
 from pytest_geode._commands.cli import main
 from tests.forking import ForkServer
 from tests.sample_project import Project, Repository
-from tests.shortcuts import remember_plugins
+from tests.shortcuts import keep_files_in_memory, remember_plugins
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+keep_files_in_memory()
 remember_plugins()
 
 

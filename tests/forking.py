@@ -27,6 +27,7 @@ _IMPORTED = (
     *("pytest_geode._plugin.arm.main", "pytest_geode._audit.engine", "pytest_geode._audit.checks"),
     *("pytest_geode._models.anthropic", "pytest_geode._models.local.steps", "h11", "httpcore2"),
     *("xdist.newhooks", "xdist.remote", "xdist.workermanage", "pdb"),
+    *("encodings.idna", "encodings.utf_8_sig", "encodings.unicode_escape"),
 )
 
 
@@ -123,7 +124,10 @@ def _warm_up():
     """Import what the children need, and run pytest once, so that it fills its caches."""
     import pytest
 
-    from pytest_geode._project.records import Record
+    from pytest_geode._models.budget import cost
+    from pytest_geode._project import values
+    from pytest_geode._project.config import ModelSettings
+    from pytest_geode._project.records import Record, Usage
     from pytest_geode._run.messages import TO_ARM
 
     gc.disable()
@@ -135,6 +139,8 @@ def _warm_up():
         models += (model := models.pop()).__subclasses__()
         model.model_rebuild(raise_errors=False)
     TO_ARM.rebuild()
+    cost(ModelSettings(api="openai-chat", model="unlisted"), Usage())  # reads the whole price list
+    values.read("date", values.normal("on 3 May"))
     with TemporaryDirectory() as folder, open(os.devnull, "w") as nowhere:  # noqa: PTH123
         Path(folder, "test_warming.py").write_text("def test_it(): assert True")
         sys.stdout = nowhere

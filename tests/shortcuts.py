@@ -1,6 +1,8 @@
-"""Sparing the tests' hundreds of pytest runs the work that gives the same answer each time."""
+"""Sparing the tests' many pytest runs the disk, and work that always gives the same answer."""
 
+import os
 import sysconfig
+import tempfile
 from functools import cache, cached_property
 from importlib import metadata
 from types import ModuleType
@@ -8,6 +10,16 @@ from types import ModuleType
 from _pytest.fixtures import FixtureFunctionDefinition, FixtureManager
 
 _INSTALLED = sysconfig.get_path("purelib")
+_MEMORY = "/dev/shm"
+
+
+def keep_files_in_memory():
+    """The tests make and delete some 50,000 files, which on a disk can take minutes."""
+    if "TMPDIR" in os.environ or not os.access(_MEMORY, os.W_OK):
+        return
+    facts = os.statvfs(_MEMORY)
+    if facts.f_bavail * facts.f_frsize > 2**30 and not facts.f_flag & os.ST_NOEXEC:
+        os.environ["TMPDIR"] = tempfile.tempdir = _MEMORY
 
 
 def remember_plugins():

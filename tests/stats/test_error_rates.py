@@ -86,7 +86,10 @@ def test_one_lost_pair_does_not_end_a_gate_on_one_seed():
 
 @pytest.mark.parametrize(
     "name",
-    ["1 seed of 10 hides", "disasters hidden", "1,000", "champion alone", "half the failures"],
+    [
+        *("1 seed of 10 hides", "disasters hidden", "1,000", "champion alone"),
+        pytest.param("half the failures", marks=pytest.mark.slow),
+    ],
 )
 def test_a_world_built_to_pass_does_not(name):
     (attack,) = (attack for attack in ATTACKS if name in attack.name)

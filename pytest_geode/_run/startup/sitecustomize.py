@@ -139,7 +139,7 @@ class Watcher:
             pass
         elif is_project_file(path, TREE):
             self.note("escaped" if kind in ("read", "ran") else kind, path[len(TREE) + 1 :] or ".")
-        elif not any(inside(path, folder) for folder in _SYSTEM):
+        elif inside(path, "/dev/shm") or not any(inside(path, folder) for folder in _SYSTEM):
             self.note(kind, path)
 
 
