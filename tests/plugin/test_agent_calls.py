@@ -134,6 +134,7 @@ def test_both_arms_may_not_use_the_server_that_one_started(repository, monkeypat
     assert "another was already running there" in repository.verdict.reason
 
 
+@pytest.mark.slow
 def test_an_ignored_file_that_may_be_built_from_the_change_needs_a_setup(repository):
     agent = "def double(n): return int(open('built.txt').read()) * n"
     repository.start({"agent.py": agent, "source.txt": "2", "built.txt": "2"}, ignored="built.txt")

@@ -151,6 +151,7 @@ def test_two_runs_at_once_pay_once_and_agree(project):
     assert len(project.stored) == len(project.calls)
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_run_and_keeps_what_was_stored(project):
     def small_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))

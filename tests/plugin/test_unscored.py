@@ -19,7 +19,7 @@ SOME = "if audit.arm == 'candidate' and audit.seed.id < 's2' and os.path.exists(
         ("return", "called neither", []),
         ("os._exit(1)", "process crashed", ["-n2"]),
         ("time.sleep(60)", "audit_timeout", []),
-        ("time.sleep(60)", "audit_timeout", ["-n2"]),
+        pytest.param("time.sleep(60)", "audit_timeout", ["-n2"], marks=pytest.mark.slow),
     ],
 )
 def test_one_lost_audit_is_shown_and_does_not_fail_the_run(project, fault, reason, options):
@@ -71,6 +71,7 @@ def test_a_test_can_say_that_a_failure_was_an_outage(project):
     assert project.run().ret == 0
 
 
+@pytest.mark.slow
 def test_an_audit_that_always_kills_its_worker_is_not_green(project):
     project.evals("if audit.seed.id == 's0' and audit.arm == 'candidate': os._exit(1)")
     assert project.run("-n1", "--max-worker-restart=1").ret == 1

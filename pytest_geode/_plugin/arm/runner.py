@@ -7,13 +7,13 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial, wraps
 from pathlib import Path
 from typing import Any
-from unittest import TestCase
+from unittest import TestCase, mock
 
 import pytest
 
@@ -23,9 +23,8 @@ from pytest_geode._plugin.arm.agent_calls import AgentCalls
 from pytest_geode._plugin.arm.execution import Execution, current
 from pytest_geode._plugin.arm.items import Items
 from pytest_geode._plugin.arm.link import Link
-from pytest_geode._plugin.arm.sharing import FixtureWatch
-from pytest_geode._plugin.collection import AUDIT, Collection, function_id, marker
-from pytest_geode._plugin.event_loop import EventLoop
+from pytest_geode._plugin.collection import AUDIT, SEED, Collection, function_id, marker, params_of
+from pytest_geode._plugin.event_loop import EventLoop, is_async
 from pytest_geode._plugin.phases import run_phases
 from pytest_geode._plugin.suite import project_scorers, target_factory
 from pytest_geode._project.config import CommandSettings, Settings
@@ -45,6 +44,8 @@ from pytest_geode._stats.dims import Dims
 from pytest_geode.errors import AuditError, GeodeError
 
 _MOST_THREADS = 10_000
+# Their teardown takes nothing from a test that is still running.
+_HARMLESS = {SEED, "tmp_path", "tmpdir", "_function_scoped_runner", "_asyncio_loop_factory"}
 
 
 class AuditRunner:
@@ -56,7 +57,7 @@ class AuditRunner:
         self._dims = Dims([*self._project.dims.values(), *suite.dims])
         self._scorers = project_scorers(self._config)
         self._scaffold, self._factory = cache(self._write_scaffold), cache(self._make_factory)
-        self._events, self._fixtures = EventLoop(_MOST_THREADS), FixtureWatch()
+        self._events, self._fixtures = EventLoop(_MOST_THREADS), _FixtureWatch()
         self._agent_calls = AgentCalls(current.get)
         self._threads = ThreadPoolExecutor(_MOST_THREADS)
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -273,6 +274,64 @@ class AuditRunner:
         """The controller wants no more, so an audit that is under way here is cut short."""
         if self._execution and os.name == "posix":
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+
+class _FixtureWatch:
+    """Tells whether a test's audits can run side by side in one process.
+
+    To run many at once, each audit's fixtures are set up and torn down as usual around a stand-in
+    for the test's body, and the body then runs with their values. That is sound only for a fixture
+    that makes a value and has nothing to undo.
+    """
+
+    def __init__(self) -> None:
+        self._obstacles: dict[str, str] = {}
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+    ) -> Generator[None, object, object]:
+        name, function = fixturedef.argname, fixturedef.func
+        tears_down = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+        finalizers, add = list[Callable[[], object]](), request.addfinalizer
+
+        def note_finalizer(finalizer: Callable[[], object]) -> None:
+            finalizers.append(finalizer)
+            add(finalizer)
+
+        vars(request)["addfinalizer"] = note_finalizer
+        value = yield
+        if name in _HARMLESS:
+            return value
+        if fixturedef.scope != "function":
+            if tears_down and hasattr(request, "param"):
+                self._obstacles[name] = "is torn down whenever its parameter changes"
+        elif tears_down or finalizers:
+            self._obstacles[name] = "is torn down after each test"
+        elif is_async(function):
+            self._obstacles[name] = "is async, and made anew for each test"
+        elif type(value).__module__.startswith(("_pytest", "pytest_")) and name != "audit":
+            self._obstacles[name] = "belongs to the test that pytest is running"
+        elif value is None and name not in params_of(request.node):
+            self._obstacles[name] = "returns nothing, so it must change what all tests share"
+        return value
+
+    def obstacle(self, item: pytest.Function, body: object) -> str | None:
+        """Why not, once the item's fixtures are set up."""
+        if hasattr(body, "patchings") or _patches(body):
+            return f"{item.originalname} uses mock.patch"
+        if "request" in item._fixtureinfo.argnames:
+            return f"{item.originalname} takes `request`"
+        name = next((name for name in item.fixturenames if name in self._obstacles), None)
+        return name and f"the fixture `{name}` {self._obstacles[name]}"
+
+
+def _patches(body: Any) -> bool:
+    """Whether the function itself names `mock.patch`, whose effect all threads would see."""
+    function = inspect.unwrap(body)
+    names = function.__code__.co_names if hasattr(function, "__code__") else ()
+    used = [function.__globals__.get(name) for name in names]
+    return "patch" in names and any(each is mock or each is mock.patch for each in used)
 
 
 class _NoOpItem(pytest.Item):
