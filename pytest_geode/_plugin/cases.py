@@ -1,11 +1,13 @@
 """The seeds of evals: a pool's, or a test's own parameters."""
 
 import base64
+import inspect
 import pickle
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -102,9 +104,27 @@ class SeedPools:
         return checked_seeds(self.sources[path].load(), self._collection.project.dims, path)
 
 
-def own_seed(item: pytest.Function) -> tuple[Seed, bool]:
-    """The seed that a test's parameters make, and whether they are plain data."""
+def case_tables(item: pytest.Function) -> dict[str, Any]:
+    """The module's dicts and lists that a test draws its parameters from and also looks into.
+
+    In `assert f(text) == CASES[text]`, the entry is as much a part of the case as `text` is.
+    """
+    function = inspect.unwrap(item.function)
+    try:
+        decorators = inspect.getsource(function).partition(f"def {function.__name__}")[0]
+    except (OSError, TypeError):
+        return {}
+    names = sorted(set(re.findall(r"\w+", decorators)).intersection(function.__code__.co_names))
+    found = {name: function.__globals__.get(name) for name in names}
+    return {name: each for name, each in found.items() if isinstance(each, dict | list | tuple)}
+
+
+def own_seed(item: pytest.Function, tables: Mapping[str, Any]) -> tuple[Seed, bool]:
+    """The seed that a test's parameters make with `case_tables`, and whether it is plain data."""
     params = {name: value for name, value in params_of(item).items() if name not in _NO_DATA}
+    for key, (name, table) in product(params.values(), tables.items()):
+        with suppress(LookupError, TypeError):
+            params = params | {name: table[key]}
     described: list[object] = []
 
     def describe(value: object) -> str:

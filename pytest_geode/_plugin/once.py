@@ -4,7 +4,7 @@ import pytest
 
 from pytest_geode._audit.assignment import Assignment
 from pytest_geode._plugin.audit import Audit
-from pytest_geode._plugin.cases import own_seed
+from pytest_geode._plugin.cases import case_tables, own_seed
 from pytest_geode._plugin.collection import AUDIT, SEED, Collection, params_of
 from pytest_geode._plugin.controller import usage_errors
 from pytest_geode._plugin.event_loop import EventLoop
@@ -36,7 +36,7 @@ class Once(Collection):
         )
         seed = params_of(item).get(SEED)
         assignment = Assignment(
-            seed=seed or own_seed(item)[0],
+            seed=seed or own_seed(item, case_tables(item))[0],
             scaffold=load_scaffold(path) if given or path.exists() else Scaffold.empty(),
             settings=project.settings,
             dims=Dims([*project.dims.values(), *declared]),

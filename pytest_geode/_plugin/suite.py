@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from pytest_geode._plugin.cases import must_pass, own_seed, pickled
+from pytest_geode._plugin.cases import case_tables, must_pass, own_seed, pickled
 from pytest_geode._plugin.collection import SEED, Collection, function_id, marker, params_of
 from pytest_geode._project.config import PluginSettings, Settings
 from pytest_geode._project.seeds import Seed
@@ -40,6 +40,7 @@ class SuiteBuilder:
         self.items: dict[str, pytest.Function] = {}
         self.gate_items: dict[str, pytest.Item] = {}
         self._digests: dict[str, tuple[str, ...]] = {}
+        self._tables: dict[str, str] = {}
         self._dims: dict[str, Dim] = {}
 
     def build(self, import_paths: Sequence[str], workers: Sequence[str]) -> Suite | None:
@@ -65,6 +66,7 @@ class SuiteBuilder:
             pools=tuple(map(str, sources)),
             evals=tuple(self._with_gates(evals)),
             digests=self._digests,
+            tables=self._tables,
             dims=tuple(self._dims.values()),
             extensions=tuple(_fingerprint(each) for each in extensions if each is not None),
             workers=tuple(workers),
@@ -122,9 +124,11 @@ class SuiteBuilder:
     def _from_params(
         self, test: str, items: list[pytest.Function]
     ) -> dict[str, list[tuple[pytest.Function, Case]]]:
-        pairs = []
+        pairs, tables = [], case_tables(items[0])
+        if tables and (text := pickled(tables)):
+            self._tables[test] = text
         for position, item in enumerate(items):
-            seed, is_plain = own_seed(item)
+            seed, is_plain = own_seed(item, tables)
             params = pickled(params_of(item)) if is_plain else None
             pairs.append((item, Case(seed, test, position, from_pool=False, params=params)))
         self._digests[test] = tuple(case.seed.digest for _, case in pairs)

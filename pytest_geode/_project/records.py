@@ -206,6 +206,8 @@ class AuditResult(Record):
     output: str = ""
     measures: dict[str, float] = {}
     requests: str = ""
+    met_outage: bool = False
+    """Whether the provider failed the last model call that the agent made with its own client."""
 
     @model_validator(mode="after")
     def _scores_or_failure(self) -> Self:

@@ -10,6 +10,7 @@ from pytest_geode._project.baseline import Baseline, load_baseline
 from pytest_geode._project.records import AuditResult, AuditRow, Role, Usage, digest
 from pytest_geode._project.runs import BASELINE, ArmSpec, Change
 from pytest_geode._project.seeds import resolve_target
+from pytest_geode._project.tables import SUFFIXES
 from pytest_geode._run.arm import Arm
 from pytest_geode._run.audit_queue import AuditQueue
 from pytest_geode._run.job import AuditSource, Case, Contest, Eval, Job, Measurement
@@ -207,7 +208,9 @@ class EvalRun:
             self.identical = alike and not contest.audit_identical
             if self.identical and not champion.code.commit:
                 workspace.refuse_change_of_code_alone(self.eval.id)
-            if not (self.change.files or any(gate.max_audits for gate in self.gates.values())):
+            only_data = all(name.lower().endswith(SUFFIXES) for name in self.change.files)
+            capped = any(gate.max_audits for gate in self.gates.values())
+            if (champion.code.shared or self.change.files) and only_data and not capped:
                 self._run_added_seeds(champion, cases)
         self._note_rejections(comparison_id)
 

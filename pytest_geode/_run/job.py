@@ -57,6 +57,8 @@ class Suite(Record):
     pools: tuple[str, ...] = ()
     evals: tuple[Eval, ...] = ()
     digests: dict[str, tuple[str, ...]] = {}
+    tables: dict[str, str] = {}
+    """For a marked test that looks its cases up in a table, that table's pickle in base64."""
     dims: tuple[Dim, ...] = ()
     extensions: tuple[str, ...] = ()
     workers: tuple[str, ...] = ()

@@ -59,7 +59,8 @@ class Results:
         """Fill the champion's gaps with its earliest recent audits, whatever they scored."""
         ids = self._store.recent_champion(arm.cache_key, arm.comparison_id, hours)
         for key, row in self._current(arm, self._store.audits(id=ids)):
-            if row.scores and key not in self.rows and key not in self._earlier:
+            is_sound = row.scores and not row.result.met_outage
+            if is_sound and key not in self.rows and key not in self._earlier:
                 self.rows[key] = row
                 self.borrowed.add(key)
 

@@ -64,6 +64,9 @@ def _notes(run: EvalRun, used: set[AuditKey]) -> Iterator[str]:
             f"{count(borrowed, 'audit')} of the champion came from the last {hours:g} hours "
             "and cost nothing (reuse_hours changes that)."
         )
+    rows = (results.rows[key] for key in used)
+    if met := sum(bool(row.scores) and row.result.met_outage for row in rows):
+        yield f"{count(met, 'audit')} got scores though the agent's last model call had failed."
     if results.replicates_are_copies():
         yield (
             "every replicate of a seed has the same transcript, so replicates add no evidence. "

@@ -3,7 +3,7 @@
 import re
 import time
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
@@ -48,10 +48,23 @@ def uncollected(cause: str, *, in_checkout: bool) -> GeodeError:
 
 
 class CodeChecks:
-    """Checks that the champion's checkout really runs the champion's code, and only that."""
+    """Checks that the champion's checkout really runs the champion's code, and only that.
 
-    def __init__(self, tree: WorkingTree, versions: Versions, *, has_setup: bool) -> None:
+    `has_other_cases` tells whether a commit's evals had other cases than today's.
+    """
+
+    def __init__(
+        self,
+        tree: WorkingTree,
+        versions: Versions,
+        has_other_cases: Callable[[Code], bool],
+        *,
+        has_setup: bool,
+    ) -> None:
         self._tree, self._versions, self._has_setup = tree, versions, has_setup
+        self._has_other_cases = has_other_cases
+        self._unowned: set[str] = set()
+        """Changed files among the tests, which may be the agent's or may do the scoring."""
         self._codes: dict[str, Code] = {}
         self._checked: set[tuple[str, Seen]] = set()
         self._for_programs: list[str] = []
@@ -78,6 +91,9 @@ class CodeChecks:
                 f"untested: {_WHOSE} name the tests' folder as `evals` there, or list the file "
                 "under `ignore`."
             )
+        among_tests = set(filter(self._versions.is_among_tests, self._changed(code)))
+        if among_tests and runs_code and not self._has_other_cases(code):  # else they give those
+            self._unowned |= among_tests
         if isinstance(target, CommandSettings):
             self.seen(code, [Seen("started", " ".join(target.command))])
 
@@ -117,6 +133,13 @@ class CodeChecks:
                 f"{shown(name)} has changed, and {shown(seen.by)} reads it. It "
                 "lies among the evals, which both arms share, so that change would pass untested. "
                 "Move it out, or list it as `agent` under [tool.geode]."
+            )
+        by_tests = seen.by and (not by_agent or versions.is_among_tests(seen.by))
+        if own and seen.kind in ("read", "ran") and by_tests and name in self._unowned:
+            raise GeodeError(
+                f"{shown(name)} has changed, and the tests use it. Each arm has its own copy, so "
+                "if it holds answers or scoring code, the arms would be judged differently. If it "
+                f"is the agent's, {_WHOSE} name the tests' folder as `evals` there."
             )
         product = self._product(seen) if own else None
         if product and not all(within(n, [versions.scaffold]) for n in self._changed(champion)):

@@ -136,6 +136,10 @@ class Versions:
             return name not in self._agent
         return within(name, self._evals_folder) and not within(name, self._agent)
 
+    def is_among_tests(self, name: str) -> bool:
+        """Whether a file lies in a `tests` folder that holds evals, and is not the agent's."""
+        return within(name, self._tests_folders) and not within(name, self._agent)
+
     def with_own_evals(self, code: Code) -> Code:
         """A commit's checkout in which the evals and seeds are that commit's too."""
         then = self._tree.at(code.commit)
@@ -235,6 +239,12 @@ class Versions:
     def _evals_folder(self) -> list[str]:
         folder = self._root / self._settings.evals
         return [] if self._root.is_relative_to(folder.resolve()) else [self._tree.name(folder)]
+
+    @cached_property
+    def _tests_folders(self) -> list[str]:
+        above = {folder for file in self._suite.files for folder in Path(file).parents}
+        inside = (folder for folder in above if self._root.resolve() in folder.parents)
+        return [self._tree.name(folder) for folder in inside if folder.name in ("test", "tests")]
 
     @cached_property
     def _agent(self) -> list[str]:

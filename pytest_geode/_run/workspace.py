@@ -50,7 +50,9 @@ class Workspace:
         listed = {name: os.environ.get(name) for name in project.settings.env}
         self.scoring = digest(self.scoring_config, listed)
         self.versions = Versions(project, tree, suite, scratch)
-        self.code_checks = CodeChecks(tree, self.versions, has_setup=bool(project.settings.setup))
+        self.code_checks = CodeChecks(
+            tree, self.versions, self._has_other_cases, has_setup=bool(project.settings.setup)
+        )
         self.edits = EditWatch(tree, self.versions)
         self._variables, self._say, self._collect = variables, say, collect
         self._with_owner = cache(partial(with_owner, top=tree.top))
@@ -97,15 +99,25 @@ class Workspace:
 
     def added_seeds(self, code: Code, eval: str, cases: Mapping[str, Case]) -> list[str]:
         """The ids of the cases that `code`'s commit lacks, by content, since ids can shift."""
-        if code.shared and code.key not in self._committed:
-            self._committed[code.key] = ()
-            with suppress(GeodeError):  # the commit has no such evals
-                self._committed[code.key] = self._collect(self.versions.with_own_evals(code)).evals
-        for old in (each.cases for each in self._committed.get(code.key, ()) if each.id == eval):
+        for old in (each.cases for each in self._evals_at(code) if each.id == eval):
             known = {digest(case.seed.text, case.seed.data) for case in old.values()}
             new = (id for id, c in cases.items() if digest(c.seed.text, c.seed.data) not in known)
             return sorted(new, key=old.__contains__)[: len(cases.keys() - old)]
         return []
+
+    def _has_other_cases(self, code: Code) -> bool:
+        then, now = (
+            {each.id: self.digests(each.cases) for each in evals}
+            for evals in (self._evals_at(code), self.suite.evals)
+        )
+        return any(then.get(id, cases) != cases for id, cases in now.items())
+
+    def _evals_at(self, code: Code) -> tuple[Eval, ...]:
+        if code.commit and code.key not in self._committed:
+            self._committed[code.key] = ()
+            with suppress(GeodeError):  # the commit has no such evals
+                self._committed[code.key] = self._collect(self.versions.with_own_evals(code)).evals
+        return self._committed.get(code.key, ())
 
     def lock(self, name: str) -> None:
         """Two runs of the same audits would pay twice, and could reach two verdicts."""

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.sample_project import MARKED, said
+from tests.standin import Cut, Fail
 
 ASK = {
     "sdk": """
@@ -179,3 +180,43 @@ def test_a_test_that_returns_false_has_failed(repository, define, options):
     repository.write("agent.py", "def double(n): return -1")
     assert repository.gate(*options) == "rejected"
     assert "the test returned False" in said(repository.result)
+
+
+FALLBACK = """
+import httpx2
+def ask(prompt, n):
+    body = {"model": "gpt-4o", "messages": [{"role": "user", "content": f"{prompt} {n}"}]}
+    try:
+        return httpx2.post(f"{URL}/chat/completions", json=body).raise_for_status()
+    except httpx2.HTTPError:
+        return n == "the first case"
+"""
+
+
+def with_fallback(repository, standin):
+    agent = f"URL, PROMPT = {standin.fields()['base_url']!r}, 'Be brief.'{FALLBACK}"
+    repository.start({"agent.py": agent, "tests/test_agent.py": TEST.format("agent.PROMPT")})
+    edit(repository, "agent.py", "Be brief.", "Be short.")
+
+
+@pytest.mark.parametrize("fault", [Fail(503), Cut()])
+def test_an_outage_that_the_agent_swallows_is_no_evidence(repository, standin, fault):
+    with_fallback(repository, standin)
+    standin.script(fault)
+    assert repository.gate("--geode-max-audits=40") == "inconclusive"
+    assert "the agent's call to 127.0.0.1 got" in said(repository.result)
+    assert {row.seed for row in repository.stored if row.scores} == {"the first case"}
+    standin.script("OK.")
+    edit(repository, "agent.py", "Be short.", "Be quick.")
+    assert (repository.gate(), repository.last_run.reused) == ("accepted", 0)
+
+
+def test_a_spent_quota_stops_the_run_and_a_plain_rerun_goes_on(repository, standin):
+    with_fallback(repository, standin)
+    standin.script(*["OK."] * 4, Fail(429, "spent", "insufficient_quota"))
+    assert repository.gate() == "inconclusive"
+    assert ("quota" in repository.verdict.reason, len(standin.requests) < 10) == (True, True)
+    standin.script("Hello.")
+    assert repository.gate() == "accepted"
+    asked, reply = repository.stored[-1].result.transcript.messages
+    assert (asked.content.startswith("Be "), reply.content) == (True, "Hello.")

@@ -424,3 +424,50 @@ def test_a_guard_that_one_case_records_is_not_passed_over(repository, options):
     repository.start({"tests/test_agent.py": test, "pyproject.toml": dim})
     repository.write("agent.py", "def double(number): return abs(2 * number)\n")
     assert repository.gate(*options) == "rejected"
+
+
+LOOKED_UP = """
+    import json, pathlib, pytest, agent
+    CASES = json.loads((pathlib.Path(__file__).parent / "cases.json").read_text())
+
+    @pytest.mark.geode
+    @pytest.mark.parametrize("number", CASES)
+    def test_double(number):
+        assert agent.double(int(number)) == CASES[number]
+"""
+
+
+def answers(count, wrong=()):
+    return json.dumps({n: -1 if n in wrong else 2 * n for n in range(count)})
+
+
+@pytest.mark.parametrize("options", [(), ("--geode-concurrency=4",)])
+def test_both_arms_look_their_answers_up_in_the_candidates_table(repository, options):
+    files = {"tests/test_agent.py": LOOKED_UP, "tests/cases.json": answers(8, wrong=(0, 2, 4, 6))}
+    repository.start(files)
+    repository.write("tests/cases.json", answers(8))
+    assert repository.gate("--geode-gate=improvement", *options) == "rejected"
+    repository.write("agent.py", SOME_BREAK)  # as many break as the new answers mend
+    assert repository.gate(*options) == "rejected"
+
+
+def test_cases_added_to_a_data_file_beside_the_test_all_run(repository):
+    repository.start({"tests/test_agent.py": LOOKED_UP, "tests/cases.json": answers(40)})
+    repository.write("tests/cases.json", answers(60))
+    assert repository.gate() == "accepted"
+    assert all(row.scores == {"passed": 1} for row in repository.stored)
+    assert {row.seed for row in repository.stored} >= set(map(str, range(40, 60)))
+
+
+def test_changed_scoring_code_beside_the_tests_must_be_given_an_owner(repository):
+    test = MARKED.replace(
+        "agent.double(number) == 2 * number", "same(agent.double(number), number)"
+    )
+    files = {"tests/scoring.py": "def same(a, b): return a == 2 * b\n"}
+    repository.start(files | {"tests/test_agent.py": f"from scoring import same\n{test}"})
+    repository.write("tests/scoring.py", "def same(a, b): return a % 2 == 0\n")
+    repository.write("agent.py", SOME_BREAK)
+    assert repository.gate() == "inconclusive"
+    assert "tests/scoring.py has changed, and the tests use it" in repository.verdict.reason
+    repository.write("pyproject.toml", '[tool.geode]\nevals = "tests"\n')
+    assert repository.gate() == "rejected"

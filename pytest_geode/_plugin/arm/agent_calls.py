@@ -1,4 +1,4 @@
-"""Watching the model calls that the agent makes with its own client, for their text and cost."""
+"""Watching the model calls that the agent makes with its own client: text, cost and errors."""
 
 import json
 import re
@@ -11,9 +11,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from pytest_geode._models.budget import cost
+from pytest_geode._models.endpoint import Cause, asked_wait, classify
+from pytest_geode._project.chats import chat_messages
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.files import MEGABYTE
-from pytest_geode._project.records import Usage
+from pytest_geode._project.records import Failure, Transcript, Usage, encodable
 from pytest_geode._run.inputs import Seen
 
 # The methods through which each HTTP library reads a reply. Most providers' SDKs use the first two.
@@ -31,14 +33,21 @@ _FORMATS = {
     "output_tokens": ("anthropic", "default"),
 }
 _TO_A_MODEL = re.compile(rb'"(model|contents)"\s*:')
-_LONGEST_REPLY = 16 * MEGABYTE
+_LONGEST_REPLY, _LONGEST_SHOWN = 16 * MEGABYTE, MEGABYTE // 4
+_OUTAGES = Cause.PASSING, Cause.RATE_LIMIT, Cause.DECLINED
+_ACCOUNT_ERRORS = Cause.KEY, Cause.QUOTA, Cause.DAILY_QUOTA
 
 
-class _Body:
-    """A reply's body, as far as the agent has read it."""
+class _Call:
+    """A request, and its reply as far as the agent has read it. With no reply, `status` is 0."""
 
     def __init__(self) -> None:
-        self.url, self._body = "", bytearray()
+        self.url, self.request, self.status, self._body = "", b"", 0, bytearray()
+        self.headers: Mapping[str, str] = {}
+
+    @property
+    def answered(self) -> bool:
+        return 0 < self.status < 300
 
     def add(self, chunk: bytes | str) -> None:
         if len(self._body) < _LONGEST_REPLY:
@@ -66,14 +75,62 @@ class _Body:
             return usage.model_copy(update={"cost": price})
         return Usage(calls=1, cost=None)
 
+    def outage(self) -> tuple[Failure, float | None] | None:
+        """If the provider was at fault: the failure and, for a rate limit, the seconds to wait."""
+        if self.answered:
+            return None
+        text = self._body[:2000].decode(errors="replace")
+        cause = classify(self.status, self.headers, text) if self.status else Cause.PASSING
+        if cause not in (*_OUTAGES, *_ACCOUNT_ERRORS):
+            return None
+        got = f"HTTP {self.status}: {' '.join(text.split())[:200]}" if self.status else "no reply"
+        is_fatal, wait = cause in _ACCOUNT_ERRORS, min(asked_wait(self.headers, text) or 0, 120)
+        remedy = "Check its key and quota, then run again." if is_fatal else "Run again later."
+        message = f"the agent's call to {urlsplit(self.url).hostname} got {got}. {remedy}"
+        failure = Failure(kind="fatal" if is_fatal else "outage", message=encodable(message))
+        return failure, wait if cause is Cause.RATE_LIMIT else None
+
+    def transcript(self) -> Transcript | None:
+        """The conversation without its instructions, if its form is known. A stream's is not."""
+        if len(self.request) + len(self._body) > _LONGEST_SHOWN:
+            return None
+        with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            request, reply = json.loads(self.request), json.loads(self._body)
+            asked = request.get("messages") or request["input"]
+            asked = [{"role": "user", "content": asked}] if isinstance(asked, str) else asked
+            said = reply.get("output") or [
+                reply["choices"][0]["message"] if "choices" in reply else reply
+            ]
+            messages = chat_messages([*asked, *said], text_only=False)
+            return Transcript(messages=tuple(each for each in messages if each.role != "system"))
+        return None
+
 
 @dataclass
-class _Audit:
+class AuditCalls:
+    """One audit's calls. `is_exact` is false if some of them may be another audit's."""
+
     seed: str
     phrases: Mapping[str, str]
-    replies: list[_Body] = field(default_factory=list)
+    calls: list[_Call] = field(default_factory=list)
     seen: set[Seen] = field(default_factory=set)
     is_exact: bool = True
+
+    def usage(self) -> tuple[Usage, bool]:
+        """The total, and whether it is exact."""
+        usages = [call.usage() for call in self.calls if call.answered]
+        return sum(usages, Usage()), self.is_exact and all(each.input_tokens for each in usages)
+
+    def outage(self) -> tuple[Failure, float | None] | None:
+        """That of the last call. The agent got over any earlier one."""
+        return self.calls[-1].outage() if self.calls and self.is_exact else None
+
+    def transcript(self) -> Transcript | None:
+        """The latest state of the first conversation. A later one may be the test's own judge."""
+        calls = [call for call in self.calls if call.answered and self.is_exact]
+        first = calls[0].transcript() if calls else None
+        later = filter(None, (call.transcript() for call in calls[:0:-1] if first))
+        return next((t for t in later if first and t.messages[:1] == first.messages[:1]), first)
 
 
 class AgentCalls:
@@ -81,21 +138,17 @@ class AgentCalls:
 
     def __init__(self, current: Callable[[], object]) -> None:
         self._current, self._unwatched = current, dict(_READERS)
-        self._audits: dict[object, _Audit] = {}
+        self._audits: dict[object, AuditCalls] = {}
         self._first_seeds: dict[str, str] = {}
         self._watch_imported()
         sys.addaudithook(self._on_event)
 
     def begin(self, audit: object, seed: str, phrases: Mapping[str, str]) -> None:
         """`phrases` are pieces of text to look for in the requests, each with its file."""
-        self._audits[audit] = _Audit(seed, phrases)
+        self._audits[audit] = AuditCalls(seed, phrases)
 
-    def end(self, audit: object) -> tuple[Usage, bool, set[Seen]]:
-        """The audit's usage, whether that usage is exact, and what its requests revealed."""
-        ended = self._audits.pop(audit)
-        usages = [reply.usage() for reply in ended.replies]
-        is_exact = ended.is_exact and all(usage.input_tokens for usage in usages)
-        return sum(usages, Usage()), is_exact, ended.seen
+    def end(self, audit: object) -> AuditCalls:
+        return self._audits.pop(audit)
 
     def _on_event(self, name: str, args: tuple[Any, ...]) -> None:
         if name == "socket.connect":  # by now, the library that connects has been imported
@@ -105,27 +158,44 @@ class AgentCalls:
 
     def _watch_imported(self) -> None:
         for name in [n for n in self._unwatched if hasattr(sys.modules.get(n), "Response")]:
-            response = sys.modules[name].Response
+            library = sys.modules[name]
             for method in self._unwatched.pop(name, ()):
                 copy = _copy_async if method.startswith("a") else _copy
-                setattr(response, method, copy(getattr(response, method), self._start_reply))
+                read = copy(getattr(library.Response, method), self._start_reply)
+                setattr(library.Response, method, read)
+            if error := getattr(library, "RequestError", None):
+                error.request = self._watched(error.request)
 
-    def _start_reply(self, response: Any) -> _Body:
-        reply = _Body()
-        with suppress(RuntimeError, AttributeError):  # an upload, or a response that a test made
-            request, is_new = response.request, "geode" not in vars(response)
-            response.geode, reply.url = True, str(request.url).partition("?")[0]
-            is_ours = request.headers.get("user-agent") == "pytest-geode"
-            if is_new and not is_ours and response.status_code < 300:
+    def _watched(self, request: Any) -> Any:
+        """httpx sets this property of the error that it raises when a request gets no reply."""
+
+        def note(error: object, value: object) -> None:
+            self._add(_Call(), value)
+            request.fset(error, value)
+
+        return request.setter(note)
+
+    def _start_reply(self, response: Any) -> _Call:
+        call = _Call()
+        with suppress(RuntimeError, AttributeError):  # a response that a test made
+            call.status, call.headers = response.status_code, response.headers
+            if "geode" not in vars(response):
+                response.geode = True
+                self._add(call, response.request)
+        return call
+
+    def _add(self, call: _Call, request: Any) -> None:
+        with suppress(RuntimeError, AttributeError):  # an upload
+            if request.headers.get("user-agent") != "pytest-geode":
                 body = request.content if hasattr(request, "content") else request.body
-                for number, audit in enumerate(
-                    owners := self._owners_of(body, urlsplit(reply.url).port)
-                ):
+                call.url, call.request = str(request.url).partition("?")[0], body
+                owners = self._owners_of(body, urlsplit(call.url).port)
+                for audit in owners:
                     audit.is_exact &= len(owners) == 1
-                    audit.replies += [] if number else [reply]
-        return reply
+                for audit in owners[:1]:
+                    audit.calls.append(call)
 
-    def _owners_of(self, body: object, port: int | None) -> list[_Audit]:
+    def _owners_of(self, body: object, port: int | None) -> list[AuditCalls]:
         """The audits that may have sent a request, if it is one to a model. Notes what it holds.
 
         On a thread that the agent started itself, it may be that of any audit in flight.
@@ -145,7 +215,7 @@ class AgentCalls:
         return owners
 
 
-def _copy(read: Callable[..., Iterator[bytes]], start: Callable[[Any], _Body]) -> object:
+def _copy(read: Callable[..., Iterator[bytes]], start: Callable[[Any], _Call]) -> object:
     def copying(response: object, *args: object, **kwargs: object) -> Iterator[bytes]:
         reply = start(response)
         for chunk in read(response, *args, **kwargs):
@@ -155,7 +225,7 @@ def _copy(read: Callable[..., Iterator[bytes]], start: Callable[[Any], _Body]) -
     return copying
 
 
-def _copy_async(read: Callable[..., Any], start: Callable[[Any], _Body]) -> object:
+def _copy_async(read: Callable[..., Any], start: Callable[[Any], _Call]) -> object:
     async def copying(response: object, *args: object, **kwargs: object) -> AsyncIterator[bytes]:
         reply = start(response)
         async with aclosing(read(response, *args, **kwargs)) as chunks:

@@ -123,9 +123,12 @@ class Execution(Keeper):
     def _result(self, error: BaseException | None, in_body: bool) -> AuditResult:
         """The audit's own failure comes before the test's."""
         seconds = time.monotonic() - self.started
-        result = recorded(self.audit) or AuditResult(scores={})
+        result, calls = recorded(self.audit) or AuditResult(scores={}), self._agent_calls.end(self)
+        outage = calls.outage()
         if result.scores is not None:
-            if self._marked and (error is None or (in_body and _is_failed_assertion(error))):
+            if outage and error is not None and not isinstance(error, KeyboardInterrupt):
+                result, self._retry_after = result.unscored(outage[0]), outage[1]
+            elif self._marked and (error is None or (in_body and _is_failed_assertion(error))):
                 result = self._with_outcome(result, error)
             elif error is not None:
                 result = result.unscored(self._failure(error))
@@ -136,14 +139,16 @@ class Execution(Keeper):
         automatic = {dim.name for dim in USAGE if not self._assignment.dims[dim.name].bounded}
         measures = result.measures if result.requests else {"seconds": seconds} | result.measures
         usage = result.usage
-        own, is_exact, seen = self._agent_calls.end(self)
-        self._used |= seen
+        own, is_exact = calls.usage()
+        self._used |= calls.seen
         if own.calls and not result.requests:  # what the agent itself reports comes first
             measures = (measures_of(own) if is_exact else {}) | measures
             usage = {"target": own, **usage}
         return result.model_copy(
             update={
                 "seconds": seconds,
+                "transcript": result.transcript or calls.transcript(),
+                "met_outage": bool(outage),
                 "measures": {name: each for name, each in measures.items() if name in automatic},
                 "usage": total_by_role([usage, *judged]),
                 "output": self._tail(self.output.getvalue(), _LONGEST_DETAIL),

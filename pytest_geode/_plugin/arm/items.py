@@ -1,6 +1,7 @@
 """Making a pytest item for each audit, from those that this checkout collected."""
 
 import copy
+import inspect
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -8,7 +9,7 @@ from unittest import TestCase
 
 import pytest
 
-from pytest_geode._plugin.cases import own_seed, unpickled
+from pytest_geode._plugin.cases import case_tables, own_seed, pickled, unpickled
 from pytest_geode._plugin.collection import SEED, Collection, params_of
 from pytest_geode._run.job import Case, Suite
 from pytest_geode._run.messages import AuditRequest
@@ -17,7 +18,8 @@ from pytest_geode.errors import GeodeError
 
 class Items:
     def __init__(self, collection: Collection, suite: Suite) -> None:
-        self._collection, self._digests = collection, suite.digests
+        self._collection, self._digests, self._pickles = collection, suite.digests, suite.tables
+        self._tables = cache(self._share_tables)
         self._has_case_in_common = cache(self._overlaps)
 
     def make(self, request: AuditRequest) -> tuple[pytest.Function, pytest.Function]:
@@ -61,7 +63,7 @@ class Items:
         agent's code puts in each. That is the change under test, so each arm keeps its own.
         """
         original = items[case.position] if case.position < len(items) else items[0]
-        is_same = own_seed(original)[0].digest == case.seed.digest
+        is_same = own_seed(original, self._tables(case.test))[0].digest == case.seed.digest
         if not is_same and case.params and self._has_case_in_common(case.test):
             return self._unmarked(items), unpickled(case.params)
         if is_same or len(items) == len(self._digests[case.test]):
@@ -74,8 +76,17 @@ class Items:
         )
 
     def _overlaps(self, test: str) -> bool:
-        digests = set(self._digests[test])
-        return any(own_seed(item)[0].digest in digests for item in self._collection.functions[test])
+        digests, items = set(self._digests[test]), self._collection.functions[test]
+        tables = case_tables(items[0])
+        return any(own_seed(item, tables)[0].digest in digests for item in items)
+
+    def _share_tables(self, test: str) -> dict[str, Any]:
+        """The tables that the test looks into, once its module has been given the candidate's."""
+        item = self._collection.functions[test][0]
+        own, theirs = case_tables(item), self._pickles.get(test)
+        if theirs and theirs != pickled(own) and self._has_case_in_common(test):
+            inspect.unwrap(item.function).__globals__.update(unpickled(theirs))
+        return case_tables(item)
 
     def _unmarked(self, items: list[pytest.Function]) -> pytest.Function:
         """An item without another case's marks, such as a skip."""
