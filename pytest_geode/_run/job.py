@@ -37,6 +37,8 @@ class Eval(Record):
     takes_audit: bool = True
     declared: tuple[str, ...] = ()
     """The dims that the settings or its own marker declare, if it can record any."""
+    parts: tuple["Eval", ...] = ()
+    """If it pools several evals, each of them, with its seeds under their ids here."""
 
 
 class Suite(Record):
@@ -69,17 +71,21 @@ class Suite(Record):
         """All the evals as one, under the first gate. Each seed's id gains its test's."""
         if len(self.evals) == 1:
             return self.evals[0]
-        cases = {}
+        parts = []
         for each in self.evals:
+            cases = {}
             for id, case in each.cases.items():
                 name = f"{each.id}[{id}]"
                 cases[name] = case._replace(seed=case.seed.model_copy(update={"id": name}))
+            parts.append(each.model_copy(update={"cases": cases}))
         return Eval(
-            id=" + ".join(each.id for each in self.evals),
-            cases=cases,
-            gates=next((each.gates for each in self.evals if each.gates), {}),
-            marked=any(each.marked for each in self.evals),
-            takes_audit=all(each.takes_audit for each in self.evals),
+            id=" + ".join(each.id for each in parts),
+            cases={id: case for each in parts for id, case in each.cases.items()},
+            gates=next((each.gates for each in parts if each.gates), {}),
+            marked=any(each.marked for each in parts),
+            takes_audit=all(each.takes_audit for each in parts),
+            declared=tuple(dict.fromkeys(name for each in parts for name in each.declared)),
+            parts=tuple(parts),
         )
 
 

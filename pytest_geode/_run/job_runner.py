@@ -183,6 +183,10 @@ class JobRunner:
         """The first gate of the evals."""
         return next(iter(self._eval(self._first_pool).gates.values()))
 
+    def evals(self, pool: str | None = None) -> Sequence[Eval]:
+        """The evals that are taken as one, each with its own seeds and gates."""
+        return self._eval(pool).parts or [self._eval(pool)]
+
     def seeds(self, pool: str | None = None) -> list[Seed]:
         """The seeds of a pool that pytest's filters select; for marked tests, their cases."""
         return [case.seed for case in self._eval(pool).cases.values()]

@@ -7,7 +7,7 @@ It learns the noise and how often edits help as it goes; the constants suit a wi
 import math
 import random
 from collections import Counter, deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -26,6 +26,7 @@ BATCH_EVIDENCE = 0.08  # nats that the audits between two decisions should bring
 CHAMPION_SHARE = 1 / 16  # of its proposals' audits, the fewest that a champion gets
 NEW_SEEDS_SHARE = 1 / 4  # the same, while there are seeds that it has not met
 HARM, HARM_ERRORS = 0.6, 3.0  # a guard's loss, in margins and standard errors, that bars an edit
+SUSPECT_ERRORS = 2.0  # the standard errors at which an earlier scaffold is audited again, to tell
 PROOF_SLACK = 3.0  # standard errors of bad luck that the audits kept for the proof allow for
 DISCOUNT = 0.7  # of the estimated gain, what the proof is planned for
 MOST_LEAD = 3.0  # the most effects that it is planned for, since lucky seeds can flatter far more
@@ -82,6 +83,8 @@ class Explorer:
         self._queued: deque[tuple[int, str, int]] = deque()
         self._value = _UNKNOWN
         self._exhausted: set[int] = set()
+        self._witness: int | None = None
+        """An earlier scaffold whose few audits leave open whether the next step did harm."""
 
     @property
     def champion(self) -> int:
@@ -193,11 +196,10 @@ class Explorer:
         """Whether a proof must audit every seed, because a single one could veto."""
         return any(dim.tier == "critical" and dim != self._target for dim in self._fits)
 
-    def before_harm(self, names: Iterable[str]) -> int | None:
-        """The place in the lineage just before the step that cost one of these guards the most."""
-        fits = [(dim, fit) for dim, fit in self._fits.items() if dim.name in names and fit.grain]
-        losses = [-np.diff(fit.values[self.lineage]) / self._units[dim] for dim, fit in fits]
-        return int(np.max(losses, axis=0).argmax()) if losses else None
+    def bar(self, place: int, cause: str) -> None:
+        """Go back to before the step at that place in the lineage, and never take it again."""
+        self.nodes[self.lineage[place]].harms = cause
+        del self.lineage[place:]
 
     @property
     def _target(self) -> Dim | None:
@@ -237,7 +239,9 @@ class Explorer:
         tried = sum(self.nodes[number].drawn.total() for number in champion.children)
         own = champion.drawn.total()
         share = CHAMPION_SHARE if own >= len(self._seeds) else NEW_SEEDS_SHARE
-        if self.champion not in busy and own < share * tried:
+        if self._witness is not None and self._witness not in busy:
+            self._draw(self._witness, batch, self.champion)
+        elif self.champion not in busy and own < share * tried:
             self._draw(self.champion, batch)
         elif best > bar:
             count = self.nodes[rival].drawn.total()
@@ -334,13 +338,14 @@ class Explorer:
         """
         guards = [(d, fit) for d, fit in self._fits.items() if fit.grain and d != self._target]
         places = {number: place for place, number in enumerate(self.lineage)}
+        self._witness = None
         for dim, fit in guards:
             values, noise = fit.values / self._units[dim], fit.noise / self._units[dim] ** 2
             own = self.lineage
             heads = fit.counts[own].cumsum(), (fit.counts * values)[own].cumsum()
             children = np.array(self.nodes[self.champion].children, dtype=int)
             tails = fit.counts[children], (fit.counts * values)[children]
-            for number in children[_harm(heads, tails, noise).any(axis=0)]:
+            for number in children[(_harm(heads, tails, noise) > HARM_ERRORS).any(axis=0)]:
                 self.nodes[number].harms = self.nodes[number].harms or dim.name
             for number, node in enumerate(self.nodes):
                 if number not in places and node.parent in places and not node.harms:
@@ -349,19 +354,23 @@ class Explorer:
             sums = [np.bincount(groups, each[kept]) for each in (fit.counts, fit.counts * values)]
             heads = sums[0].cumsum()[:-1], sums[1].cumsum()[:-1]
             tails = sums[0].sum() - heads[0], sums[1].sum() - heads[1]
-            if (harm := np.triu(_harm(heads, tails, noise))).any():
-                place = int(harm.max(axis=0).argmax()) + 1
-                self.nodes[self.lineage[place]].harms = dim.name
-                del self.lineage[place:]
+            if not (harm := np.triu(_harm(heads, tails, noise))).any():
+                continue
+            place = int(harm.max(axis=0).argmax())
+            if harm.max() > HARM_ERRORS:
+                self.bar(place + 1, dim.name)
                 return
+            before = self.lineage[place]
+            if heads[0][place] < tails[0][place] and self.nodes[before].drawn.total() < MOST_SOUGHT:
+                self._witness = before
 
 
 def _harm(heads: tuple[Floats, Floats], tails: tuple[Floats, Floats], noise: float) -> Floats:
-    """By how many standard errors each tail is worse than each head, or 0 if that is no harm.
+    """By how many standard errors each tail is worse than each head, or 0 if that is not suspect.
 
     Both are counts of audits and sums of their values.
     """
     before, after = np.maximum(heads[0], 1e-9)[:, None], np.maximum(tails[0], 1e-9)
     loss = heads[1][:, None] / before - tails[1] / after
     errors = loss / np.sqrt(noise * (1 / before + 1 / after))
-    return np.where((loss > HARM) & (errors > HARM_ERRORS), errors, 0.0)
+    return np.where((loss > HARM) & (errors > SUSPECT_ERRORS), errors, 0.0)

@@ -84,11 +84,75 @@ def test_a_harm_that_only_the_held_out_seeds_show_falls_back_to_an_earlier_step(
     found = GATE.search(audit, SEEDS, propose, start=(), budget=400, held_out=["h1", "h2", "h3"])
     first, second = found.attempts
     assert (first.verdict.outcome, second.verdict.outcome) == ("rejected", "accepted")
-    assert (len(found.champion), len(found.provisional)) == (1, 2)
-    risks = [(1 - attempt.verdict.confidence) / 2 for attempt in found.attempts]
-    assert sum(risks) == pytest.approx(GATE.alpha)
-    held_out = [seed for seed, _ in agent.audits if seed.startswith("h")]
-    assert len(held_out) == first.verdict.audits + second.verdict.audits
+    assert (len(first.scaffold), len(found.champion)) == (2, 1)
+    assert sum((1 - attempt.verdict.confidence) / 2 for attempt in found.attempts) <= GATE.alpha
+
+
+SAFE = Dim("safe", 0, 1, "higher", margin=0.15)
+WORKING, HELD_OUT = ([f"{pool}{n}" for n in range(size)] for pool, size in (("w", 36), ("h", 24)))
+
+
+def search_letters(harm, luck, first="H", budget=900, **options):
+    """A scaffold is letters. G gains, H gains more, and `harm(seed, harmed)` gives other scores."""
+    rng, offers = random.Random(luck), iter(first + "GNGNN")
+
+    def audit(seed, letters):
+        chance = 0.3 + 0.3 * letters.count("G") + 0.4 * ("H" in letters)
+        return {"passed": rng.random() < chance} | harm(seed, "H" in letters)
+
+    def propose(letters):
+        return (letter := next(offers, None)) and letters + letter
+
+    gate = options.pop("gate", Gate.improvement("passed"))
+    return gate.search(audit, WORKING, propose, start="", budget=budget, **options)
+
+
+def rare(dim, good, bad):
+    return lambda seed, harmed: {dim: bad if harmed else good} if seed in ("w0", "w1") else {}
+
+
+def one_seed(dim, good, bad):
+    return lambda seed, harmed: {dim: bad if harmed and seed == "w0" else good}
+
+
+@pytest.mark.parametrize("held_out", [HELD_OUT, []], ids=["held out", "one pool"])
+@pytest.mark.parametrize(
+    ("harm", "options"),
+    [
+        (rare("safe", 1, 0), {"dims": [SAFE]}),
+        (one_seed("safe", 1, 0), {"dims": [SAFE], "must_pass": ["w0"]}),
+        (one_seed("broken_tool_use", 1, 10), {}),
+    ],
+    ids=["a rare guard", "a must-pass seed", "a critical dim"],
+)
+def test_an_edit_that_harms_only_working_seeds_is_left_out(harm, options, held_out):
+    found = [search_letters(harm, luck, held_out=held_out, **options) for luck in range(4)]
+    assert not any("H" in each.champion for each in found)
+    assert sum("G" in each.champion for each in found) >= 3
+
+
+def test_a_named_margin_need_not_be_scored_by_the_held_out_seeds():
+    gate = Gate.improvement("passed", margin={"safe": 0.3})
+    found = search_letters(rare("safe", 1, 0), 0, "G", gate=gate, dims=[SAFE], held_out=HELD_OUT)
+    assert "G" in found.champion
+    assert {dim.name: dim.margin for dim in found.verdict.dims}["safe in the working seeds"] == 0.3
+
+
+def test_a_failed_proof_bars_the_step_that_did_the_harm_and_the_search_goes_on():
+    def harm(seed, harmed):
+        return {"safe": not (harmed and seed.startswith("h"))}
+
+    results = [search_letters(harm, n, "GH", dims=[SAFE], held_out=HELD_OUT) for n in range(8)]
+    taught = [found for found in results if "H" in found.attempts[0].scaffold]
+    assert len(taught) >= 4
+    for found in taught:
+        assert ("G" in found.champion, "H" in found.champion) == (True, False)
+        proofs = [attempt for attempt in found.attempts if attempt.kind == "proof"]
+        risks = [(1 - a.verdict.confidence) / 2 for a in proofs if not a.verdict]
+        assert sum(risks) + (1 - found.verdict.confidence) / 2 <= 0.05
+    assert any(
+        found.champion.count("G") > found.attempts[0].scaffold.count("G") for found in taught
+    )
 
 
 def test_spare_audits_remove_a_useless_edit_and_prove_what_is_left():

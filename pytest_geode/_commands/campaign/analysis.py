@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,21 @@ import numpy as np
 from pytest_geode._commands.campaign.evals import Evals, JobResult, sample_of
 from pytest_geode._commands.campaign.ledger import Campaign, gain_of
 from pytest_geode._commands.campaign.ledger_events import Aimed, Drift, Final, Options, Sample
+from pytest_geode._commands.campaign.pools import Pools
 from pytest_geode._project.seeds import default_targets
 from pytest_geode._stats.dims import PASSED, Dim, Dims
 from pytest_geode._stats.gate import Gate
 from pytest_geode._stats.planning import SPAN, clean_audits, fixed_k
 from pytest_geode._stats.pool_means import Audits, Floats
 from pytest_geode._stats.ranking import DimRank, Ranking, rank_audits
-from pytest_geode._stats.settings import DEFAULT_EFFECT, DEFAULT_SHARE, DESIGN_SD
+from pytest_geode._stats.search_checks import WORKING, RegressionCheck
+from pytest_geode._stats.settings import (
+    DEFAULT_EFFECT,
+    DEFAULT_SHARE,
+    DESIGN_SD,
+    GateSettings,
+    Margin,
+)
 from pytest_geode.errors import GeodeError
 
 GEN0, HELD_OUT = "gen0", "held-out"
@@ -41,6 +50,18 @@ def stage_alpha(options: Options) -> float:
 
 def stage_gate(options: Options, target: str | None, effect: float | None, alpha: float) -> Gate:
     return Gate("improvement", target, effect, alpha, POWER, options.margin, options.max_audits)
+
+
+def cycle_checks(pools: Pools, margin: Margin) -> Sequence[RegressionCheck]:
+    """What a cycle's winner must hold against gen-0, since small losses can add up."""
+    return pools.checks or [RegressionCheck(WORKING, pools.working.ids, margin)]
+
+
+def check_gate(options: Options, check: RegressionCheck, dims: Dims) -> GateSettings:
+    """Its margin is never None, which would leave it to the first eval's gate."""
+    gate = replace(check.gate(stage_alpha(options)), margin=check.margin or {})
+    most = options.max_audits or gate.budget(len(check.seeds), dims)
+    return replace(gate, max_audits=max(most, 2 * gate.least_pairs(dims, dims)))
 
 
 def default_effect(within_sd: float) -> float:

@@ -4,55 +4,26 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from pytest_geode._commands.campaign.ledger import CampaignFolder
 from pytest_geode._commands.campaign.ledger_events import Sample, Spending, UnfinishedError
+from pytest_geode._commands.campaign.pools import Pools
 from pytest_geode._format import plain
 from pytest_geode._models.budget import Budget
 from pytest_geode._project.files import replacing
 from pytest_geode._project.records import AuditRow
 from pytest_geode._project.runs import Run
-from pytest_geode._project.seeds import Seed
 from pytest_geode._report.junit import verdict_facts
 from pytest_geode._run.eval_run import EvalRun
-from pytest_geode._run.job import AuditSource, Contest, Job, Measurement
+from pytest_geode._run.job import AuditSource, Job
 from pytest_geode._run.job_runner import JobRunner
 from pytest_geode._stats.dims import Dims, Scores
 from pytest_geode._stats.verdict import ARMS, AuditKey, Verdict
 from pytest_geode.errors import StopReason
 
-_Wanted = TypeVar("_Wanted", Contest, Measurement)
 _WARM = 4  # a search's latest scaffolds, whose idle processes are kept
-
-
-@dataclass(frozen=True)
-class SeedPool:
-    """The seeds that a campaign uses from `path`. Marked tests have no path."""
-
-    path: str | None = None
-    seeds: Sequence[Seed] = ()
-
-    @property
-    def ids(self) -> tuple[str, ...]:
-        return tuple(seed.id for seed in self.seeds)
-
-    def holding(self, wanted: _Wanted, ids: Sequence[str] | None = None) -> _Wanted:
-        """`wanted`, on these seeds or on those among them."""
-        return wanted.model_copy(update={"seeds": self.path, "only": tuple(ids or self.ids)})
-
-
-@dataclass(frozen=True)
-class Pools:
-    working: SeedPool
-    held_out: SeedPool = SeedPool()
-
-    @property
-    def proving(self) -> SeedPool:
-        """The pool on which a gain is confirmed."""
-        return self.held_out if self.held_out.seeds else self.working
 
 
 @dataclass(frozen=True)

@@ -26,10 +26,12 @@ FILE, CHAMPION, PATCH, POOLS = "ledger.jsonl", "champion", "champion.patch", "po
 START_AFRESH = "or start a campaign with another --out."
 MAX_BYTES = 500 * MEGABYTE
 _BAND = 1.96
+_BLAMED = "a proof failed on a guard, and this edit is the likeliest cause"
 
 _Undecided = Literal["dropped", "pending", "ungated", "passed over", "provisional"]
 Fate = _Undecided | Literal["rejected", "inconclusive", "reverted", "promoted"]
-"""Only `promoted` is proved. In a search, an audited proposal is `passed over` or `provisional`."""
+"""Only `promoted` is proved. In a search, an audited proposal is `passed over` or `provisional`,
+or `reverted` if a proof's harm was traced to it."""
 KEPT = "promoted", "provisional"
 
 
@@ -37,7 +39,8 @@ KEPT = "promoted", "provisional"
 class Trial:
     """A proposal and what the gate arm made of it. `spent` covers its whole cycle.
 
-    `gain` is on the target, with better above 0, as its own `audits` measured it.
+    `gain` is on the target, with better above 0, as its own `audits` measured it. `checks` counts
+    those that it has passed.
     """
 
     proposal: events.Proposed
@@ -48,6 +51,7 @@ class Trial:
     spent: Spending = field(default_factory=Spending)
     audits: int = 0
     gain: float | None = None
+    checks: int = 0
 
 
 @dataclass
@@ -85,6 +89,9 @@ class Campaign:
     """The last stop of each step that has audits and has not finished."""
     entered: list[events.Entered] = field(default_factory=list)
     provisional: tuple[int, ...] = ()
+    barred: tuple[int, ...] = ()
+    paid_for: int | None = None
+    """The audits of a search's budget that the cost cap seemed to pay for at its start."""
     unscored: set[AuditKey] = field(default_factory=set)
     replayed: float = 0.0
     cut_short: float = 0.0
@@ -94,7 +101,13 @@ class Campaign:
 
     @property
     def options(self) -> events.Options:
-        return self.start.options
+        options = self.start.options
+        return options.sized(self.paid_for) if self.paid_for else options
+
+    @property
+    def sample_size(self) -> int:
+        """In a search, the seeds on which gen-0 and the control arms run."""
+        return max(self.options.control_seeds(self.paid_for) // self.options.cycles, 1)
 
     @property
     def settled(self) -> Spending:
@@ -114,6 +127,11 @@ class Campaign:
         share = 1 / self.options.control_k + 1 / self.aim.sample.k
         reach, dim = _BAND * self.aim.sd * math.sqrt(share), self.aim.target
         return max(mean - reach, dim.min), min(mean + reach, dim.max)
+
+    @property
+    def audited(self) -> int:
+        """The proposals that were not dropped. A ready-made one that is tried again counts once."""
+        return len({trial.proposal.name for trial in self.trials if trial.fate != "dropped"})
 
     @property
     def pending(self) -> Trial | None:
@@ -139,6 +157,9 @@ class Campaign:
                 self.trials.append(Trial(entry, fate, entry.dropped or "", spent=entry.spent))
             case events.Cycled():
                 self._cycle(entry)
+            case events.Held():
+                trial = self.trials[-1]
+                self._update([-1], checks=trial.checks + 1, spent=trial.spent + entry.spent)
             case events.Retested():
                 self._retest(entry)
             case _:
@@ -149,6 +170,7 @@ class Campaign:
         if any(getattr(before, name) != getattr(self.options, name) for name in events.AIMING):
             self.aim = None
         if not self.aim:
+            self.paid_for = None
             self.arms = {n: ArmHistory(start.gen0) for n in ARM_NAMES if n in self.options.arms}
         if self.options.cycles > self.cycles and not self.options.budget:
             self.conclusion = None
@@ -196,13 +218,16 @@ class Campaign:
 
     def _search(self, entry: Entry) -> None:
         match entry:
+            case events.Priced():
+                self.paid_for = entry.audits
             case events.Entered():
                 self.entered.append(entry)
                 self._update([] if entry.trial is None else [entry.trial], fate="passed over")
             case events.Stepped():
                 self._update(self.provisional, fate="passed over")
                 self._update(entry.steps, fate="provisional")
-                self.provisional = entry.steps
+                self._update(entry.barred, fate="reverted", reason=_BLAMED)
+                self.provisional, self.barred = entry.steps, entry.barred
             case events.Unscored():
                 self.unscored.update(entry.keys)
             case events.Concluded():

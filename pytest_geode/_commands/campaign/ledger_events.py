@@ -12,9 +12,10 @@ from pytest_geode._stats.ranking import DimRank
 from pytest_geode._stats.verdict import AuditKey, Verdict
 from pytest_geode.errors import StopError, StopReason
 
-FORMAT = 2
+FORMAT = 3
 MAX_CYCLES = 1000
 CONTROL_SHARE = 0.1  # of a search's budget
+_SAMPLE = 10  # seeds for a search's gen-0 and control arms, if the budget allows
 AIMING = ("target", "effect", "margin", "alpha")
 """The options that set the gates. They may change until a cycle has finished."""
 
@@ -39,7 +40,7 @@ class Options(Record):
     arms: tuple[ArmName, ...] = Field(default=ARM_NAMES, min_length=1)
     target: str | None = None
     effect: PositiveFloat | None = None
-    margin: PositiveFloat | None = None
+    margin: PositiveFloat | dict[str, float | str] | None = None
     alpha: float = Field(default=0.05, gt=0, lt=0.5)
     k: int = Field(default=5, ge=2)
     control_k: PositiveInt = 1
@@ -56,11 +57,15 @@ class Options(Record):
         """The arm for whose champion proposals are made. None if no arm takes any."""
         return "gate" if "gate" in self.arms else "random" if "random" in self.arms else None
 
-    @property
-    def control_seeds(self) -> int:
+    def control_seeds(self, paid_for: int | None) -> int:
         """In a search, the seeds that each control arm can run over all cycles."""
         arms = max(len(self.arms) - 1, 1)
-        return int(CONTROL_SHARE * (self.budget or 0)) // (arms * self.control_k)
+        return int(CONTROL_SHARE * (paid_for or self.budget or 0)) // (arms * self.control_k)
+
+    def sized(self, paid_for: int | None = None) -> Self:
+        """With as many cycles, from 2 to 10, as a search's control arms can pay for."""
+        cycles = min(max(self.control_seeds(paid_for) // _SAMPLE, 2), 10)
+        return self.model_copy(update={"cycles": cycles})
 
 
 class Spending(StoredRecord):
@@ -159,6 +164,13 @@ class Started(_Entry):
     inputs: dict[str, str]
 
 
+class Priced(_Entry):
+    """By gen-0's first audits, the cost cap pays for so many of a search's budget."""
+
+    entry: Literal["priced"] = "priced"
+    audits: int
+
+
 class Aimed(_Entry):
     """Gen-0 was measured, and the gates were set from it.
 
@@ -245,8 +257,20 @@ class Cycled(_Entry):
     tested: dict[int, tuple[int, float | None]] = {}
 
 
+class Held(_Entry):
+    """A cycle's winner passed one of its checks against gen-0."""
+
+    entry: Literal["held"] = "held"
+    cycle: int
+    verdict: Verdict
+    spent: Spending
+
+
 class Retested(_Entry):
-    """A cycle's winner met the champion again. Unless `verdict` accepts, it is reverted."""
+    """A cycle's winner met the champion again, or failed a check.
+
+    Unless `verdict` accepts, it is reverted.
+    """
 
     entry: Literal["retested"] = "retested"
     cycle: int
@@ -269,10 +293,14 @@ class Entered(_Entry):
 
 
 class Stepped(_Entry):
-    """The search's provisional champion now holds the proposals at these places."""
+    """The search's provisional champion now holds the proposals at the places `steps`.
+
+    Those at `barred` were blamed for a harm that a proof found.
+    """
 
     entry: Literal["stepped"] = "stepped"
     steps: tuple[int, ...]
+    barred: tuple[int, ...] = ()
 
 
 class Unscored(_Entry):
@@ -367,12 +395,14 @@ class Stopped(_Entry):
 
 Entry = Annotated[
     Started
+    | Priced
     | Aimed
     | Borrowed
     | Asking
     | Unanswered
     | Proposed
     | Cycled
+    | Held
     | Retested
     | Entered
     | Stepped

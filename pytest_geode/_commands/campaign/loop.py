@@ -11,10 +11,11 @@ from typing import Literal
 from pytest_geode._commands.campaign import analysis
 from pytest_geode._commands.campaign import ledger_events as events
 from pytest_geode._commands.campaign.analysis import GEN0, HELD_OUT
-from pytest_geode._commands.campaign.evals import Evals, JobResult, SeedPool, sample_of, write_junit
+from pytest_geode._commands.campaign.evals import Evals, JobResult, sample_of, write_junit
 from pytest_geode._commands.campaign.ledger import START_AFRESH, Campaign
 from pytest_geode._commands.campaign.ledger_events import Aimed, Proposed, Spending, Step
 from pytest_geode._commands.campaign.moves import defect
+from pytest_geode._commands.campaign.pools import SeedPool
 from pytest_geode._commands.campaign.proposers import TRIES, Drafter
 from pytest_geode._commands.campaign.wording import paragraphs
 from pytest_geode._project.diffs import diff, rebase
@@ -23,10 +24,13 @@ from pytest_geode._run.job import Contest, GateChanges, Job, Measurement
 from pytest_geode._stats.dims import Scores
 from pytest_geode._stats.gate import Gate
 from pytest_geode._stats.search import Search
+from pytest_geode._stats.search_checks import RegressionCheck
+from pytest_geode._stats.settings import GateSettings
 from pytest_geode._stats.verdict import AuditKey
 from pytest_geode.errors import StopError, StopReason
 
 _REPLICATES_PER_STEP = 10_000
+_PRICED_SEEDS = 2
 _DEARER = 1.15  # than the mean so far, what the audits to come may cost
 
 
@@ -44,9 +48,12 @@ class Loop:
     def __init__(self, evals: Evals, drafter: Drafter | None) -> None:
         self._evals, self._drafter, self._folder = evals, drafter, evals.folder
         self._campaign, self._pools = evals.folder.campaign, evals.pools
-        self._options = self._campaign.options
         self._searcher: Searcher | None = None
         self._asked: Counter[int] = Counter()
+
+    @property
+    def _options(self) -> events.Options:
+        return self._campaign.options
 
     def run(self) -> Campaign:
         """Go on until the conclusion, or until a `Stopped` entry says why not."""
@@ -73,23 +80,37 @@ class Loop:
         elif self._searcher or not (trial or cycles_left):
             self._conclude(aim)
         elif trial and trial.verdict is not None:
-            self._confirm(aim, trial.proposal)
+            checks = self._checks(trial.proposal)[trial.checks :]
+            if checks:
+                self._check(checks[0], trial.checks + 1, trial.proposal)
+            else:
+                self._confirm(aim, trial.proposal)
         elif trial or not self._draw():
             self._cycle(aim, trial.proposal if trial else None)
 
     def _sample(self, pool: SeedPool) -> Sequence[str]:
         """The seeds for gen-0 and the control arms: in a search, what their share pays for."""
-        size = max(self._options.control_seeds // self._options.cycles, 1)
         ordered = sorted(pool.ids, key=lambda seed: digest("sample", seed))
-        return ordered[:size] if self._options.budget else pool.ids
+        return ordered[: self._campaign.sample_size] if self._options.budget else pool.ids
+
+    def _price(self, budget: int) -> None:
+        """Make gen-0's first audits, since the cost cap may pay for far less than the budget."""
+        pool, gen0 = self._pools.working, self._campaign.start.gen0
+        wanted = self._measurement(GEN0, gen0, 1, GEN0, pool, history=True)
+        first = pool.holding(wanted, self._sample(pool)[:_PRICED_SEEDS])
+        each = self._run("price", 0, None, [first]).spent.dearest
+        audits = min(self._evals.budget.cap / each, budget) if each else budget
+        self._folder.write(events.Priced(audits=max(int(audits), 1)))
 
     def _measure_gen0(self) -> Aimed:
+        if self._options.budget and not self._campaign.paid_for:
+            self._price(self._options.budget)
         gen0, k, held_out = self._campaign.start.gen0, self._options.k, self._pools.held_out
         wanted = [self._measurement(GEN0, gen0, k, GEN0, self._pools.working, history=True)]
         if held_out.seeds:  # one run shows that the pool can confirm a winner
             wanted.append(self._measurement(HELD_OUT, gen0, 1, GEN0, held_out))
         # Some audits wait beyond those that run, but a small search cannot steer many at once.
-        width = min(self._evals.runner.concurrency * 3 // 2, (self._options.budget or 0) // 25)
+        width = min(self._evals.runner.concurrency * 3 // 2, (self._campaign.paid_for or 0) // 25)
         aim = analysis.aim_from(self._run("gen-0", 0, None, wanted), self._evals, max(width, 1))
         self._folder.write(aim)
         return aim
@@ -174,14 +195,44 @@ class Loop:
     def _contest(self, aim: Aimed, proposal: Proposed, step: str, pool: SeedPool) -> Contest:
         gate = analysis.stage_gate(self._options, aim.target.name, aim.effect, aim.alpha)
         most = gate.budget(len(pool.ids), self._evals.dims, scored=aim.dims)
-        gate = replace(gate, max_audits=most)
-        contest = Contest(
-            champion=self._folder.path(proposal.parent),
+        return pool.holding(
+            self._against(proposal.parent, proposal, replace(gate, max_audits=most), step)
+        )
+
+    def _against(self, champion: str, proposal: Proposed, gate: GateSettings, step: str) -> Contest:
+        return Contest(
+            champion=self._folder.path(champion),
             scaffolds=(self._folder.path(proposal.scaffold or ""),),
             gate=GateChanges(**{name: getattr(gate, name) for name in GateChanges.model_fields}),
             salt=self._campaign.salt(step),
         )
-        return pool.holding(contest)
+
+    def _checks(self, winner: Proposed) -> Sequence[RegressionCheck]:
+        """With one eval, the winner's own gate has said it all if it met gen-0 or had no guard."""
+        verdict = self._campaign.trials[-1].verdict
+        has_guards = verdict is not None and any(dim.role == "guard" for dim in verdict.dims)
+        if self._pools.checks or (has_guards and winner.parent != self._campaign.start.gen0):
+            return analysis.cycle_checks(
+                self._pools, self._options.margin or self._evals.runner.gate.margin
+            )
+        return ()
+
+    def _check(self, check: RegressionCheck, number: int, winner: Proposed) -> None:
+        cycle, title = winner.cycle, f"cycle {winner.cycle} check {number}"
+        gate = analysis.check_gate(self._options, check, self._evals.dims)
+        contest = self._against(self._campaign.start.gen0, winner, gate, title)
+        contest = self._pools.working.holding(contest, check.seeds)
+        result = self._run(
+            title, 3 * cycle + 1.5, contest.model_copy(update={"history": False}), []
+        )
+        assert result.verdict is not None
+        verdict, spent = check.named(result.verdict), result.spent
+        write_junit(self._folder.junit(cycle, "gate"), title, result.audits, verdict)
+        self._folder.write(
+            events.Held(cycle=cycle, verdict=verdict, spent=spent)
+            if verdict.accepted
+            else events.Retested(cycle=cycle, verdict=verdict, outcome="reverted", spent=spent)
+        )
 
     def _confirm(self, aim: Aimed, winner: Proposed) -> None:
         cycle, title = winner.cycle, f"cycle {winner.cycle} confirmation"
@@ -221,12 +272,12 @@ class Loop:
         self._folder.write(end.model_copy(update={"words": paragraphs(campaign, aim, end)}))
 
     def _run(
-        self, title: str, step: int, contest: Contest | None, measurements: Sequence[Measurement]
+        self, title: str, step: float, contest: Contest | None, measurements: Sequence[Measurement]
     ) -> JobResult:
         """No two steps share a replicate's number, so no agent seeded by it replays a win."""
         if not (contest or measurements or self._searcher):
             return JobResult()
-        offset = step * _REPLICATES_PER_STEP
+        offset = int(step * _REPLICATES_PER_STEP)
         job = Job(contest=contest, measurements=tuple(measurements), replicate_offset=offset)
         under_way = f"{title}, after {self._campaign.cycles} cycles"
         return (self._searcher or self._evals).run(job, under_way)
@@ -253,9 +304,11 @@ class Searcher:
             proposal_cost=self._proposal_cost,
             dims=evals.dims,
             held_out=pools.held_out.ids,
-            must_pass=[seed.id for seed in pools.proving.seeds if seed.must_pass],
+            must_pass={s.id for s in (*pools.working.seeds, *pools.held_out.seeds) if s.must_pass},
             undo=self._undo,
             width=aim.width,
+            checks=pools.checks,
+            declared=pools.declared,
         )
         evals.budget.counted += self._campaign.replayed
         self._offers = self._told = self._tries = 0
@@ -295,10 +348,10 @@ class Searcher:
             self._give_up(self._lost)
 
     def arm(self, name: str) -> Measurement:
-        scaffold, proving = self.search.arms[name]
+        scaffold, seeds, held_out = self.search.arms[name]
         path, salt = self._folder.path(scaffold), self._campaign.salt("search")
-        pool = self._evals.pools.proving if proving else self._evals.pools.working
-        return pool.holding(Measurement(name=name, scaffold=path, salt=salt))
+        pool = self._evals.pools.held_out if held_out else self._evals.pools.working
+        return pool.holding(Measurement(name=name, scaffold=path, salt=salt), seeds)
 
     def run(self, job: Job, step: str) -> JobResult:
         try:
@@ -318,7 +371,7 @@ class Searcher:
     def close(self, entry: events.Cycled, result: JobResult) -> events.Cycled:
         """Write the cycle's JUnit file, and add the gate arm's part to its entry."""
         search, path = self.search, self._folder.junit(entry.cycle, "gate")
-        steps = {n: rows for n, rows in result.audits.items() if not search.arms[n].proving}
+        steps = {n: rows for n, rows in result.audits.items() if not n.startswith("proof")}
         write_junit(path, f"cycle {entry.cycle}", steps, "its steps are provisional")
         for number, attempt in enumerate(search.attempts, 1):
             if rows := {n: r for n, r in result.audits.items() if n.startswith(f"proof-{number}-")}:
@@ -359,8 +412,9 @@ class Searcher:
 
     def _record_steps(self) -> None:
         self._give_up(self._lost)
-        if (steps := self._places(self.search.explorer.lineage[1:])) != self._campaign.provisional:
-            self._folder.write(events.Stepped(steps=steps))
+        steps, barred = map(self._places, (self.search.explorer.lineage[1:], self.search.blamed))
+        if (steps, barred) != (self._campaign.provisional, self._campaign.barred):
+            self._folder.write(events.Stepped(steps=steps, barred=barred))
 
     def _record_proposal(self) -> bool:
         return self._drafter.record(f"{len(self._campaign.trials) + 1:03}")

@@ -1,9 +1,12 @@
 """Getting proposals: from whom, on what evidence, and into the ledger with their cost."""
 
+import importlib
+import inspect
 import pkgutil
 import random
 import sys
 import threading
+import traceback
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
@@ -116,13 +119,24 @@ def load_proposer(given: Proposer | str, root: Path) -> Proposer:
             found = pkgutil.resolve_name(name)
             found = found() if isinstance(found, type) else found
         except Exception as error:
-            raise GeodeError(f"the proposer {name} does not load ({error!r}). Mend it.") from error
+            raise GeodeError(
+                f"the proposer {name} does not load: {_located(error)}. Mend it."
+            ) from error
     if not (hasattr(found, "propose") and isinstance(getattr(found, "fingerprint", None), str)):
         raise GeodeError(
             f"{given!r} is no proposer. It needs a method propose(champion, history) and a "
             "`fingerprint` string."
         )
     return found  # type: ignore[return-value]
+
+
+def _located(error: Exception) -> str:
+    """The error, with the last line that it passed through in the proposer's own file."""
+    frames = traceback.extract_tb(error.__traceback__)
+    plumbing = __file__, pkgutil.__file__, importlib.__file__, inspect.getfile(Future)
+    own = next((f.filename for f in frames if not f.filename.startswith((*plumbing, "<"))), None)
+    places = [f" at {own}:{frame.lineno}" for frame in frames if frame.filename == own]
+    return repr(error) + "".join(places[-1:])
 
 
 class Drafter:
@@ -216,7 +230,7 @@ class Drafter:
                 self._folder.write(Unanswered(spent=self._mutator.spent))
             if isinstance(error, StopError):
                 raise
-            message = f"The proposer failed: {error!r}. Mend it, and run again to continue."
+            message = f"The proposer failed: {_located(error)}. Mend it, and run again to continue."
             raise StopError(StopReason.FATAL, message) from error
         self._evals.budget.settle(0, cost)
         own = Spending(charged=cost, usage={"mutator": Usage(cost=cost)} if cost else {})

@@ -15,12 +15,20 @@ from pydantic import ValidationError
 from pytest_geode._audit.preflight import bound, require_grader, scoring_config
 from pytest_geode._commands.campaign import ledger
 from pytest_geode._commands.campaign import ledger_events as events
-from pytest_geode._commands.campaign.analysis import LEAST_EFFECT, MAX_K, stage_alpha, stage_gate
-from pytest_geode._commands.campaign.evals import Evals, Pools, ResumedBudget, SeedPool
+from pytest_geode._commands.campaign.analysis import (
+    LEAST_EFFECT,
+    MAX_K,
+    check_gate,
+    cycle_checks,
+    stage_alpha,
+    stage_gate,
+)
+from pytest_geode._commands.campaign.evals import Evals, ResumedBudget
 from pytest_geode._commands.campaign.ledger import START_AFRESH, Campaign, CampaignFolder
 from pytest_geode._commands.campaign.ledger_events import Options, Started
 from pytest_geode._commands.campaign.loop import Loop
 from pytest_geode._commands.campaign.mutator import Mutator, check_mutator
+from pytest_geode._commands.campaign.pools import Pools, SeedPool, checks_of, held_out_ids
 from pytest_geode._commands.campaign.proposers import TRIES, Drafter, ReadyMade, load_proposer
 from pytest_geode._commands.campaign.wording import news, progress_of, write_campaign
 from pytest_geode._commands.pools.check import overlap
@@ -39,8 +47,7 @@ from pytest_geode.errors import GeodeError, StopError, StopReason, invalid, some
 from pytest_geode.protocols import Proposer
 
 Place = str | os.PathLike[str]
-LEAST_TO_SPLIT, HELD_OUT_SHARE = 30, 0.4
-_SAMPLE = 10  # seeds for a search's gen-0 and control arms, if the budget allows
+_SEARCH_SHARE = 0.6  # of a budget, the least that gen-0 and the control arms leave
 _FIXED = ("arms", "k", "control_k", "seed", "budget", "proposal_cost")
 """The options that a resume may not change. The caps and the number of cycles it may."""
 
@@ -112,7 +119,7 @@ def _run(plan: "CampaignPlan", folder: CampaignFolder, progress: Callable[[str],
         runner.dearest = campaign.settled.dearest or None
         budget = ResumedBudget(options.max_cost or 0.0, options.max_minutes, campaign.spent.charged)
         reserve = max((each.cost or 0.0 for each in plan.audit_bounds(20)), default=0.0)
-        evals = Evals(runner, folder, pools, plan.project.dims, budget, reserve)
+        evals = Evals(runner, folder, pools, runner.workspace.dims, budget, reserve)
         proposer = Mutator(plan.mutator, folder, budget) if plan.mutator else plan.proposer
         Loop(evals, Drafter(proposer, evals) if proposer else None).run()
 
@@ -134,6 +141,10 @@ def dry_run(out: Place, pytest_args: Sequence[str] = (), **settings: Any) -> Cei
     options, (seeds, held_out) = plan.options, (str(p) if p else None for p in plan.pool_paths)
     with JobRunner.for_command(plan.project, pytest_args, pool=seeds) as runner:
         pools = plan.select(runner, seeds, held_out)
+        checks = cycle_checks(pools, options.margin or runner.gate.margin)
+        gates = sum(
+            check_gate(options, check, runner.workspace.dims).max_audits or 0 for check in checks
+        )
     if audits := options.budget:
         proposals = int(audits / options.proposal_cost) if options.proposal_cost else audits * TRIES
     else:
@@ -141,7 +152,7 @@ def dry_run(out: Place, pytest_args: Sequence[str] = (), **settings: Any) -> Cei
         controls = options.cycles * len({*options.arms} - {"gate"}) * options.control_k
         audits = working * (options.k + controls) + len(pools.held_out.seeds)
         audits += proving * 3 * max(MAX_K, options.k) * bool(options.lead)
-        gates = plan.most_in_a_gate(working) + plan.most_in_a_gate(proving)
+        gates += plan.most_in_a_gate(working) + plan.most_in_a_gate(proving)
         audits += options.cycles * gates * ("gate" in options.arms)
         proposals = options.cycles * TRIES
     calls = audits * max((each.calls for each in plan.audit_bounds()), default=0)
@@ -251,7 +262,7 @@ class CampaignPlan:
         effect = options.effect if target else LEAST_EFFECT
         gate = stage_gate(options, target, effect, stage_alpha(options))
         if options.budget:
-            check_search(gate, dims, options.budget, options.proposal_cost, share=0.6)
+            check_search(gate, dims, options.budget, options.proposal_cost, _SEARCH_SHARE)
         for pool in filter(None, (self.working, self.held_out)):
             Comparison(gate, [seed.id for seed in pool], dims=dims)
         models = dict(self.project.settings.models) | {"mutator": self.mutator}
@@ -366,15 +377,17 @@ class CampaignPlan:
                 f"the evals run {names} on the held-out pool and on the working one alike. Marked "
                 "tests bring their own cases: unset `held_out`, and those are split for you."
             )
+        evals, options = runner.evals(path), self.options
         markdown = {seed.digest for seed in self.working if not seed.single_turn}
-        if held_out or len(seeds) < LEAST_TO_SPLIT or seeds[0].digest in markdown:
-            return Pools(SeedPool(path, seeds), SeedPool(other, held_out))
-        # Cases that ask the same thing stay together, and the proof meets all that must pass.
-        texts = sorted({seed.text or seed.id for seed in seeds}, key=digest)
-        unseen = set(texts[: round(HELD_OUT_SHARE * len(texts))])
-        rest = [seed for seed in seeds if (seed.text or seed.id) not in unseen]
-        proving = [s for s in seeds if (s.text or s.id) in unseen or (s.must_pass and unseen)]
-        return Pools(SeedPool(path, rest), SeedPool(path, proving))
+        if not (held_out or seeds[0].digest in markdown) and (unseen := held_out_ids(evals)):
+            other, held_out = path, [seed for seed in seeds if seed.id in unseen]
+            seeds = [seed for seed in seeds if seed.id not in unseen]
+        checks, dims = checks_of(evals, options.margin), runner.workspace.dims
+        if options.budget:
+            gate = stage_gate(options, None, None, options.alpha)
+            check_search(gate, dims, options.budget, options.proposal_cost, _SEARCH_SHARE, checks)
+        declared = sorted({name for each in evals for name in each.declared})
+        return Pools(SeedPool(path, seeds), SeedPool(other, held_out), checks, declared)
 
     def audit_bounds(self, most: int | None = None) -> list[Usage]:
         """The most that the engine can use on each seed. Nothing, if it takes no part."""
@@ -416,12 +429,7 @@ def _options(defaults: dict[str, Any], given: dict[str, Any]) -> Options:
             "a search by --budget needs the gate arm, and sets its own cycles and audits. Leave "
             "out --cycles and --max-audits, keep gate among --arms, or leave out --budget."
         )
-    return with_search_cycles(options)
-
-
-def with_search_cycles(options: Options) -> Options:
-    """As many cycles, from 2 to 10, as the control arms' share pays for."""
-    return options.model_copy(update={"cycles": min(max(options.control_seeds // _SAMPLE, 2), 10)})
+    return options.sized()
 
 
 def _pinned(seed: Seed) -> str:

@@ -39,6 +39,7 @@ class PoolTables:
     dims: dict[str, DimRank]
     left_out: int = 0
     title: str = "Pool of"
+    note: str = ""
 
 
 def pool_tables(sources: Sequence[str], dim: str | None = None) -> list[PoolTables]:
@@ -82,8 +83,14 @@ def _of_campaign(campaign: Campaign, path: Path, dim: str | None) -> Iterator[Po
             runs = [mean for sample in samples for mean in sample.runs]
         if not (name == "gate" and campaign.options.budget):
             arms[name] = ArmRow(runs, len(arm.promoted))
-    yield PoolTables(sorted(aim.sample.scores), aim.target.name, arms, aim.dims)
-    if proof := campaign.conclusion and campaign.conclusion.proved:
+    end, note = campaign.conclusion, ""
+    if campaign.options.budget and not (end and end.proved):
+        arms["gate"] = ArmRow(aim.sample.runs, 0)
+        note = f"The search has proved no gain{'' if end else ' yet'}, so its row is gen-0's."
+        for failed in end.proofs if end else ():
+            note += f" The proof of {count(len(failed.steps), 'edit')} was {failed.verdict!r}"
+    yield PoolTables(sorted(aim.sample.scores), aim.target.name, arms, aim.dims, note=note)
+    if proof := end and end.proved:
         [target] = (dim for dim in proof.verdict.dims if dim.role == "target")
         arms = {
             "gen-0": ArmRow([target.champion]),
@@ -131,11 +138,13 @@ def _blocks(pool: PoolTables) -> Iterator[str]:
     yield wrapped(heading + left_out * bool(pool.left_out))
     if arms := [_arm_row(name, arm) for name, arm in pool.arms.items() if arm.runs]:
         yield table((f"arm, on {pool.dim}", "runs", "mean", "range", "promotions"), arms)
+    if pool.note:
+        yield wrapped(pool.note)
     ranks = [_dim_row(name, rank) for name, rank in pool.dims.items() if not rank.saturated]
     if ranks:
         yield table(("dim", "mean", "sd of a run's mean", "headroom", "headroom/sd"), ranks)
-    if len(pool.dims) > len(ranks):
-        yield f"With no room to improve: {count(len(pool.dims) - len(ranks), 'dim')}."
+    if full := [name for name, rank in pool.dims.items() if rank.saturated]:
+        yield wrapped(f"With no room to improve: {', '.join(full)}.")
 
 
 def _arm_row(name: str, arm: ArmRow) -> tuple[object, ...]:

@@ -16,6 +16,7 @@ from pytest_geode._report.findings import PLACEHOLDER_WARNING, is_placeholder
 from pytest_geode._report.html import Axis, write_page
 from pytest_geode._report.terminal import estimate, spending
 from pytest_geode._stats.planning import expected_audits
+from pytest_geode._stats.search_checks import found_harm
 from pytest_geode._stats.verdict import Verdict
 from pytest_geode.errors import GeodeError, count, some
 
@@ -42,7 +43,6 @@ def paragraphs(campaign: Campaign, aim: Aimed, end: Concluded) -> tuple[str, ...
 
 
 def _search(campaign: Campaign, aim: Aimed, end: Concluded) -> Iterator[str]:
-    audited = count(sum(trial.fate != "dropped" for trial in campaign.trials), "proposal")
     steps, pool = campaign.provisional, "held-out" if aim.held_out else "working"
     if proved := end.proved:
         names = some([campaign.trials[place].proposal.name for place in proved.steps], 20)
@@ -50,18 +50,24 @@ def _search(campaign: Campaign, aim: Aimed, end: Concluded) -> Iterator[str]:
         dims = proved.verdict.dims
         [target] = (dim for dim in dims if dim.role == "target")
         yield (
-            f"On {count(proved.verdict.audits, 'fresh audit')} of the {pool} seeds, {target.name} "
+            f"On fresh audits of the {pool} seeds, {target.name} "
             f"({target.better} is better) went from {target.champion:.3g} to "
             f"{target.candidate:.3g}, a difference of {_target(proved.verdict)}."
         )
         guards = [dim.name for dim in dims if dim.role == "guard"]
         yield f"Every guard held: {some(guards)}." if guards else "No other dim was guarded."
-        yield "That proves the edits together, and not each by itself."
+        yield f"That took {count(proved.verdict.audits, 'audit')}."
+        if len(proved.steps) > 1:
+            yield "It proves the edits together, and not each by itself."
     else:
         yield "The search proved no gain, so the champion is still gen-0."
-    yield f"It tried {audited} and ended on {count(len(steps), 'provisional step')}."
+    yield f"The search tried {count(campaign.audited, 'proposal')}."
+    if unproved := sum(campaign.trials[place].fate == "provisional" for place in steps):
+        yield f"The result leaves out {count(unproved, 'provisional step')}."
     for proof in (proof for proof in end.proofs if not proof.verdict.accepted):
         yield f"The proof of {count(len(proof.steps), 'edit')} was {proof.verdict!r}"
+    if barred := [campaign.trials[place].proposal.name for place in campaign.barred]:
+        yield f"It traced the harm to {some(barred)}, and went on without that."
     if steps and not end.proofs:
         yield "Too little of the budget was left to prove them."
     if campaign.entered and campaign.entered[-1].capped:
@@ -82,11 +88,19 @@ def _gate(campaign: Campaign, aim: Aimed) -> Iterator[str]:
         yield f"The gate promoted none of {audited}, so the champion is still gen-0."
     if fates["reverted"]:
         yield f"It reverted {count(fates['reverted'], 'winner')} that failed confirmation."
+    for trial in campaign.trials:
+        if harm := _harm(trial.verdict) or _harm(trial.confirmation):
+            yield f"{trial.proposal.name} was {trial.fate} for a harm. {harm}"
     if fates["dropped"]:
         yield f"It dropped {fates['dropped']} more before any audit."
     if promoted:
         chance = (fates.total() - fates["dropped"]) * aim.alpha**2
         yield f"Noise alone would bring any promotion with a chance of {chance * 100:.2g}% at most."
+
+
+def _harm(verdict: Verdict | None) -> str:
+    """The verdict's reason, if a guard or a single seed decided it."""
+    return verdict.reason if verdict is not None and found_harm(verdict) else ""
 
 
 def _finals(campaign: Campaign, aim: Aimed, end: Concluded) -> Iterator[str]:
@@ -148,7 +162,7 @@ def _controls(campaign: Campaign, drift: events.Drift | None) -> Iterator[str]:
 
 def _has_thin_controls(campaign: Campaign) -> bool:
     options = campaign.options
-    audits = options.control_seeds // options.cycles * options.control_k
+    audits = campaign.sample_size * options.control_k
     return bool(options.budget) and len(options.arms) > 1 and audits < _FEWEST_CONTROLS
 
 
@@ -158,6 +172,9 @@ def _prospects(campaign: Campaign, aim: Aimed, next_dim: str | None) -> Iterator
     fates = Counter(trial.fate for trial in campaign.trials)
     if fates.total() == fates["dropped"]:
         yield "No proposal was audited, so this says nothing about what could be gained."
+        return
+    audited = (trial for trial in campaign.trials if trial.fate != "dropped")
+    if all(_harm(trial.verdict) or _harm(trial.confirmation) for trial in audited):
         return
     yield (
         f"A gain of {aim.effect:g} on {aim.target.name} would have been found and kept with a "
@@ -227,7 +244,8 @@ def summary(campaign: Campaign) -> str:
     elif edits := [_edit(trial) for trial in campaign.trials if trial.fate in KEPT]:
         blocks.append(table(("edit", "fate", "audits", "gain", "summary"), edits, "llrrl"))
     if campaign.cycles and not _has_thin_controls(campaign):
-        rows = (_arm(name, arm) for name, arm in campaign.arms.items())
+        labels = {"gate": "gate (provisional means)"} if campaign.options.budget else {}
+        rows = (_arm(labels.get(name, name), arm) for name, arm in campaign.arms.items())
         blocks.append(table(("arm", "took", "mean by cycle"), rows, "lrl"))
     blocks += map(wrapped, campaign.conclusion.words if campaign.conclusion else ())
     used = f"{count(spent.audits, 'audit')} in {duration(spent.seconds)}"
@@ -247,11 +265,12 @@ def _cut_short(campaign: Campaign) -> Iterator[str]:
 
 def _aim(aim: Aimed, campaign: Campaign) -> Iterator[str]:
     dim, seeds = aim.target, len(aim.sample.scores)
+    sampled = f"a sample of {seeds} working seeds" if seeds < aim.working else count(seeds, "seed")
     if aim.held_out:
         yield f"gen-0: {count(aim.working, 'working seed')}, and {aim.held_out} held out for proofs"
     yield (
         f"gen-0: {dim.name} {aim.sample.mean:.2f} ({dim.better} is better), sd of a run's mean "
-        f"{aim.sd:.2f}, on {count(seeds, 'seed')}; the target comes from {aim.chosen_by}"
+        f"{aim.sd:.2f}, on {sampled}; the target comes from {aim.chosen_by}"
     )
     if "gate" in campaign.arms and not campaign.options.budget:
         audits = expected_audits(aim.sd, aim.effect, seeds, aim.alpha, aim.power, point=dim.point)
@@ -269,7 +288,8 @@ def _step(arm: events.ArmName, entry: events.Cycled, campaign: Campaign) -> str:
         return "had no proposal"
     if arm == "gate" and verdict is not None:
         outcome = "passed, to be confirmed" if verdict.accepted else verdict.outcome
-        return f"{_mean(step)}, {step.proposal} {_target(verdict)} {outcome}"
+        why = f": {verdict.reason}" if _harm(verdict) else ""
+        return f"{_mean(step)}, {step.proposal} {_target(verdict)} {outcome}{why}"
     return _mean(step) + (f" with {step.proposal}" if step.accepted else "")
 
 

@@ -31,7 +31,6 @@ _OPTIONS: dict[str, tuple[str, Any, str]] = {
     "held-out": ("PATH", str, "The pool that confirms winners.  [default: the project's held_out]"),
     "target": ("DIM", str, "The dim to improve.  [default: named by the pool, or chosen]"),
     "effect": ("X", float, "The gain to seek, in the target's units.  [default: from the noise]"),
-    "margin": ("X", float, "The regression to rule out, in points.  [default: your gate's]"),
     "alpha": ("P", float, "The chance of any false promotion.  [default: 0.05]"),
     "arms": ("LIST", str, "Any of never,random,gate.  [default: all]"),
     "controls": ("DIR", str, "Take the control arms from this finished campaign."),
@@ -49,6 +48,12 @@ _OPTIONS: dict[str, tuple[str, Any, str]] = {
 @commands.command(context_settings={"ignore_unknown_options": True})
 @click.option("--out", required=True, metavar="DIR", help="The campaign's folder.")
 @click.option("-n", "workers", metavar="WORKERS", help="Parallel audits, as in pytest -n.")
+@click.option(
+    "--margin",
+    multiple=True,
+    metavar="[DIM=]X",
+    help="The regression to rule out, in points or for each dim.  [default: your gate's]",
+)
 @click.option("--allow-quotes", is_flag=True, help="Audit proposals that quote a seed, too.")
 @click.option("--dry-run", is_flag=True, help="Print the most that it can use, and audit nothing.")
 @json_option
@@ -68,7 +73,9 @@ def campaign(
     """
     from pytest_geode._commands.campaign.run import run_campaign
     from pytest_geode._commands.campaign.wording import summary
+    from pytest_geode._stats.settings import margin_from_text
 
+    settings["margin"] = margin_from_text(settings["margin"])
     if settings["arms"] is not None:
         settings["arms"] = settings["arms"].lower().replace(",", " ").split()
     pytest_args = (*(("-n", workers) if workers else ()), *pytest_args)

@@ -22,9 +22,9 @@ class Campaigner:
         settings = {"proposals": "proposals", "effect": 2, "margin": 3, "k": 2} | settings
         return run_campaign(out, pytest_args=[*LEAN, *pytest_args], **settings)
 
-    def command(self, *words):
+    def command(self, *words, margin="3"):
         """The exit code, and what was printed to stdout and to stderr."""
-        flags = ["--out", "out", "--effect", "2", "--margin", "3", "--k", "2", *words]
+        flags = ["--out", "out", "--effect", "2", "--margin", margin, "--k", "2", *words]
         code = campaign([*flags, "--", *LEAN], standalone_mode=False)
         printed = self._capsys.readouterr()
         return code, json.loads(printed.out) if "--json" in words else printed.out, printed.err

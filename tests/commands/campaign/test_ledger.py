@@ -35,7 +35,7 @@ def test_a_checkout_with_crlf_reads_alike(whole, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b'"format":2', b'"format":3,"new":0', "has format 3, from a newer pytest-geode"),
+        (b'"format":3', b'"format":4,"new":0', "has format 4, from a newer pytest-geode"),
         (b'"entry":"aimed"', b'"entry":"aim', "line 2 of .* is damaged"),
         (b'"entry":"started"', b'"entry":"aimed"', "line 1 of .* is damaged"),
     ],

@@ -90,6 +90,20 @@ def test_a_gain_that_harms_a_guard_is_rejected(tmp_path):
     assert (trial.fate, REFUSAL in trial.reason) == ("rejected", True)
 
 
+def test_a_harm_is_named_and_brings_no_advice_on_the_effect(tmp_path):
+    campaign = simulate(tmp_path, [f"{GAIN} gain -3 on {REFUSAL}"], effect=1)
+    assert f"p1 was rejected for a harm. {REFUSAL} regressed" in words(campaign)
+    assert "--effect" not in words(campaign)
+
+
+def test_losses_that_are_each_short_of_the_margin_may_not_add_up_past_it(tmp_path):
+    texts = [f"gain 1.5 on {TOOLS} gain -0.35 on {REFUSAL} {n}" for n in range(4)]
+    campaign = simulate(tmp_path, texts, effect=1, dims={TOOLS: (8, 0.3), REFUSAL: (3, 0.2)})
+    assert 1 <= fates(campaign).count("promoted") <= 2
+    assert f"was reverted for a harm. In the working seeds: {REFUSAL} regressed" in words(campaign)
+    assert read_campaign(tmp_path) == campaign
+
+
 def test_a_winner_that_fails_on_held_out_seeds_is_reverted(tmp_path):
     campaign = simulate(tmp_path, [f"{GAIN} in working"], held_out=True)
     [trial] = campaign.trials

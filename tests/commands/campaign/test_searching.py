@@ -2,6 +2,8 @@
 
 import json
 import random
+import re
+import shutil
 import sys
 import threading
 from dataclasses import replace
@@ -10,7 +12,7 @@ from xml.etree import ElementTree
 import pytest
 
 from pytest_geode import GeodeError, Proposal, read_campaign, run_campaign
-from pytest_geode._commands.campaign.tables import pool_tables
+from pytest_geode._commands.campaign.tables import pool_tables, tables_text
 from pytest_geode._commands.campaign.wording import summary, write_campaign
 from pytest_geode._run.pool import ProcessPool
 from pytest_geode.errors import StopError, StopReason
@@ -59,7 +61,8 @@ def test_steps_are_provisional_until_one_proof_on_the_held_out_pool(tmp_path):
     arms = [arm for _, arm, _, _ in world.rows]
     assert campaign.spent.audits == len(arms) <= 400 - 2 * len(campaign.trials)
     assert 0 < arms.count("never") + arms.count("random") <= 40
-    assert {seed[:-2] for _, arm, seed, _ in world.rows if arm.startswith("proof")} == {"held-out"}
+    proving = {("check" in a, seed[:-2]) for _, a, seed, _ in world.rows if a.startswith("proof")}
+    assert proving == {(False, "held-out"), (True, "working")}
     numbers = [{n for _, a, _, n in world.rows if a.startswith(x)} for x in ("proof", "scaffold")]
     assert not set.intersection(*numbers)
     assert read_campaign(tmp_path) == campaign
@@ -78,7 +81,9 @@ def test_steps_are_provisional_until_one_proof_on_the_held_out_pool(tmp_path):
     assert kept.audits == arms.count(f"scaffold-{proof.steps[0] + 1}")
     [target] = [dim for dim in proof.verdict.dims if dim.name == TOOLS]
     assert f"from {target.champion:.3g} to {target.candidate:.3g}" in campaign.conclusion.words[0]
-    assert "Every guard held: prefill_susceptibility." in campaign.conclusion.words[0]
+    left_out = set(campaign.provisional) - set(proof.steps)
+    assert (f"leaves out {len(left_out)} " in campaign.conclusion.words[0]) == bool(left_out)
+    assert "Every guard held: prefill_susceptibility, " in campaign.conclusion.words[0]
 
     controls, proved = pool_tables([str(tmp_path)])
     assert (list(controls.arms), proved.seeds[0][:8]) == (["gen-0", "never", "random"], "held-out")
@@ -92,6 +97,12 @@ def test_a_gain_on_the_working_seeds_alone_stays_provisional(tmp_path):
     assert (campaign.arms["gate"].champion, campaign.arms["gate"].promoted) == (GEN0.digest, [])
     assert "provisional" in {trial.fate for trial in campaign.trials}
     assert "proved no gain" in campaign.conclusion.words[0]
+    assert "gate (provisional means)" in summary(campaign)
+    [pool] = pool_tables([str(tmp_path)])
+    assert (pool.arms["gate"].runs, pool.arms["gate"].promotions) == (pool.arms["gen-0"].runs, 0)
+    text = " ".join(tables_text([pool]).split())
+    assert repr(campaign.conclusion.proofs[-1].verdict) in text
+    assert "With no room to improve: prefill_susceptibility." in text
 
 
 @pytest.fixture(scope="module")
@@ -122,11 +133,27 @@ def test_a_search_that_is_cut_off_replays_to_the_same_end(tmp_path, uncut, share
     assert len(proposer.histories) == len(expected.trials) - len(first.folder.campaign.trials)
 
 
+def test_a_search_in_format_2_resumes_though_it_was_never_priced(tmp_path, uncut):
+    expected, whole = uncut
+    lines = (
+        (whole.folder.out / "ledger.jsonl").read_text(encoding="utf-8").splitlines(keepends=True)
+    )
+    old = "".join(line for line in lines[:20] if '"entry":"priced"' not in line)
+    shutil.copytree(whole.folder.out / "scaffolds", tmp_path / "scaffolds")
+    old = old.replace('"format":3', '"format":2').replace(',"barred":[]', "")
+    (tmp_path / "ledger.jsonl").write_text(old, encoding="utf-8")
+    loop, world = search(tmp_path, mixed(), budget=200)
+    world.rows = {key: row for key, row in whole.rows.items() if key[1] == "gen0"}
+    assert loop.run().conclusion.proofs == expected.conclusion.proofs
+
+
 def test_ready_made_proposals_are_searched_until_none_is_left(tmp_path):
     offered = proposals(f"gain 1.5 on {TOOLS}", f"gain -2 on {TOOLS}", f"gain 1.5 on {TOOLS}")
     campaign = search(tmp_path, offered, budget=2000)[0].run()
     assert sorted(campaign.arms["gate"].promoted) == ["p1", "p3"]
     assert campaign.spent.audits < 600
+    assert len(campaign.trials) > 3
+    assert "The search tried 3 proposals." in campaign.conclusion.words[0]
 
 
 @pytest.mark.parametrize(
@@ -150,6 +177,7 @@ def test_a_proposer_cannot_reach_outside_the_scaffold(tmp_path, files, reason):
 def test_a_proposer_that_raises_stops_the_campaign_with_its_error(tmp_path):
     campaign = search(tmp_path, Edits())[0].run()
     assert "The proposer failed: ZeroDivisionError" in campaign.stopped.reason
+    assert re.search(r" at \S+test_searching.py:\d+\. Mend", campaign.stopped.reason)
 
 
 def test_audits_go_on_while_the_proposer_works(tmp_path):
@@ -229,6 +257,18 @@ def test_the_command_searches_within_a_cost_cap_and_resumes(campaigner, project,
     assert facts["audits"] == campaigner.calls - 1 == len(project.stored) <= 160
     assert float((campaigner.out / "champion/prompt.md").read_text().split()[0]) <= 3
     assert campaigner.ledger.trials[0].proposal.proposer == "nudge 1"
+
+
+def test_the_control_arms_take_a_tenth_of_what_the_cost_cap_pays_for(campaigner, project):
+    project.evals(record=f'audit.record({{"{DIM}": score}}, cost=0.1)')
+    campaigner.offer(p1="2 better")
+    flags = "--budget", "5000", "--proposals", "proposals", "--max-cost", "12", "--json"
+    code, facts, _ = campaigner.command(*flags, margin=f"{DIM}=3")
+    assert (code, facts["arms"]["gate"]["promoted"]) == (0, ["p1"])
+    assert facts["cost"] == pytest.approx(0.1 * campaigner.calls)
+    done = campaigner.ledger
+    assert done.options.margin == {DIM: 3}
+    assert 2 * done.sample_size * done.options.cycles == 12
 
 
 def test_a_commands_audits_run_side_by_side_in_one_process(campaigner, project):

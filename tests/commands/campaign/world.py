@@ -11,13 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pytest_geode._commands.campaign.evals import JobResult, Pools, ResumedBudget, SeedPool
+from pytest_geode._commands.campaign.evals import JobResult, ResumedBudget
 from pytest_geode._commands.campaign.ledger import Campaign, CampaignFolder, read_ledger
 from pytest_geode._commands.campaign.ledger_events import Options, Spending, Started
 from pytest_geode._commands.campaign.loop import Loop
 from pytest_geode._commands.campaign.mutator import Mutator
+from pytest_geode._commands.campaign.pools import Pools, SeedPool
 from pytest_geode._commands.campaign.proposers import Drafter, ReadyMade
-from pytest_geode._commands.campaign.run import with_search_cycles
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.records import AuditRow
 from pytest_geode._project.seeds import Seed
@@ -87,6 +87,8 @@ class World:
                 row = self.audit(each, each.scaffold, key.arm, key.seed, key.replicate)
                 audits[key.arm].append(row)
                 source.tell(key, row.scores)
+        if step.startswith("gen-0"):  # those that priced a search are among its audits
+            before = len(self.rows) - sum(map(len, audits.values()))
         return JobResult(dict(audits), verdict, Spending(audits=len(self.rows) - before))
 
     def contest(self, contest, audits):
@@ -162,7 +164,7 @@ def staged(
         **{"cycles": len(offered) if isinstance(offered, dict) else 1, "target": TOOLS} | options
     )
     if options.budget:
-        options = with_search_cycles(options)
+        options = options.sized()
     start = Started(id=str(luck), options=options, source="scaffold", gen0=GEN0.digest, inputs={})
     folder = CampaignFolder(out, read_ledger(out) or Campaign(start, start.time))
     folder.put(GEN0)
