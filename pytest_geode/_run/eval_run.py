@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from pytest_geode._project.baseline import Baseline, load_baseline
-from pytest_geode._project.records import AuditResult, AuditRow, Role, Usage, digest
+from pytest_geode._project.records import AuditResult, AuditRow, Failure, Role, Usage, digest
 from pytest_geode._project.runs import BASELINE, ArmSpec, Change
 from pytest_geode._project.seeds import resolve_target
 from pytest_geode._project.tables import SUFFIXES
@@ -134,6 +134,21 @@ class EvalRun:
             for role, used in result.usage.items()
         )
         return sum(usage.cost or 0.0 for usage in known)
+
+    def final(self, key: AuditKey, result: AuditResult, stop: StopError | None) -> AuditResult:
+        """Drop the scores if the change is untested. A failure during an interrupt is an outage."""
+        workspace = self.workspace
+        try:
+            workspace.edits.check()
+        except GeodeError as error:
+            workspace.untested = workspace.untested or str(error)
+        if workspace.untested:
+            self.results.discard_checkpoint(key)
+            return result.unscored(Failure(kind="fatal", message=workspace.untested))
+        interrupted = stop and stop.reason is StopReason.INTERRUPTED
+        if result.failure and result.failure.kind == "audit" and interrupted:
+            return result.failed_as("outage")
+        return result
 
     def finish(self, key: AuditKey, result: AuditResult) -> AuditRow:
         row = self.results.add(key, result)

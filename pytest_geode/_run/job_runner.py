@@ -16,7 +16,7 @@ from pytest_geode._models.budget import Budget
 from pytest_geode._models.cache import CallCache
 from pytest_geode._project.config import ModelSettings, Settings
 from pytest_geode._project.project import Project
-from pytest_geode._project.records import AuditResult, AuditRow, Failure, Usage
+from pytest_geode._project.records import AuditRow, Usage
 from pytest_geode._project.redaction import learn_keys, redact
 from pytest_geode._project.runs import Run
 from pytest_geode._project.seeds import Seed
@@ -84,7 +84,6 @@ class JobRunner:
         self.dearest: float | None = None
         """The most that any audit has cost, which stands in where no bound is known."""
         self._refusal: StopError | None = None
-        self._untested: str | None = None
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -356,7 +355,7 @@ class JobRunner:
         run, key, most = task.owner
         self._add_seen(task.code, message.seen)
         if isinstance(message, Checkpoint):
-            if not self._untested:
+            if not self.workspace.untested:
                 run.results.checkpoint(key, message.result)
             return
         if message.again:
@@ -365,7 +364,7 @@ class JobRunner:
             return
         if message.interrupted:
             self.interrupt()
-        result = self._final(run, key, message)
+        result = run.final(key, message.result, self.stop)
         cost = run.cost(key, result)
         budget.settle(most, None if message.lost else cost)
         self.dearest = max(self.dearest or 0.0, cost)
@@ -381,26 +380,11 @@ class JobRunner:
             self.fail(result.failure.message)
         on_audit(run, key, row, message.model_copy(update={"result": result}))
 
-    def _final(self, run: EvalRun, key: AuditKey, message: Finished) -> AuditResult:
-        """Drop the scores if the change is untested. A failure during an interrupt is an outage."""
-        result = message.result
-        try:
-            self.workspace.edits.check()
-        except GeodeError as error:
-            self._untested = self._untested or str(error)
-        if self._untested:
-            run.results.discard_checkpoint(key)
-            return result.unscored(Failure(kind="fatal", message=self._untested))
-        interrupted = self.stop and self.stop.reason is StopReason.INTERRUPTED
-        if result.failure and result.failure.kind == "audit" and interrupted:
-            return result.failed_as("outage")
-        return result
-
     def _add_seen(self, code: Code, lines: list[Seen]) -> None:
         try:
             self.workspace.add_seen(code, lines)
         except GeodeError as error:
-            self._untested = self._untested or str(error)
+            self.workspace.untested = self.workspace.untested or str(error)
             self.fail(str(error))
 
     def fail(self, message: str) -> None:

@@ -54,6 +54,8 @@ class Workspace:
             tree, self.versions, self._has_other_cases, has_setup=bool(project.settings.setup)
         )
         self.edits = EditWatch(tree, self.versions)
+        self.untested: str | None = None
+        """Why the audits no longer test the change, once that has been seen."""
         self._variables, self._say, self._collect = variables, say, collect
         self._with_owner = cache(partial(with_owner, top=tree.top))
         self._committed: dict[str, tuple[Eval, ...]] = {}

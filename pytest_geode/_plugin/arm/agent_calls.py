@@ -38,7 +38,7 @@ _OUTAGES = Cause.PASSING, Cause.RATE_LIMIT, Cause.DECLINED
 _ACCOUNT_ERRORS = Cause.KEY, Cause.QUOTA, Cause.DAILY_QUOTA
 
 
-class _Call:
+class _Exchange:
     """A request, and its reply as far as the agent has read it. With no reply, `status` is 0."""
 
     def __init__(self) -> None:
@@ -112,7 +112,7 @@ class AuditCalls:
 
     seed: str
     phrases: Mapping[str, str]
-    calls: list[_Call] = field(default_factory=list)
+    calls: list[_Exchange] = field(default_factory=list)
     seen: set[Seen] = field(default_factory=set)
     is_exact: bool = True
 
@@ -170,13 +170,13 @@ class AgentCalls:
         """httpx sets this property of the error that it raises when a request gets no reply."""
 
         def note(error: object, value: object) -> None:
-            self._add(_Call(), value)
+            self._add(_Exchange(), value)
             request.fset(error, value)
 
         return request.setter(note)
 
-    def _start_reply(self, response: Any) -> _Call:
-        call = _Call()
+    def _start_reply(self, response: Any) -> _Exchange:
+        call = _Exchange()
         with suppress(RuntimeError, AttributeError):  # a response that a test made
             call.status, call.headers = response.status_code, response.headers
             if "geode" not in vars(response):
@@ -184,7 +184,7 @@ class AgentCalls:
                 self._add(call, response.request)
         return call
 
-    def _add(self, call: _Call, request: Any) -> None:
+    def _add(self, call: _Exchange, request: Any) -> None:
         with suppress(RuntimeError, AttributeError):  # an upload
             if request.headers.get("user-agent") != "pytest-geode":
                 body = request.content if hasattr(request, "content") else request.body
@@ -215,7 +215,7 @@ class AgentCalls:
         return owners
 
 
-def _copy(read: Callable[..., Iterator[bytes]], start: Callable[[Any], _Call]) -> object:
+def _copy(read: Callable[..., Iterator[bytes]], start: Callable[[Any], _Exchange]) -> object:
     def copying(response: object, *args: object, **kwargs: object) -> Iterator[bytes]:
         reply = start(response)
         for chunk in read(response, *args, **kwargs):
@@ -225,7 +225,7 @@ def _copy(read: Callable[..., Iterator[bytes]], start: Callable[[Any], _Call]) -
     return copying
 
 
-def _copy_async(read: Callable[..., Any], start: Callable[[Any], _Call]) -> object:
+def _copy_async(read: Callable[..., Any], start: Callable[[Any], _Exchange]) -> object:
     async def copying(response: object, *args: object, **kwargs: object) -> AsyncIterator[bytes]:
         reply = start(response)
         async with aclosing(read(response, *args, **kwargs)) as chunks:
