@@ -167,7 +167,8 @@ def prepare(
     table: dict[str, Any] = {"scaffold": place} if scaffold else {}
     table |= {} if in_git else {"champion": f"{folder}/champion"}
     table |= seeds | ({"evals": folder} if folder != "evals" else {}) | _scoring(target, folder)
-    setup = Setup(root, _checked(table), _evals(target, folder) | seed_files)
+    evals = _evals(target, folder, starter_seeds=bool(seed_files))
+    setup = Setup(root, _checked(table), evals | seed_files)
     if scaffold:
         _add_scaffolds(setup, adopt=bool(prompt) or _holds_files(root / place), in_git=in_git)
     else:
@@ -230,12 +231,16 @@ def _checked(table: dict[str, Any]) -> Settings:
     return settings
 
 
-def _evals(target: TargetOptions, folder: str) -> dict[str, bytes]:
+def _evals(target: TargetOptions, folder: str, *, starter_seeds: bool = False) -> dict[str, bytes]:
+    """The wide margins suit only the starter seeds, so any other pool gets the default ones."""
     recording = target.resolved_kind == "record"
     templates = {"test_scaffold.py": "test_record.py.txt" if recording else "test_run.py.txt"}
     if target.is_placeholder and not recording:
         templates["placeholder_agent.py"] = "placeholder_agent.py.txt"
-    return {f"{folder}/{name}": (TEMPLATES / it).read_bytes() for name, it in templates.items()}
+    files = {f"{folder}/{name}": (TEMPLATES / it).read_bytes() for name, it in templates.items()}
+    if starter_seeds:
+        return files
+    return {name: re.sub(rb"MARGINS = \{.*\}", b"MARGINS = {}", it) for name, it in files.items()}
 
 
 def _seeds(root: Path, target: TargetOptions, pool: str) -> tuple[dict[str, str], dict[str, bytes]]:

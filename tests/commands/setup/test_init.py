@@ -1,4 +1,5 @@
 import re
+import runpy
 import shlex
 import sys
 import tomllib
@@ -7,8 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pytest_geode import Gate
 from pytest_geode._commands.init import TEMPLATES, TargetOptions, render
 from pytest_geode._project.config import load_settings
+from pytest_geode._project.project import Project
 from tests.sample_project import said
 from tests.snippets import ROOT, snippets
 
@@ -176,3 +179,37 @@ def test_each_kind_in_the_quickstart_passes_a_dry_run(newcomer, command):
     result = newcomer.follow(f"{printed.strip()} --geode-dry-run")
     assert result.ret == 0
     assert re.search(r"dry run: likely [1-9]", said(result))
+
+
+def written_gate(newcomer):
+    [mark] = runpy.run_path(newcomer.path / "evals/test_scaffold.py")["test_gate"].pytestmark
+    return mark.args[0]
+
+
+@pytest.mark.parametrize("own_pool", [False, True])
+@pytest.mark.parametrize("kind", ["code", "local", "hosted --model=m", "record"])
+def test_the_gate_loosens_only_what_the_starter_scores(newcomer, kind, own_pool):
+    if own_pool:
+        newcomer.write("evals/seeds/mine.md", "Ask for a refund.")
+    newcomer.init(*kind.split())
+    gate, project = written_gate(newcomer), Project.load(newcomer.path)
+    default = Gate.no_regression()
+    loosened = {n for n, dim in project.dims.items() if gate.width(dim) != default.width(dim)}
+    scored = {name for seed in project.seeds() if seed.script for name in seed.script.dims}
+    assert loosened == ({"quality"} if kind == "record" else scored)
+
+
+def test_the_starter_gate_passes_no_break_in_a_dataset_and_says_what_to_drop(newcomer):
+    newcomer.init("--callable=agent:reply")
+    newcomer.write(
+        "agent.py",
+        "def reply(messages, scaffold):\n"
+        "    broken = 'Edited' in scaffold.prompt and int(messages[-1]['content']) % 8 == 0\n"
+        "    return 'no' if broken else 'yes'\n",
+    )
+    newcomer.write("evals/scaffold/new.md", "Edited.")
+    newcomer.write("cases.csv", "input,expected\n" + "".join(f"{n},yes\n" for n in range(40)))
+    result = newcomer.pytester.runpytest_inprocess("evals", "--geode-seeds=cases.csv")
+    assert result.ret == 1
+    assert newcomer.verdict.dims[0].margin == 0.05
+    assert re.search("regressed|No audit scores broken_tool_use.* margin", newcomer.verdict.reason)
