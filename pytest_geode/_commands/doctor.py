@@ -6,9 +6,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
+
+import pytest
 
 from pytest_geode._audit.assignment import Assignment
 from pytest_geode._audit.audit_models import AuditModels
@@ -16,12 +18,14 @@ from pytest_geode._audit.conversation import AUDITOR, move_schema
 from pytest_geode._audit.judge import judge
 from pytest_geode._audit.preflight import check_model, preflight
 from pytest_geode._commands.campaign.moves import Move
+from pytest_geode._commands.hooks import ask_hooks, read_pool
 from pytest_geode._commands.init import eval_arguments
 from pytest_geode._format import clip, dollars
 from pytest_geode._models import Json, Reply, Request, connect
 from pytest_geode._models.endpoint import base_url, is_official, key_variable
 from pytest_geode._plugin.reports import PREFIX
-from pytest_geode._project.config import ModelSettings
+from pytest_geode._plugin.suite import project_scorers, target_factory
+from pytest_geode._project.config import ModelSettings, PluginSettings
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import Message, Tool, Transcript
 from pytest_geode._project.rubric import judged
@@ -48,6 +52,7 @@ class Doctor:
     def __init__(self, project: Project, pytest_args: Sequence[str], *, calls: bool) -> None:
         self._project, self._settings = project, project.settings
         self._pytest_args, self._calls = pytest_args, calls
+        self._read = cache(lambda name: read_pool(project, project.root / name, pytest_args))
 
     def checks(self) -> Iterator[Check]:
         """Every check is made, so that one run shows all that is wrong."""
@@ -87,12 +92,12 @@ class Doctor:
     @cached_property
     def _seeds(self) -> list[Seed]:
         try:
-            return self._project.seeds()
+            return self._read(self._settings.seeds) if self._has("seeds") else []
         except GeodeError:
             return []  # the first check says why
 
     def _pool(self, folder: str) -> str:
-        seeds = self._project.seeds(self._project.root / folder)
+        seeds = self._read(folder)
         return f"{len(seeds)} in {folder}, {sum(bool(seed.script) for seed in seeds)} scripted"
 
     def _scaffold(self) -> Scaffold:
@@ -128,7 +133,9 @@ class Doctor:
         return "\n".join(line.removeprefix(PREFIX) for line in lines)
 
     def _roles(self) -> str:
-        preflight(self._settings, self._seeds, self._project.dims, self._project.root)
+        project = self._project
+        scorers = ask_hooks(project, project_scorers, self._pytest_args) or ()
+        preflight(self._settings, self._seeds, project.dims, project.root, scorers)
         return "every role that the seeds need is set"
 
     def _model(self, role: str, model: ModelSettings) -> str:
@@ -142,7 +149,8 @@ class Doctor:
             return f"{where}; not called"
         started, trial = time.monotonic(), TrialCalls(model)
         if role == "target":
-            trial.as_target(tools=any(not seed.script or seed.script.tools for seed in self._seeds))
+            tools = (seed.script.tools if seed.script else seed.free_form for seed in self._seeds)
+            trial.as_target(tools=any(tools))
         else:
             trial.as_grader(role, self._project)
         seconds = time.monotonic() - started
@@ -151,6 +159,13 @@ class Doctor:
     def _agent(self) -> str:
         if not self._calls:
             return "your agent; not started"
+        if not isinstance(self._settings.models.target, PluginSettings):
+            return self._greet()
+        if said := ask_hooks(self._project, self._greet, self._pytest_args):
+            return said
+        raise GeodeError("pytest cannot load the hook that makes it. The gate's check says why.")
+
+    def _greet(self, config: pytest.Config | None = None) -> str:
         assignment = Assignment(
             seed=Seed(id="doctor", text=_GREETING[0].content),
             scaffold=self._scaffold(),
@@ -159,6 +174,7 @@ class Doctor:
             code=self._project.root,
             logs=self._project.state / "logs",
             sampling_seed=0,
+            factory=target_factory(config, self._settings) if config else None,
         )
         with AuditModels(assignment).target() as agent:
             said = agent.reply(_GREETING, ()).content

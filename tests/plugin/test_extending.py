@@ -114,3 +114,22 @@ def test_a_command_uses_the_extensions(extended, geode):
     ran = geode("baseline", "--k", "2")
     assert ran.code == 0, ran.err
     assert {name for row in extended.stored for name in row.scores} == {"brief", "passed"}
+
+
+def test_doctor_and_seeds_check_ask_the_hooks(extended, geode):
+    extended.write("questions.txt", QUESTIONS.replace("| yes", "| no"))
+    ran = geode("doctor", "--json")
+    assert ran.code == 0, ran
+    checks = {check["name"]: check["message"] for check in ran.json["checks"]}
+    assert checks["seeds"].startswith("2 in questions.txt")
+    assert checks["target"] == "your agent answered 'yes'"
+    assert "roles" in checks
+    assert geode("seeds", "check", "questions.txt", "--json").json["seeds"] == 2
+
+
+def test_a_hook_that_raises_in_a_command_is_named(extended, geode):
+    extended.write("questions.txt", "no bars")
+    ran = geode("seeds", "check", "questions.txt")
+    assert ran.code == 4
+    assert "ValueError" in ran.err
+    assert "conftest.py:" in ran.err

@@ -9,8 +9,10 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
+from pytest_geode._commands.hooks import read_pool
 from pytest_geode._commands.pools.manifest import (
     FILE,
     Manifest,
@@ -81,8 +83,8 @@ def check_seeds(
     path = Path(folder)
     root = find_root(path.resolve()) or find_root(Path.cwd())
     project = Project.load(root) if root else Project(path, Settings(), Dims())
-    seeds = project.seeds(path)
-    other = None if against is None else project.seeds(Path(against))
+    read = partial(read_pool, project) if root else project.seeds
+    seeds, other = read(path), None if against is None else read(Path(against))
     manifest = read_manifest(path)
     warnings = [f"{seed.id}: {fault}" for seed in seeds for fault in _faults(seed, project)]
     return Checked(

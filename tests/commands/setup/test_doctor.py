@@ -140,3 +140,12 @@ def test_marked_tests_alone_are_a_whole_set_up(newcomer):
     checks, failed = examine(newcomer)
     assert (list(checks), failed) == (["gate"], [])
     assert "dry run" in checks["gate"]["message"]
+
+
+@pytest.mark.usefixtures("no_dry_run")
+def test_a_dataset_needs_no_tools(newcomer, standin):
+    standin.count, standin.respond = by_its_messages, lambda seen: "OK"
+    newcomer.write("cases.jsonl", '{"input": "Hello.", "expected": "Hi."}')
+    newcomer.write("pyproject.toml", f"[tool.geode]\nseeds='cases.jsonl'\n{standin.toml('target')}")
+    assert not examine(newcomer)[1]
+    assert not any(seen.tools for seen in standin.requests)
