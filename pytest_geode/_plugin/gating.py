@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Self
 
 import pytest
@@ -24,7 +25,7 @@ from pytest_geode._run.remote import RemoteMachine
 from pytest_geode._stats.verdict import AuditKey
 from pytest_geode.errors import GeodeError, count, some
 
-_PRICED_SEEDS = 200
+_PRICED_SEEDS = _LATEST_AUDITS = 200
 
 
 class Gating:
@@ -107,10 +108,15 @@ class Gating:
         whole = sum(bounds, Usage())
         if dry_run or most:
             calls = f", {whole.calls:,} model calls" if bounds else ""
-            cost = dollars(None if most and not bounds else whole.cost)
-            price = f"; cost at most {cost}" * (dry_run or bool(whole.cost))
+            ceiling = None if most and not bounds else whole.cost
+            shown = ceiling or (dry_run and ceiling is not None)
+            price = f"; cost at most {dollars(ceiling)}" if shown else ""
             audits = f"likely {likely:,} audits, and at most {most:,} audits"
             yield f"{'dry run: ' * dry_run}{audits}{calls}{price}"
+            if dry_run and most and (cost := _likely_cost(runs)):
+                yield f"likely cost {dollars(cost)}, going by the latest stored audits"
+            elif dry_run and ceiling is None:
+                yield "the cost is unknown, since no audit with a price is stored yet"
         yield from {each.margin_note for run in runs for each in run.queue.gates.values()} - {""}
         seeds = sum(len(run.eval.cases) for run in runs)
         if likely > 8 * seeds and not self._config.option.geode_k:
@@ -146,6 +152,18 @@ def _opening(runs: Sequence[EvalRun]) -> Iterator[str]:
         yield (
             f"{run.eval.id}: " * (len(runs) > 1) + f"{gates}, {count(len(run.eval.cases), 'seed')}"
         )
+
+
+def _likely_cost(runs: Sequence[EvalRun]) -> float | None:
+    """None unless each eval that has audits to make has some with a price in the store."""
+    total = 0.0
+    for run in (run for run in runs if not run.finished):
+        rows = run.workspace.store.scores(eval=run.eval.id)
+        costs = [row.cost for row in rows if row.scores and row.cost is not None]
+        if not any(costs := costs[-_LATEST_AUDITS:]):
+            return None
+        total += run.queue.likely_audits() * fmean(costs)
+    return total
 
 
 def _dearest(run: EvalRun) -> Usage | None:

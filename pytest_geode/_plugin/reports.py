@@ -76,7 +76,9 @@ class Progress:
             self._terminal.write("\n")
 
     def _status(self, runs: Sequence[EvalRun]) -> str:
-        rows = [row for run in runs for row in run.results.rows.values()]
+        # The store may offer many more of the champion's audits than this run will use.
+        keys = ((run.results.rows, key) for run in runs for key in run.used() | run.results.paid)
+        rows = [stored[key] for stored, key in keys if key in stored]
         parts = [count(len(rows), "audit")]
         if lost := sum(row.scores is None for row in rows):
             parts[0] += f" ({lost} unscored)"

@@ -27,6 +27,7 @@ PLACEHOLDER_WARNING = (
 State = Literal["worse", "unscored", "failing", "better", "passing"]
 STATES: tuple[State, ...] = get_args(State)
 _RECENT_RUNS = 50
+_FALSE_BLAME = 0.05  # the chance of naming any tag, when the harm has nothing to do with tags
 STANDINGS = "rejected", "interrupted", "unfinished", "inconclusive", "accepted", "measured"
 
 
@@ -95,18 +96,15 @@ class TagResult(NamedTuple):
         return cls(name, cases, moves[1], moves[-1])
 
     @property
-    def stands_out(self) -> bool:
-        """Whether all its cases moved one way, or more of them did than chance would give."""
-        beyond_chance = abs(self.worse - self.better) >= 2 * math.sqrt(
-            self.worse + self.better or 1
-        )
-        return beyond_chance or 1 < len(self.cases) == max(self.worse, self.better)
+    def got_worse(self) -> bool:
+        """Whether all its cases got worse, or more did than got better, beyond chance."""
+        beyond_chance = self.worse - self.better >= 2 * math.sqrt(self.worse + self.better or 1)
+        return beyond_chance or 1 < len(self.cases) == self.worse
 
     @property
-    def harm(self) -> tuple[bool, float]:
-        """Its net share of worse cases, after whether that is more than chance."""
-        share = (self.worse - self.better) / (len(self.cases) + 2)
-        return self.stands_out and share > 0, share
+    def harm(self) -> float:
+        """Its net share of worse cases, shrunk for a tag with few."""
+        return (self.worse - self.better) / (len(self.cases) + 2)
 
 
 class Loss(NamedTuple):
@@ -286,21 +284,25 @@ class Findings:
         """Whether a gate found harm, or more cases got worse than chance would give."""
         everything = TagResult.of("", [case for case in self.cases if case.compared])
         found = any(map(_found_harm, self.run.verdicts.values()))
-        return found or everything.harm[0] or bool(self.harmed_tags)
+        return found or everything.got_worse or bool(self.harmed_tags)
 
     @cached_property
     def tags(self) -> list[TagResult]:
-        return self._by_tag(self.cases)
+        """Those that stand out first, and then the most harmed."""
+        named = {tag.name for tag in self.harmed_tags}
+        return sorted(self._by_tag(self.cases), key=lambda tag: tag.name not in named)
 
     @cached_property
     def harmed_tags(self) -> list[TagResult]:
-        """A case may have many tags. One counts only if it lost cases beyond those before it."""
-        harmed, explained = [], set[str]()
-        for tag in self.tags:
-            rest = [case for case in tag.cases if case.id not in explained]
-            if tag.harm[0] and TagResult.of(tag.name, rest).harm[0]:
+        """The tags that lost more cases than the others did, leaving out those already named."""
+        tags, harmed = self._by_tag(self.cases), []
+        left = {case.id: case for case in self.cases if case.compared}
+        for tag in (tag for tag in tags if tag.got_worse):
+            own = TagResult.of(tag.name, [case for case in tag.cases if case.id in left])
+            if own.got_worse and _stands_out(own, TagResult.of("", list(left.values())), tags):
                 harmed.append(tag)
-                explained |= {case.id for case in rest}
+                for case in own.cases:
+                    del left[case.id]
         return harmed
 
     def mean_of(self, tag: TagResult, arm: str) -> float:
@@ -377,7 +379,7 @@ class Findings:
         """The most harmed first."""
         tagged = defaultdict(list)
         for case in cases:
-            for tag in self.tags_of(case) if case.compared else ():
+            for tag in set(self.tags_of(case)) if case.compared else ():
                 tagged[tag].append(case)
         tags = (TagResult.of(name, tagged[name]) for name in sorted(tagged))
         return sorted(tags, key=lambda tag: tag.harm, reverse=True)
@@ -413,6 +415,34 @@ class Findings:
         if row is None or row.scores is None:
             return row is not None
         return any(row.scores.get(name, best) != best for name, best in self._best.items())
+
+
+def _stands_out(tag: TagResult, whole: TagResult, tags: Sequence[TagResult]) -> bool:
+    """Fisher's exact test of a tag against the other cases, allowing for the number of tags.
+
+    A tag with too few cases ever to look as bad as this one is not counted (Tarone's rule).
+    """
+    chance = _chance_of(tag.worse, len(tag.cases), whole)
+    sizes = Counter(min(len(each.cases), len(whole.cases)) for each in tags)
+    rivals = sum(
+        amount
+        for size, amount in sizes.items()
+        if _chance_of(min(size, whole.worse), size, whole) <= chance
+    )
+    return chance * max(rivals, 1) <= _FALSE_BLAME
+
+
+def _chance_of(worse: int, size: int, whole: TagResult) -> float:
+    """The chance that `size` cases, drawn at random from `whole`, hold at least so many worse."""
+
+    def log_ways(total: int, drawn: int) -> float:
+        return math.lgamma(total + 1) - math.lgamma(drawn + 1) - math.lgamma(total - drawn + 1)
+
+    others, every_way = len(whole.cases) - whole.worse, log_ways(len(whole.cases), size)
+    return sum(
+        math.exp(log_ways(whole.worse, n) + log_ways(others, size - n) - every_way)
+        for n in range(worse, min(size, whole.worse) + 1)
+    )
 
 
 def _mean(rows: dict[int, AuditRow], dim: Dim) -> float | None:

@@ -6,7 +6,7 @@ so every word that is not plainly harmless goes in a code span.
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate
 
 from pytest_geode._format import and_more, clip, dollars, duration, plain
 from pytest_geode._report import wording
@@ -37,12 +37,21 @@ def summary(findings: Sequence[Findings], *, failed: bool = False) -> str:
 
 def prose(text: str, most: int = 1000) -> str:
     """`text` on one line, safe anywhere but at the start of one."""
-    words = plain(clip(text, most)).split()
-    runs = groupby(words, key=lambda word: bool(_HARMLESS.fullmatch(word)))
     return " ".join(
-        re.sub(r"[\[\]]", r"\\\g<0>", " ".join(run)) if harmless else code(" ".join(run))
-        for harmless, run in runs
+        re.sub(r"[\[\]]", r"\\\g<0>", word) if _HARMLESS.fullmatch(word) else _span(word)
+        for word in plain(clip(text, most)).split()
     )
+
+
+def _span(text: str) -> str:
+    """A word as code, with the punctuation of the sentence around it left outside."""
+    inner = text.rstrip(".,:;") or text
+    before, after = "", text[len(inner) :]
+    if re.fullmatch(r"\([^()]+\)?", inner):
+        before, inner = "(", inner[1:]
+    if re.fullmatch(r"[^()]+\)", inner):
+        inner, after = inner[:-1], f"){after}"
+    return f"{before}{code(inner)}{after}"
 
 
 def code(text: str) -> str:
@@ -82,7 +91,7 @@ def _run(findings: Findings) -> Iterator[str]:
     run = findings.run
     for gate, verdict in run.verdicts.items():
         if len(run.verdicts) > 1:
-            yield f"**{verdict.outcome}:** {code(gate)} {prose(verdict.reason)}"
+            yield f"**{verdict.outcome}:** {code(gate)} {prose(wording.reason(run, gate))}"
         if ranking := run.rankings.get(gate):
             headings, *rows = wording.ranking_table(ranking)
             cells = [(rank, code(name), *rest) for rank, name, *rest in rows]

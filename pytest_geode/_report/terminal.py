@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from pytest_geode._format import and_more, dollars, duration, one_line, plain, table, when
 from pytest_geode._project.records import AuditResult, AuditRow, Role, Transcript, Usage
@@ -41,7 +42,8 @@ def _verdicts(
     for gate, verdict in run.verdicts.items():
         if len(run.verdicts) > 1:
             yield one_line(gate), ""
-        first, *rest = verdict_lines(verdict, every_dim=every_dim)
+        told = replace(verdict, reason=wording.reason(run, gate))
+        first, *rest = verdict_lines(told, every_dim=every_dim)
         yield first, verdict.outcome
         if ranking := run.rankings.get(gate):
             headings, *rows = wording.ranking_table(ranking)

@@ -16,7 +16,10 @@ from pytest_geode._stats.dims import BUILT_IN
 from pytest_geode._stats.verdict import DimResult, Verdict
 from pytest_geode.errors import StopReason, count, some
 
-NO_TRANSCRIPT = "No transcript is stored: the test recorded none, or it has been pruned."
+NO_TRANSCRIPT = (
+    "No transcript is stored: no model call was seen, or it has been pruned. To keep one, have "
+    "the test take `audit` and call audit.record(scores, transcript=messages)."
+)
 
 
 class NextStep(NamedTuple):
@@ -28,10 +31,33 @@ def sentence(findings: Findings) -> str:
     """Why the run stands as it does."""
     verdict = findings.verdict
     if verdict is not None and findings.standing == verdict.outcome:
-        return verdict.reason
+        gate = next(name for name, each in findings.run.verdicts.items() if each is verdict)
+        return reason(findings.run, gate)
     if findings.standing == "measured":
         return "This run measured scaffolds under no gate, so it has no verdict."
     return findings.run.stopped or "The run was interrupted before its gate test."
+
+
+def reason(run: Run, gate: str) -> str:
+    """Why a gate decided as it did. In a race, that begins with the candidate that it speaks of."""
+    verdict = run.verdicts[gate]
+    if not (ranking := run.rankings.get(gate)):
+        return verdict.reason
+    place = "wins" if verdict.accepted else "comes first, but is not accepted,"
+    return f"{verdict.candidate} {place} among {len(ranking)} candidates. {_race_reason(verdict)}"
+
+
+def _race_reason(verdict: Verdict) -> str:
+    if any(dim.status == "regressed" and dim.low <= 0 <= dim.high for dim in verdict.dims):
+        return (
+            f"{verdict.reason} Its {_interval(verdict)} still includes 0, since that level is "
+            "stricter than the one at which a race drops a candidate."
+        )
+    return verdict.reason
+
+
+def _interval(verdict: Verdict) -> str:
+    return f"{verdict.confidence * 100:.4g}% interval"
 
 
 def subjects(run: Run) -> str:
@@ -89,7 +115,7 @@ def asked(seed: Seed | None) -> Iterator[tuple[str, str]]:
     if seed is None:
         return
     if seed.text:
-        yield "input" if seed.single_turn else "scenario", seed.text
+        yield "input" if seed.single_turn or "input" in seed.data else "scenario", seed.text
     if seed.expected is not None:
         yield "expected", _text(seed.expected)
     for name, value in seed.meta.items():
@@ -132,6 +158,14 @@ def next_steps(findings: Sequence[Findings]) -> list[NextStep]:
         price = _price([(each, sum(1 for _ in each.audits())) for each in findings])
         return [NextStep(f"Fix the change or revert it, then run the gate again{price}.", command)]
     unsettled = [each for each in findings if each.standing not in ("accepted", "measured")]
+    if files := sorted({name for each in unsettled for name in _unfit_for_champion(each)}):
+        advice = (
+            "Only the champion raised, and it ran today's tests on its older code. To let each arm "
+            f"run its own version of them, add agent = {json.dumps(files)} under [tool.geode] in "
+            "pyproject.toml."
+        )
+        steps.append(NextStep(advice, command))
+        unsettled = [each for each in unsettled if not _unfit_for_champion(each)]
     losses = [(each, sum(loss.counts.total() for loss in each.losses)) for each in unsettled]
     if lost := sum(audits for _, audits in losses):
         advice = f"Fix what left {count(lost, 'audit')} unscored, then repeat them{_price(losses)}."
@@ -144,6 +178,19 @@ def next_steps(findings: Sequence[Findings]) -> list[NextStep]:
     elif unsettled and not lost:
         steps.append(NextStep("Put right what the verdict names, then run again.", command))
     return steps
+
+
+def _unfit_for_champion(findings: Findings) -> list[str]:
+    """The changed test files that may have made the champion alone raise in most audits."""
+    losses, verdict = findings.losses, findings.verdict
+    if verdict is None or 2 * verdict.champion_scored >= verdict.champion_audits:
+        return []
+    for failure, counts, _ in losses:
+        if set(counts) != {"champion"} or failure.kind != "audit" or not failure.detail:
+            return []
+    tracebacks = "".join(loss.failure.detail for loss in losses)
+    shared = findings.run.change.shared if losses else ()
+    return [name for name in shared if f'{name}"' in tracebacks or name.endswith("conftest.py")]
 
 
 def _lacks(findings: Findings) -> int:
@@ -252,8 +299,7 @@ def not_measured(verdict: Verdict) -> list[str]:
 
 
 def dim_headings(verdict: Verdict) -> tuple[str, ...]:
-    interval = f"{verdict.confidence * 100:.4g}% interval"
-    return "dim", "champion", "candidate", "difference", interval, "margin", "status"
+    return "dim", "champion", "candidate", "difference", _interval(verdict), "margin", "status"
 
 
 def dim_figures(dim: DimResult) -> tuple[str, str, str, str]:
@@ -276,7 +322,8 @@ def dim_row(dim: DimResult) -> tuple[str, ...]:
 def ranking_table(ranking: Sequence[Verdict]) -> list[tuple[str, ...]]:
     """Headings, then a row for each candidate with its figures on the winner's leading dim."""
     leading = next((verdict.dims[0].name for verdict in ranking if verdict.dims), "mean")
-    rows = [("rank", "candidate", "outcome", leading, "difference", "interval", "audits")]
+    interval = _interval(ranking[0])
+    rows = [("rank", "candidate", "outcome", leading, "difference", interval, "audits")]
     for rank, verdict in enumerate(ranking, 1):
         found = (dim_figures(dim)[1:] for dim in verdict.dims if dim.name == leading)
         figures, audits = next(found, ("", "", "")), str(verdict.candidate_audits)
@@ -286,7 +333,7 @@ def ranking_table(ranking: Sequence[Verdict]) -> list[tuple[str, ...]]:
 
 def ranking_reasons(ranking: Sequence[Verdict]) -> list[tuple[str, str]]:
     """Why each candidate after the first stands where it does. The verdict speaks for the first."""
-    return [(verdict.candidate, verdict.reason) for verdict in ranking[1:]]
+    return [(verdict.candidate, _race_reason(verdict)) for verdict in ranking[1:]]
 
 
 def tag_table(findings: Findings) -> list[tuple[str, ...]]:

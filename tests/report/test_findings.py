@@ -1,3 +1,4 @@
+import random
 from dataclasses import replace
 
 import pytest
@@ -109,7 +110,7 @@ def test_the_tag_that_broke_comes_first_and_gives_the_worst_case(findings):
     assert (broken.name, len(broken.cases), broken.better) == ("refunds", 20, 0)
     assert found.mean_of(broken, "candidate") == 0
     assert broken.worse == found.mean_of(broken, "champion") * 20
-    assert [tag.name for tag in found.tags if tag.stands_out] == ["refunds"]
+    assert [tag.name for tag in found.harmed_tags] == ["refunds"]
     assert sum(len(tag.cases) for tag in found.tags) == 200
     assert found.tags_of(found.worst) == ("refunds",)
 
@@ -157,3 +158,39 @@ def test_a_wide_tag_is_not_blamed_for_the_cases_that_it_shares_with_a_broken_one
     found = findings(lambda id, arm: {"passed": float(arm == "champion" or id > "c")}, seeds, k=1)
     assert [tag.name for tag in found.tags[:4]] == ["disputes", "refunds", "money", "all"]
     assert [tag.name for tag in found.harmed_tags] == ["disputes", "refunds"]
+
+
+def tagged_at_random(luck, amount):
+    tags = (["email", "email", "chat"], [f"topic {n}" for n in range(8)])
+    drawn = (list(map(luck.choice, tags)) for _ in range(amount))
+    return [Seed(id=f"s{n}", text=f"{n} {own}", tags=own) for n, own in enumerate(drawn)]
+
+
+def breaking(ids):
+    return lambda id, arm: {"passed": float(arm == "champion" or id not in ids)}
+
+
+def test_harm_that_ignores_tags_is_seldom_blamed_on_one(findings):
+    luck, blamed = random.Random(0), 0
+    for _ in range(60):
+        seeds = tagged_at_random(luck, 200)
+        found = findings(breaking({seed.id for seed in luck.sample(seeds, 67)}), seeds)
+        assert found.shows_harm
+        assert found.tags
+        blamed += bool(found.harmed_tags)
+    assert blamed <= 3
+
+
+def test_a_tag_whose_cases_all_broke_is_named_when_the_gate_stops_early(findings):
+    luck = random.Random(0)
+    for _ in range(20):
+        seeds = tagged_at_random(luck, 200)
+        found = findings(breaking({seed.id for seed in seeds if "topic 0" in seed.tags}), seeds)
+        assert len(found.cases) < len(seeds)
+        assert [tag.name for tag in found.harmed_tags] == ["topic 0"]
+
+
+def test_tags_too_small_to_stand_out_do_not_hide_one_that_does(findings):
+    seeds = [Seed(id=f"s{n}", text=f"{n}", tags=["late" if n < 2 else f"{n}"]) for n in range(12)]
+    found = findings(breaking({"s0", "s1"}), seeds, k=10)
+    assert [tag.name for tag in found.harmed_tags] == ["late"]

@@ -71,3 +71,8 @@ def test_a_change_deep_in_a_long_line_is_shown(findings):
     files = {"rules.json": f"@@ -1 +1 @@\n-{filler}Never refund\n+{filler}Always refund\n"}
     text = summary([findings(noisy(3), seed_ids(3), change=Change(files=files))])
     assert re.search("Never refund\n.*Always refund", text)
+
+
+def test_a_sentences_punctuation_stays_outside_code():
+    assert prose("free (reuse_hours changes that).") == "free (`reuse_hours` changes that)."
+    assert prose("it (see a_b), (c_d) or f_g(x).") == "it (see `a_b`), (`c_d`) or `f_g(x)`."

@@ -136,6 +136,8 @@ def test_candidates_are_ranked_and_the_best_is_shown(store, page):
     for text in said(found), markdown.summary([found]), shown.text:
         assert ranking[1].reason.partition("_")[0] in text.partition("long")[2]
     assert "What long changed" in shown.text
+    for text in said(found), markdown.summary([found]), shown.text:
+        assert "short wins among 2 candidates" in text.lower()
 
 
 @pytest.mark.parametrize(
