@@ -13,7 +13,7 @@ import numpy as np
 
 from pytest_geode._audit.checks import score
 from pytest_geode._audit.scripted import play
-from pytest_geode._audit.targets.model import ModelTarget
+from pytest_geode._audit.targets import ModelTarget
 from pytest_geode._format import table
 from pytest_geode._models import connect
 from pytest_geode._models.local import serve

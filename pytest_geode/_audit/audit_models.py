@@ -9,9 +9,8 @@ from hashlib import sha256
 from typing import Any
 
 from pytest_geode._audit.assignment import Assignment, Clock
-from pytest_geode._audit.targets import RecordingTarget
+from pytest_geode._audit.targets import ModelTarget, RecordingTarget
 from pytest_geode._audit.targets.agent import AgentTarget, CallableTarget, open_command
-from pytest_geode._audit.targets.model import ModelTarget
 from pytest_geode._audit.token_limits import TokenLimits, size, token_limits
 from pytest_geode._models import Completer, Reply, Request, connect
 from pytest_geode._models.budget import PREAMBLE

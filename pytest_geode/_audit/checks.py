@@ -8,8 +8,7 @@ from decimal import Decimal
 from itertools import pairwise
 from typing import NamedTuple, get_args
 
-from pytest_geode._audit.claims import new_values, new_words, statements
-from pytest_geode._audit.given import Given
+from pytest_geode._audit.given import Given, new_values, new_words, statements
 from pytest_geode._audit.scripted import CUT, error, fault, has_words, matches
 from pytest_geode._project.english import FAILURE, foreign, spelled_out, topics, words
 from pytest_geode._project.records import Message, ToolCall, Transcript

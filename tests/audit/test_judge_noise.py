@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_geode._stats.judge_noise import NoiseSplit, cheapest, split_noise
+from pytest_geode._stats.pool_means import NoiseSplit, cheapest, split_noise
 
 
 def simulate(luck, conversation_sd, judge_sd, groups=15, replicates=2, judgements=2):

@@ -31,7 +31,7 @@ from pytest_geode._project.runs import Run
 from pytest_geode._project.seeds import Seed
 from pytest_geode._project.store import Store
 from pytest_geode._stats.dims import Dim, Scores
-from pytest_geode._stats.judge_noise import NoiseSplit, cheapest, split_noise
+from pytest_geode._stats.pool_means import NoiseSplit, cheapest, split_noise
 from pytest_geode.errors import GeodeError, StopError, StopReason, did_you_mean
 
 _FEW_AUDITS = 30
