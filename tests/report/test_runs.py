@@ -8,6 +8,13 @@ from tests.sample_project import MARKED, RECORD, said
 
 AGENT = "class Agent:\n    def double(self, number): return 2 * number\n"
 TEST = MARKED.replace("agent.double", "agent.Agent().double")
+ASKING = """
+import httpx2
+def double(number):
+    turns = [{"role": "system", "content": "Double it."}, {"role": "user", "content": str(number)}]
+    reply = httpx2.post("URL/chat/completions", json={"model": "gpt-4o", "messages": turns})
+    return int(reply.json()["choices"][0]["message"]["content"].split()[-1])
+"""
 
 
 def test_a_rename_in_the_agent_and_the_test_is_given_the_step_that_works(repository):
@@ -28,14 +35,14 @@ def test_a_champion_that_raises_under_unchanged_tests_is_to_be_retried(repositor
     assert "--geode-retry-unscored" in said(repository.result)
 
 
-def test_a_marked_tests_transcripts_stand_side_by_side(repository):
-    test = MARKED.replace("(number):", "(number, audit):").replace(
-        "    assert",
-        "    turn = {'role': 'assistant', 'content': f'I make it {agent.double(number)}'}\n"
-        "    audit.record({'passed': 1}, transcript=[turn])\n    assert",
+def test_a_marked_tests_own_model_calls_stand_side_by_side(repository, standin):
+    standin.validate = False
+    standin.respond = lambda seen: (
+        f"I make it {2 * int(seen.last.content)}" if "Double" in seen.system else "I make it -1"
     )
-    repository.start({"tests/test_agent.py": test})
-    repository.write("agent.py", "def double(number): return -1")
+    agent = ASKING.replace("URL", standin.fields()["base_url"])
+    repository.start({"agent.py": agent})
+    repository.write("agent.py", agent.replace("Double it.", "Guess."))
     assert repository.gate("--geode-html=run.html", "--geode-markdown=run.md") == "rejected"
     page = Page.read(repository.path / "run.html").text
     for text in said(repository.result), (repository.path / "run.md").read_text(), page:
