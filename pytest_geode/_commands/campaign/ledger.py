@@ -88,6 +88,8 @@ class Campaign:
     unfinished: dict[str, events.Stopped] = field(default_factory=dict)
     """The last stop of each step that has audits and has not finished."""
     entered: list[events.Entered] = field(default_factory=list)
+    inherited: int = 0
+    """How many of the trials were proposed under an older format, whose search took other steps."""
     provisional: tuple[int, ...] = ()
     barred: tuple[int, ...] = ()
     paid_for: int | None = None
@@ -153,6 +155,7 @@ class Campaign:
             case events.Borrowed():
                 self._borrow(entry)
             case events.Proposed():
+                self.inherited += self.start.format < FORMAT
                 fate: Fate = "dropped" if entry.dropped else "pending"
                 self.trials.append(Trial(entry, fate, entry.dropped or "", spent=entry.spent))
             case events.Cycled():

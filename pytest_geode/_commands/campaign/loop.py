@@ -431,6 +431,8 @@ class Searcher:
         elif (proposal := campaign.trials[entry.trial].proposal).parent == search.leader:
             self._trials.append(entry.trial)
             search.offer(proposal.scaffold, entry.cost, proposal.fixes)
+        elif entry.trial < campaign.inherited:  # it was made for a step that is no longer taken
+            search.spent += entry.cost
         else:
             raise StopError(
                 StopReason.FATAL,

@@ -133,7 +133,8 @@ def test_a_search_that_is_cut_off_replays_to_the_same_end(tmp_path, uncut, share
     assert len(proposer.histories) == len(expected.trials) - len(first.folder.campaign.trials)
 
 
-def test_a_search_in_format_2_resumes_though_it_was_never_priced(tmp_path, uncut):
+@pytest.mark.parametrize("strays", [False, True], ids=["same steps", "other steps"])
+def test_a_search_in_format_2_resumes(tmp_path, uncut, strays):
     expected, whole = uncut
     lines = (
         (whole.folder.out / "ledger.jsonl").read_text(encoding="utf-8").splitlines(keepends=True)
@@ -141,10 +142,15 @@ def test_a_search_in_format_2_resumes_though_it_was_never_priced(tmp_path, uncut
     old = "".join(line for line in lines[:20] if '"entry":"priced"' not in line)
     shutil.copytree(whole.folder.out / "scaffolds", tmp_path / "scaffolds")
     old = old.replace('"format":3', '"format":2').replace(',"barred":[]', "")
+    if strays:
+        other = expected.trials[1].proposal.scaffold
+        old = old.replace(f'"parent":"{GEN0.digest}"', f'"parent":"{other}"', 1)
     (tmp_path / "ledger.jsonl").write_text(old, encoding="utf-8")
     loop, world = search(tmp_path, mixed(), budget=200)
     world.rows = {key: row for key, row in whole.rows.items() if key[1] == "gen0"}
-    assert loop.run().conclusion.proofs == expected.conclusion.proofs
+    proofs = loop.run().conclusion.proofs
+    assert proofs != ()
+    assert (proofs == expected.conclusion.proofs) != strays
 
 
 def test_ready_made_proposals_are_searched_until_none_is_left(tmp_path):
