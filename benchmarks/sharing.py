@@ -3,7 +3,8 @@
 The demo's scaffold is the champion, on the demo's seeds, under a no-regression gate. One candidate
 adds a sentence to the prompt, which every request holds. The other describes one tool anew, which
 one seed offers. "Without sharing" counts every reply in the same audits' transcripts. Needs the
-[local] extra. Exits 1 if the change to a tool saves less than 1.7 times.
+[local] extra. Exits 1 if the change to a tool saves less than 1.7 times at the default margin. At a
+wide one the verdict comes within one pass, and the seeds that are left run in one arm alone.
 """
 
 import argparse
@@ -20,11 +21,11 @@ CHANGES = {
     "the prompt": {"tone.md": "Be polite."},
     "one tool": {"tools/get_order.md": "Find an order's status and the day that it arrives."},
 }
-GATE = "--geode-gate=no-regression", "--geode-margin=3"
+RUNS = ("the prompt", 3), ("one tool", 3), ("one tool", 1)  # each with its margin
 LEAST_SAVING = 1.7
 
 
-def compare(change):
+def compare(change, margin):
     """The run's record, the calls that were paid for, and the replies that the audits got."""
     with scratch() as root:
         for name in ("evals", "seeds"):
@@ -32,7 +33,8 @@ def compare(change):
         shutil.copy(ROOT / "pyproject.toml", root)
         write(shutil.copytree(root / "evals/scaffold", root / "changed"), change)
         arms = "--geode-champion=evals/scaffold", "--geode-scaffold=changed"
-        _, run = geode(root, "evals/", "--geode-concurrency=2", *arms, *GATE)
+        gate = "--geode-gate=no-regression", f"--geode-margin={margin}"
+        _, run = geode(root, "evals/", "--geode-concurrency=2", *arms, *gate)
         with Store.open(root / ".geode") as store:
             transcripts = [row.result.transcript for row in store.audits(transcripts=True)]
     roles = [message.role for transcript in transcripts for message in transcript.messages]
@@ -42,14 +44,14 @@ def compare(change):
 def main():
     argparse.ArgumentParser(description=__doc__).parse_args()
     rows, savings = [], {}
-    for name, change in CHANGES.items():
-        run, paid, replies = compare(change)
-        savings[name] = replies / paid
+    for name, margin in RUNS:
+        run, paid, replies = compare(CHANGES[name], margin)
+        savings[name, margin] = replies / paid
         counts = len(run.reached), run.paid, paid, replies
-        rows.append((name, outcome(run), *counts, f"{savings[name]:.2f}×"))
-    headers = "change", "verdict", "seeds reached", "audits", "calls", "without sharing", "saving"
+        rows.append((name, margin, outcome(run), *counts, f"{replies / paid:.2f}×"))
+    headers = "change", "margin", "verdict", "reached", "audits", "calls", "unshared", "saving"
     print(table(headers, rows))
-    return int(savings["one tool"] < LEAST_SAVING)
+    return int(savings["one tool", 1] < LEAST_SAVING)
 
 
 if __name__ == "__main__":

@@ -261,7 +261,7 @@ def _one_gate(test: pytest.Item, given: Sequence[object]) -> Gate:
     if len(given) != 1 or not isinstance(given[0], Gate):
         raise GeodeError(
             f"{test.nodeid}: geode_gate takes one gate, as in "
-            "@pytest.mark.geode_gate(Gate.no_regression(margin=1.0)), and so does geode."
+            "@pytest.mark.geode_gate(Gate.no_regression()), and so does geode."
         )
     return given[0]
 

@@ -226,7 +226,7 @@ class Store:
     def add_seeds(self, seeds: Iterable[Seed]) -> None:
         rows = [(seed.digest, redact_json(seed)) for seed in {id(s): s for s in seeds}.values()]
         with self._transaction() as db:
-            db.executemany("INSERT OR IGNORE INTO seeds VALUES (?, ?)", rows)
+            db.executemany("INSERT OR REPLACE INTO seeds VALUES (?, ?)", rows)
 
     def seeds(self, digests: Iterable[str]) -> dict[str, Seed]:
         """Those seeds as they were audited, by digest. Release 0.1.0 kept none."""

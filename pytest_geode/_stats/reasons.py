@@ -166,7 +166,10 @@ def _unmeasured(evidence: Evidence) -> str:
             f"No seed scores the target, {evidence.gate.target}; they score {scored}. "
             "Choose another target or other seeds."
         )
-    return f"No audit scores {listed(absent)}, only {scored}. Score it, or drop its margin."
+    return (
+        f"No audit scores {', '.join(absent)}, only {scored}. Score them, or remove them from the "
+        "gate's `margin`."
+    )
 
 
 def _counts(evidence: Evidence) -> str:
