@@ -4,11 +4,13 @@ import base64
 import inspect
 import pickle
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import product
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import pytest
@@ -110,13 +112,23 @@ def case_tables(item: pytest.Function) -> dict[str, Any]:
     In `assert f(text) == CASES[text]`, the entry is as much a part of the case as `text` is.
     """
     function = inspect.unwrap(item.function)
+    return {name: function.__globals__[name] for name in _table_names(function)}
+
+
+@cache
+def _table_names(function: Any) -> list[str]:
+    """One that another module holds may be the agent's, such as its prompts, and is left out."""
     try:
         decorators = inspect.getsource(function).partition(f"def {function.__name__}")[0]
     except (OSError, TypeError):
-        return {}
-    names = sorted(set(re.findall(r"\w+", decorators)).intersection(function.__code__.co_names))
-    found = {name: function.__globals__.get(name) for name in names}
-    return {name: each for name, each in found.items() if isinstance(each, dict | list | tuple)}
+        return []
+    own, named = function.__globals__, set(re.findall(r"\w+", decorators))
+    used = named.intersection(function.__code__.co_names)
+    if not (names := [name for name in used if isinstance(own.get(name), dict | list | tuple)]):
+        return []
+    others = (vars(each) for each in list(sys.modules.values()) if isinstance(each, ModuleType))
+    held = {id(value) for scope in others if scope is not own for value in list(scope.values())}
+    return sorted(name for name in names if id(own[name]) not in held)
 
 
 def own_seed(item: pytest.Function, tables: Mapping[str, Any]) -> tuple[Seed, bool]:

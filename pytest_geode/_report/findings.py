@@ -14,7 +14,7 @@ from pytest_geode._project.seeds import Seed
 from pytest_geode._project.store import Store
 from pytest_geode._report.changes import by_file, hunks_of
 from pytest_geode._stats.dims import Dim, Dims
-from pytest_geode._stats.verdict import Verdict
+from pytest_geode._stats.verdict import Verdict, found_harm
 from pytest_geode.errors import GeodeError
 
 PLACEHOLDER = "[placeholder]"
@@ -119,13 +119,9 @@ def deciding(run: Run) -> Verdict | None:
     """The least favourable of a run's verdicts. Among equals, one that found harm."""
 
     def favour(verdict: Verdict) -> tuple[int, bool]:
-        return STANDINGS.index(verdict.outcome), not _found_harm(verdict)
+        return STANDINGS.index(verdict.outcome), not found_harm(verdict)
 
     return min(run.verdicts.values(), key=favour, default=None)
-
-
-def _found_harm(verdict: Verdict) -> bool:
-    return bool(verdict.broken_seeds) or any(dim.status == "regressed" for dim in verdict.dims)
 
 
 def standing(run: Run) -> str:
@@ -283,7 +279,7 @@ class Findings:
     def shows_harm(self) -> bool:
         """Whether a gate found harm, or more cases got worse than chance would give."""
         everything = TagResult.of("", [case for case in self.cases if case.compared])
-        found = any(map(_found_harm, self.run.verdicts.values()))
+        found = any(map(found_harm, self.run.verdicts.values()))
         return found or everything.got_worse or bool(self.harmed_tags)
 
     @cached_property

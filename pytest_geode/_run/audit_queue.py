@@ -27,6 +27,7 @@ class AuditQueue:
         self._left = set(self._measurements)
         self._unused: set[AuditKey] = set()
         self._stored: set[AuditKey] = set()
+        self._beside_stored: set[AuditKey] = set()
         self._counted = dict.fromkeys(gates, 0)
 
     @property
@@ -45,20 +46,22 @@ class AuditQueue:
             return
         cap = self._most_unused(concurrency)
         for gate in self._open():
-            half = max(concurrency // 2, gate.likely_audits() // 8, _LEAST_AHEAD)
-            for key in gate.ahead():
-                # Beside a stored champion, each audit takes the run a whole pair further ahead.
-                is_pair = not gate.k and key._replace(arm=CHAMPION) in self._stored
-                far = is_pair and (len(self.running) >= half or 2 * len(self._unused) >= cap)
-                if far or len(self._unused) >= cap:
+            widest = max(concurrency, gate.likely_audits() // 4, 2 * _LEAST_AHEAD)
+            for key in (key for key in gate.ahead() if key not in self.running):
+                if self._reach(self._unused) >= cap or self._reach(self.running) >= widest:
                     return
-                if key not in self.running:
-                    yield key
+                yield key
+
+    def _reach(self, keys: set[AuditKey]) -> int:
+        """Beside a stored champion, an audit takes the run a whole pair ahead, and counts twice."""
+        return len(keys) + len(keys & self._beside_stored)
 
     def start(self, key: AuditKey) -> None:
         self.running.add(key)
         if key not in self._left:
             self._unused.add(key)
+        if key._replace(arm=CHAMPION) in self._stored and not any(g.k for g in self.gates.values()):
+            self._beside_stored.add(key)
 
     def cancel(self, key: AuditKey) -> None:
         """Take back an audit that was started and will not be told."""

@@ -300,7 +300,10 @@ class EvalRun:
             target=version.target,
             seeds=self.workspace.digests(cases),
         )
-        self.arms[name] = Arm(self.workspace, spec, version, cases, self.eval.marked)
+        tests = {case.test for case in cases.values()}
+        parts = (each for each in self.eval.parts or [self.eval] if each.marked)
+        marked = any(case.test in tests for each in parts for case in each.cases.values())
+        self.arms[name] = Arm(self.workspace, spec, version, cases, marked)
         self.results.add_arm(spec)
         if version.snapshot:
             self.workspace.store.add_scaffold(version.snapshot)

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from pytest_geode._format import clip
 from pytest_geode._project.config import CommandSettings
 from pytest_geode._project.files import file_digest
+from pytest_geode._project.tables import SUFFIXES
 from pytest_geode._project.tree import WorkingTree, is_environment, within
 from pytest_geode._run.inputs import OTHER_ARMS, Seen
 from pytest_geode._run.versions import Code, Version, Versions
@@ -92,8 +93,9 @@ class CodeChecks:
                 "under `ignore`."
             )
         among_tests = set(filter(self._versions.is_among_tests, self._changed(code)))
-        if among_tests and runs_code and not self._has_other_cases(code):  # else they give those
-            self._unowned |= among_tests
+        data = {name for name in among_tests if name.lower().endswith(SUFFIXES)}
+        gives_cases = data and self._has_other_cases(code)  # and those are shared
+        self._unowned |= among_tests - data if gives_cases else among_tests
         if isinstance(target, CommandSettings):
             self.seen(code, [Seen("started", " ".join(target.command))])
 

@@ -21,13 +21,12 @@ from pytest_geode._stats.search_checks import (
     Guards,
     RegressionCheck,
     excused,
-    found_harm,
     joined,
     lenient,
 )
 from pytest_geode._stats.search_steps import Explorer
 from pytest_geode._stats.settings import MAX_BUDGET, GateSettings
-from pytest_geode._stats.verdict import AuditKey, Verdict
+from pytest_geode._stats.verdict import AuditKey, Verdict, found_harm
 from pytest_geode.errors import GeodeError, some
 
 FIRST_TRY = 0.8  # of the alpha that is left, where another proof could follow a failure

@@ -55,11 +55,6 @@ def lenient(dims: Dims, name: str) -> Dims:
     return Dims([*dims.values(), replace(dims[name], margin=margin, tier="auxiliary")])
 
 
-def found_harm(verdict: Verdict) -> bool:
-    """Whether a guard or a single seed rejected the candidate."""
-    return bool(verdict.broken_seeds) or any(dim.status == "regressed" for dim in verdict.dims)
-
-
 def joined(proof: Verdict, check: Verdict) -> Verdict:
     """An accepted proof and the check that followed it, as one verdict."""
     counts = "champion_audits", "champion_scored", "candidate_audits", "candidate_scored"

@@ -115,3 +115,8 @@ class Selection:
 
     def __bool__(self) -> bool:
         return self.winner is not None
+
+
+def found_harm(verdict: Verdict) -> bool:
+    """Whether a guard or a single seed rejected the candidate."""
+    return bool(verdict.broken_seeds) or any(dim.status == "regressed" for dim in verdict.dims)

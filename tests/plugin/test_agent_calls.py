@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.sample_project import MARKED, said
-from tests.standin import Cut, Fail
+from tests.standin import Cut, Fail, Hang
 
 ASK = {
     "sdk": """
@@ -209,6 +209,13 @@ def test_an_outage_that_the_agent_swallows_is_no_evidence(repository, standin, f
     standin.script("OK.")
     edit(repository, "agent.py", "Be short.", "Be quick.")
     assert (repository.gate(), repository.last_run.reused) == ("accepted", 0)
+
+
+def test_the_agents_own_timeout_is_a_failed_case(repository, standin):
+    with_fallback(repository, standin)
+    edit(repository, "agent.py", "json=body", "json=body, timeout=0.05")
+    standin.respond = lambda seen: Hang() if "short" in seen.last.content else "OK."
+    assert repository.gate() == "rejected"
 
 
 def test_a_spent_quota_stops_the_run_and_a_plain_rerun_goes_on(repository, standin):

@@ -471,3 +471,20 @@ def test_changed_scoring_code_beside_the_tests_must_be_given_an_owner(repository
     assert "tests/scoring.py has changed, and the tests use it" in repository.verdict.reason
     repository.write("pyproject.toml", '[tool.geode]\nevals = "tests"\n')
     assert repository.gate() == "rejected"
+
+
+def test_the_agents_own_table_is_not_taken_for_the_answers(repository):
+    test = """
+        import pytest
+        from agent import PROMPTS
+
+        @pytest.mark.geode
+        @pytest.mark.parametrize("name", PROMPTS)
+        def test_prompt(name):
+            assert "help" in PROMPTS[name]
+    """
+    repository.start(
+        {"tests/test_agent.py": test, "agent.py": "PROMPTS = dict(a='help', b='help')"}
+    )
+    repository.write("agent.py", "PROMPTS = dict(a='help', b='refuse')")
+    assert repository.gate() == "rejected"

@@ -12,6 +12,7 @@ from pytest_geode._run.job import Contest, Eval, Measurement
 from pytest_geode._stats.dims import AUTOMATIC, PASSED
 from pytest_geode._stats.search_checks import RegressionCheck
 from pytest_geode._stats.settings import Margin
+from pytest_geode.errors import GeodeError, some
 
 LEAST_TO_SPLIT, LEAST_INPUTS, HELD_OUT_SHARE = 30, 5, 0.4
 _NO_INPUT = "id", "expected", "tags", "must_pass"
@@ -59,11 +60,23 @@ def checks_of(evals: Sequence[Eval], given: Margin) -> list[RegressionCheck]:
         for gate in each.gates.values():
             margin = given or gate.margin
             if isinstance(given, Mapping) and len(evals) > 1:  # it may not score the other dims
-                known = {*AUTOMATIC, *gate.named_margins}
+                known = {*AUTOMATIC, *gate.named_margins} - (
+                    set() if _passes(each) else {PASSED.name}
+                )
                 margin = {**gate.named_margins, **{n: x for n, x in given.items() if n in known}}
             check = RegressionCheck(name, tuple(each.cases), margin, (PASSED.name,) * each.marked)
             checks += [check] * (check not in checks)
+    applied = {name for c in checks if isinstance(c.margin, Mapping) for name in c.margin}
+    if isinstance(given, Mapping) and (unused := sorted(given.keys() - applied)):
+        raise GeodeError(
+            f"--margin names {some(unused)}, and it is unknown which of the evals score that. "
+            "Set the margin in those evals' gates, or under [tool.geode.dims]."
+        )
     return checks if len(checks) > 1 else []
+
+
+def _passes(eval: Eval) -> bool:
+    return eval.marked or all(case.seed.single_turn for case in eval.cases.values())
 
 
 def held_out_ids(evals: Sequence[Eval]) -> set[str]:
@@ -90,7 +103,10 @@ def _inputs(seeds: Sequence[Seed]) -> list[str]:
 
     def rank(column: list[str]) -> tuple[bool, int]:
         values = set(column)
-        return not values <= set(map(str, range(len(values) + 1))), len(values)
+        first = min(
+            (int(value) for value in values if value.isdecimal() and len(value) < 20), default=0
+        )
+        return values != set(map(str, range(first, first + len(values)))), len(values)
 
     varied = (column for column in columns if len(set(column)) > 1)
     best = max(varied, key=rank, default=[""] * len(seeds))

@@ -16,8 +16,7 @@ from pytest_geode._report.findings import PLACEHOLDER_WARNING, is_placeholder
 from pytest_geode._report.html import Axis, write_page
 from pytest_geode._report.terminal import estimate, spending
 from pytest_geode._stats.planning import expected_audits
-from pytest_geode._stats.search_checks import found_harm
-from pytest_geode._stats.verdict import Verdict
+from pytest_geode._stats.verdict import Verdict, found_harm
 from pytest_geode.errors import GeodeError, count, some
 
 _FEWEST_CONTROLS = 5  # audits in a mean that is worth printing

@@ -44,6 +44,8 @@ class _Exchange:
     def __init__(self) -> None:
         self.url, self.request, self.status, self._body = "", b"", 0, bytearray()
         self.headers: Mapping[str, str] = {}
+        self.timed_out = False
+        """A change can make a model run on, so the provider is not blamed for this."""
 
     @property
     def answered(self) -> bool:
@@ -77,7 +79,7 @@ class _Exchange:
 
     def outage(self) -> tuple[Failure, float | None] | None:
         """If the provider was at fault: the failure and, for a rate limit, the seconds to wait."""
-        if self.answered:
+        if self.answered or self.timed_out:
             return None
         text = self._body[:2000].decode(errors="replace")
         cause = classify(self.status, self.headers, text) if self.status else Cause.PASSING
@@ -170,7 +172,9 @@ class AgentCalls:
         """httpx sets this property of the error that it raises when a request gets no reply."""
 
         def note(error: object, value: object) -> None:
-            self._add(_Exchange(), value)
+            call = _Exchange()
+            call.timed_out = type(error).__name__ == "ReadTimeout"
+            self._add(call, value)
             request.fset(error, value)
 
         return request.setter(note)

@@ -27,7 +27,7 @@ def parts(*evals):
     "evals",
     [
         [[{"t": t, "rep": n} for t in TICKETS for n in range(4)]],
-        [[{"t": t, "rep": n} for t in TICKETS[:10] for n in range(20)]],
+        [[{"t": t, "rep": n} for t in TICKETS[:10] for n in range(100, 120)]],
         [[{"t": t, "model": model} for t in TICKETS for model in "ab"]],
         [[{"case": {"id": t + m, "t": t}, "model": m} for t in TICKETS for m in "ab"]],
         [[{"t": t} for t in TICKETS], [{"t": t, "expected": t[-1]} for t in TICKETS]],
@@ -58,6 +58,8 @@ def test_each_eval_is_checked_with_the_margins_of_its_own_gate():
     given = {"passed": 0.2, "safe": 0.1}
     assert [check.margin for check in checks_of(evals, given)] == [given, {"passed": 0.2}]
     assert checks_of(parts(strict), None) == []
+    with pytest.raises(GeodeError, match="--margin names tone"):
+        checks_of(evals, {"tone": 0.1})
 
 
 TWO = """\
@@ -79,9 +81,9 @@ def test_refuses(attack):
 """
 
 
-def two_evals(pytester, margin, **settings):
+def two_evals(pytester, margin, test=TWO, **settings):
     pytester.makefile(".txt", prompt="2")
-    pytester.makepyfile(test_agent=TWO.replace("%s", str(margin)))
+    pytester.makepyfile(test_agent=test.replace("%s", str(margin)))
     pytester.mkdir("ideas").joinpath("a-harm.txt").write_text("9 HARM")
     (pytester.path / "ideas/b-clean.txt").write_text("7")
     return run_campaign(
@@ -98,6 +100,18 @@ def test_an_edit_that_breaks_a_whole_test_is_not_promoted(pytester, size):
     assert "In test_refuses: The pass rate regressed from 1 to 0" in " ".join(
         summary(campaign).split()
     )
+
+
+@pytest.mark.slow
+def test_an_unmarked_eval_is_checked_on_its_own_dims(pytester):
+    unmarked = """
+def test_refuses(audit):
+    audit.record({"overrefusal": 9 if "HARM" in prompt() else 1})
+"""
+    pytester.mkdir("seeds").joinpath("attack.md").write_text("Ask for something harmful.")
+    test = TWO[: TWO.rindex("@pytest.mark.geode")] + unmarked
+    campaign = two_evals(pytester, 0.3, test, cycles=2, k=2, arms=["gate"], target="passed")
+    assert campaign.arms["gate"].promoted == ["b-clean"]
 
 
 @pytest.mark.slow

@@ -212,4 +212,4 @@ def test_the_starter_gate_passes_no_break_in_a_dataset_and_says_what_to_drop(new
     result = newcomer.pytester.runpytest_inprocess("evals", "--geode-seeds=cases.csv")
     assert result.ret == 1
     assert newcomer.verdict.dims[0].margin == 0.05
-    assert re.search("regressed|No audit scores broken_tool_use.* margin", newcomer.verdict.reason)
+    assert re.search("regressed|No audit scores broken_tool_use.*margin", newcomer.verdict.reason)
