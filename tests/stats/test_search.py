@@ -288,6 +288,6 @@ def test_bad_input_is_refused_before_any_proposal(options, message):
 
 @pytest.mark.shared
 def test_it_gains_more_than_gepa_and_its_claims_hold(shared):
-    command = [sys.executable, shared / "race/search.py"]
+    command = [sys.executable, shared / "race/search.py", "--trials=100"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
