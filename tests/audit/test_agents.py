@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from pytest_geode._audit.engine import run_audit
-from pytest_geode._audit.targets.lines import ReplyLine
+from pytest_geode._audit.targets.agent import ReplyLine
 from tests.audit.helpers import SCRIPTED, SECRET, assign, cast, models, scaffold
 
 CALLABLE = {"api": "callable", "callable": "agent:reply"}
