@@ -429,7 +429,10 @@ def _stands_out(tag: TagResult, whole: TagResult, tags: Sequence[TagResult]) -> 
 
 
 def _chance_of(worse: int, size: int, whole: TagResult) -> float:
-    """The chance that `size` cases, drawn at random from `whole`, hold at least so many worse."""
+    """The chance that `size` cases, drawn at random from `whole`, hold at least so many worse.
+
+    In logarithms, since the whole numbers of `seed_breaks.fisher` are slow on thousands of cases.
+    """
 
     def log_ways(total: int, drawn: int) -> float:
         return math.lgamma(total + 1) - math.lgamma(drawn + 1) - math.lgamma(total - drawn + 1)

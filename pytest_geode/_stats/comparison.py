@@ -31,7 +31,6 @@ from pytest_geode._stats.verdict import AuditKey, Look, Outcome, Verdict
 from pytest_geode.errors import GeodeError
 
 CHAMPION = "champion"
-Scored = Iterable[str] | Mapping[str, Iterable[str]]
 Keys = Sequence[AuditKey]
 """The audits that one look needs. The steps of a comparison are generators that yield these."""
 
@@ -44,8 +43,7 @@ class Comparison:
     Pairs enter the test in the order drawn, so the verdict is a function of the scores and of
     `order`, however they are told. A larger budget asks for the same audits and then goes on. With
     `k`, every seed gets exactly that many replicates. `baseline` stands in for the champion's arm.
-    `scored` names dims that are known to be scored, or maps each seed to all the deciding dims
-    that it scores. Acceptance then waits for those dims, and other seeds need not run for them.
+    `scored` names dims that are known to be scored, so acceptance waits for them.
     `declared` names dims that only a few seeds may score, so every seed runs if they are not met.
     `replicates` is a K for each seed, for audits that exist already.
     """
@@ -63,7 +61,7 @@ class Comparison:
         k: int | None = None,
         baseline: Audited = (),
         must_pass: Iterable[str] = (),
-        scored: Scored = (),
+        scored: Iterable[str] = (),
         declared: Collection[str] = (),
         replicates: Mapping[str, int] | None = None,
     ) -> None:
@@ -76,11 +74,8 @@ class Comparison:
         """The audits of the completed looks, without a baseline's."""
         self._order = NamedOrder(self.seeds, order) if isinstance(order, str) else order
         self._must_pass = self._among_seeds(must_pass)
-        self._declared = [n for n in declared if dims[n].guarded and not dims[n].automatic]
+        self._declared = dims.guards_among(declared)
         self._seed_dims: dict[str, set[str]] = {}
-        if isinstance(scored, Mapping):
-            self._seed_dims = {seed: set(names) for seed, names in scored.items() if names}
-            scored = sorted(set().union(*self._seed_dims.values()))
         scored, size = list(scored), len(self.seeds)
         horizon = sum(replicates.values()) if replicates else k and k * size
         self.budget = 2 * horizon if horizon and replicates else gate.budget(size, dims, k, scored)

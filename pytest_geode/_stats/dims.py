@@ -164,6 +164,15 @@ class Dims(Mapping[str, Dim]):
     def __len__(self) -> int:
         return len(self._dims)
 
+    @property
+    def own(self) -> list[str]:
+        """The names of all but the built-in dims. One that the user has changed is included."""
+        return [dim.name for dim in self.values() if dim not in BUILT_IN]
+
+    def guards_among(self, names: Iterable[str]) -> list[str]:
+        """Those that are guarded, less the automatic ones that a run fills in by itself."""
+        return [name for name in names if self[name].guarded and not self[name].automatic]
+
     def require(self, name: str) -> Dim:
         """The dim of that name, or an error that shows how to declare it."""
         if name not in self._dims:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from pytest_geode._stats.dims import BUILT_IN, Audited, Dim, Dims, Scores
+from pytest_geode._stats.dims import Audited, Dim, Dims, Scores
 from pytest_geode._stats.schedule import ScoreSeededOrder
 from pytest_geode._stats.settings import GateSettings, Margin
 from pytest_geode._stats.verdict import Selection, Verdict
@@ -90,13 +90,11 @@ class Gate(GateSettings):
         comparison = Comparison(
             self,
             seeds,
-            dims=(known := _known(dims)),
             order=order,
             history=history,
             k=k,
             must_pass=must_pass,
-            scored=_critical(known),
-            declared=_own(known),
+            **_dim_options(dims),
         )
         return _finish(comparison, audit, order)
 
@@ -126,13 +124,11 @@ class Gate(GateSettings):
             self,
             seeds,
             candidates,
-            dims=(known := _known(dims)),
             order=order,
-            history=history,
+            history=list(history),
             k=k,
-            must_pass=must_pass,
-            scored=_critical(known),
-            declared=_own(known),
+            must_pass=must_pass if isinstance(must_pass, str) else list(must_pass),
+            **_dim_options(dims),
         )
         _finish(race, audit, order)
         return race.selection
@@ -197,13 +193,11 @@ def _finish(test: "Comparison | Race", audit: AuditFunction, order: ScoreSeededO
     return test.verdict
 
 
-def _critical(dims: Dims) -> list[str]:
+def _dim_options(dims: Iterable[Dim]) -> dict[str, Any]:
     """A declared critical dim is waited for, though the first seeds may not score it."""
-    return [name for name in _own(dims) if dims[name].tier == "critical"]
-
-
-def _own(dims: Dims) -> list[str]:
-    return [dim.name for dim in dims.values() if dim not in BUILT_IN]
+    known = _known(dims)
+    critical = [name for name in known.own if known[name].tier == "critical"]
+    return {"dims": known, "scored": critical, "declared": known.own}
 
 
 def _known(dims: Iterable[Dim]) -> Dims:

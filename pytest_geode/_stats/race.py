@@ -1,12 +1,13 @@
 """Several candidates against one set of champion audits."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice, zip_longest
 from statistics import fmean
+from typing import Any
 
-from pytest_geode._stats.comparison import CHAMPION, Comparison, Scored, distinct
-from pytest_geode._stats.dims import Audited, Dims, Scores
+from pytest_geode._stats.comparison import CHAMPION, Comparison, distinct
+from pytest_geode._stats.dims import Dims, Scores
 from pytest_geode._stats.schedule import NamedOrder, SeedOrder
 from pytest_geode._stats.settings import GateSettings
 from pytest_geode._stats.verdict import AuditKey, Selection, Verdict
@@ -20,6 +21,7 @@ class Race:
 
     The candidates share the gate's `alpha` equally, so it bounds the chance of any wrong winner,
     and its `max_audits` is for the whole race. Once one is accepted, those that trail it stop.
+    `options` go to every `Comparison`, so none of them may be an iterator.
     """
 
     def __init__(
@@ -29,45 +31,26 @@ class Race:
         candidates: Iterable[str],
         *,
         dims: Dims,
-        eval: str = "",
         order: str | SeedOrder = "",
-        history: Audited = (),
-        k: int | None = None,
-        baseline: Audited = (),
-        must_pass: Iterable[str] = (),
-        scored: Scored = (),
-        declared: Collection[str] = (),
+        **options: Any,
     ) -> None:
         names, self.seeds = distinct(candidates, "candidate"), distinct(seeds, "seed")
         if not 0 < len(names) <= MAX_CANDIDATES or CHAMPION in names:
             raise GeodeError(
                 f"a race takes 1 to {MAX_CANDIDATES} candidates, none of them named {CHAMPION!r}."
             )
-        self.gate, self.dims, self.eval, self.k = gate, dims, eval, k
         order = NamedOrder(self.seeds, order) if isinstance(order, str) else order
-        history, baseline = list(history), list(baseline)
-        must_pass = must_pass if isinstance(must_pass, str) else list(must_pass)
-        scored = scored if isinstance(scored, Mapping) else list(scored)
+        shared = replace(gate, alpha=gate.alpha / len(names))
         self.comparisons = {
-            name: Comparison(
-                replace(gate, alpha=gate.alpha / len(names)),
-                self.seeds,
-                dims=dims,
-                eval=eval,
-                candidate=name,
-                order=order,
-                history=history,
-                k=k,
-                baseline=baseline,
-                must_pass=must_pass,
-                scored=scored,
-                declared=declared,
-            )
+            name: Comparison(shared, self.seeds, dims=dims, candidate=name, order=order, **options)
             for name in names
         }
-        self._share = 0.0 if baseline else 0.5  # of a comparison's audits, the champion's
+        first = self.comparisons[names[0]]
+        self.gate, self.dims, self.eval, self.k = gate, dims, first.eval, first.k
+        # Of a comparison's audits, the champion's.
+        self._share = 0.0 if options.get("baseline") else 0.5
         self.budget = self._together([each.budget for each in self.comparisons.values()])
-        if gate.max_audits and not k:
+        if gate.max_audits and not self.k:
             self.budget = gate.max_audits
         self.verdict: Verdict | None = None
         """Once the race is over: the winner's verdict, or else the best loser's."""

@@ -14,7 +14,7 @@ from statistics import fmean
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from pytest_geode._stats.comparison import CHAMPION, Comparison, distinct
-from pytest_geode._stats.dims import BUILT_IN, Dims, Scores
+from pytest_geode._stats.dims import Dims, Scores
 from pytest_geode._stats.search_checks import (
     PROOF_POWER,
     WORKING,
@@ -122,7 +122,7 @@ class Search(Generic[T]):
         check_search(gate, dims, budget, proposal_cost, checks=checks)
         Comparison(gate, {*self._seeds, *self._held_out}, dims=dims, must_pass=self._must_pass)
         if declared is None:
-            declared = [dim.name for dim in dims.values() if dim not in BUILT_IN]
+            declared = dims.own
         declared = dict.fromkeys([*declared, *gate.named_margins])
         self._guards = Guards(dims, self._seeds, self._held_out, self._must_pass, declared, checks)
         self.budget, self.spent = budget, 0.0

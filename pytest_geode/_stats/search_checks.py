@@ -85,7 +85,7 @@ class Guards:
     ) -> None:
         self._dims, self._working, self._held_out, self._checks = dims, working, held_out, checks
         self._must_pass = sum(seed in must_pass for seed in working)
-        self.declared = [n for n in declared if dims[n].guarded and not dims[n].automatic]
+        self.declared = dims.guards_among(declared)
         self._scored = defaultdict[tuple[bool, str], set[str]](set)
         self._seeds_by_dim = Counter(dict.fromkeys(self.declared, 0))
 

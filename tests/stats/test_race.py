@@ -34,6 +34,17 @@ def test_there_is_no_winner_among_losers_and_a_loser_is_dropped_early():
     assert (same.outcome, bad.outcome, bad.audits < same.audits) == ("rejected", "rejected", True)
 
 
+def test_every_candidate_meets_must_pass_seeds_that_are_given_as_an_iterator():
+    seeds = pool(100)
+
+    def breaks_one(seed, arm):
+        return {TARGET: 5 if arm == "champion" else 10 if seed == seeds[0] else 1}
+
+    gate = Gate.improvement(TARGET)
+    selection = gate.select(breaks_one, seeds, ["a", "b"], must_pass=iter(seeds[:1]))
+    assert [each.broken_seeds for each in selection.verdicts.values()] == [(seeds[0],)] * 2
+
+
 def test_alpha_holds_for_the_whole_race():
     rng, gate = random.Random(0), Gate.improvement("passed", effect=0.4, alpha=0.2)
 
