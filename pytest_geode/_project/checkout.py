@@ -5,6 +5,8 @@ The copy lies in the user's cache, where no search through parent folders reache
 and no CI job uploads it. It is kept, and later runs copy only what has changed.
 """
 
+# ruff: noqa: PTH101, PTH103, PTH115, PTH123, PTH211 - pathlib is too slow for each file
+
 import json
 import os
 import shutil
@@ -12,8 +14,9 @@ import stat
 import subprocess
 import sys
 import venv
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -28,6 +31,7 @@ from pytest_geode._project.tree import (
     LINK,
     File,
     WorkingTree,
+    folders_of,
     is_environment,
     walk_names,
 )
@@ -35,10 +39,13 @@ from pytest_geode.errors import GeodeError
 
 MAX_BYTES = 20_000 * MEGABYTE
 _LINKED_FROM = 100 * MEGABYTE
-_BUILT = "built"
+_RECORD_FORMAT = 2
+_THREADS, _FILES_PER_TASK = min(4, os.cpu_count() or 1), 200
 
 Overlay = Mapping[str, File | None]
 """The files that differ from the working tree's. None stands for one that must be absent."""
+Stamps = dict[str, int | str]
+"""For each file, a value that changes whenever the file does."""
 
 
 class Checkout:
@@ -96,54 +103,58 @@ class Checkout:
 
     def _build(self, setup: Sequence[str], variables: Mapping[str, str]) -> None:
         wanted, links = self._sources(link_large=not setup)
-        wanted |= {name: digest(file) for name, file in self._overlay.items() if file}
-        known = self._load_record(digest(setup))
-        self._record.unlink(missing_ok=True)  # a build that is cut short starts afresh
+        wanted = self._with_overlay(wanted)
+        sources, copies = self._load_record(key := digest(setup, _RECORD_FORMAT))
         for name in links:  # `setup` must not write through them
             if (self.top / name).is_symlink():
                 (self.top / name).unlink()
-        present = self._present()
-        kept = {name for name, (source, _) in known.items() if source == _BUILT}
-        extra = present.keys() - wanted.keys() - kept
-        stale = [n for n, source in wanted.items() if known.get(n) != [source, present.get(n, "")]]
-        for name in extra:
+        present = self._stamps(self._walk())
+        built = copies.keys() - sources.keys()
+        for name in present.keys() - wanted.keys() - built:
             self._remove(name)
-        for name in stale:
-            self._write(name)
+            del present[name]
+        unseen = (copies.keys() - present.keys()) & wanted.keys()  # a walk skips some folders
+        present |= self._stamps(unseen)
+        stale = [
+            n for n in wanted if wanted[n] != sources.get(n) or present.get(n) != copies.get(n)
+        ]
+        if changed := bool(stale) or wanted.keys() != sources.keys() or not self._record.exists():
+            self._record.unlink(missing_ok=True)  # a build that is cut short starts afresh
+        tasks = (stale[n : n + _FILES_PER_TASK] for n in range(0, len(stale), _FILES_PER_TASK))
+        with ThreadPoolExecutor(_THREADS) as threads:
+            for written in threads.map(self._write_all, tasks):
+                present |= written
         self._point_git_at_commit()
-        if setup and (stale or not known or not extra.isdisjoint(known)):
+        if setup and changed:
             self._run_setup(setup, variables)
-        if stale or extra:
-            present = self._present()
-        files = {n: [wanted.get(n, _BUILT), present.get(n, "")] for n in (*wanted, *present)}
+            present = self._stamps({*self._walk(), *wanted})
         for name in links:
             if not os.path.lexists(self.top / name):
                 (self.top / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.top / name).symlink_to(self._tree.top / name)
-        with replacing(self._record) as out:
-            out.write(json.dumps({"setup": digest(setup), "files": files}))
+        if changed:
+            with replacing(self._record) as out:
+                out.write(json.dumps({"setup": key, "sources": wanted, "copies": present}))
 
-    def _sources(self, *, link_large: bool) -> tuple[dict[str, str], list[str]]:
+    def _sources(self, *, link_large: bool) -> tuple[Stamps, list[str]]:
         """The stamps of the working tree's files to copy, and the entries to link to instead."""
         tree, top = self._tree, f"{self._tree.top}/"
         links = [name for name in [tree.name(Path(sys.prefix))] if _is_inside(name)]
         names = [*tree.tracked, *tree.untracked]
         for entry in tree.git_ignored:
-            if is_environment(tree.top / entry) or tree.is_ignored(f"{entry}/"):
+            if is_environment(top + entry) or tree.is_ignored(f"{entry}/"):
                 links.append(entry)
             else:
                 names += (path[len(top) :] for path in walk_names(top + entry))
-        copies, total = dict[str, str](), 0
-        for name in names:
-            with suppress(OSError):  # outside a sparse checkout
-                facts = os.lstat(top + name)
-                copyable = stat.S_ISREG(facts.st_mode) or stat.S_ISLNK(facts.st_mode)
-                if name in self._overlay or not copyable:
-                    continue
-                if link_large and facts.st_size > _LINKED_FROM:
-                    links.append(name)
-                else:
-                    copies[name], total = _stamp(facts), total + facts.st_size
+        copies, total = Stamps(), 0
+        for name, facts in _existing(top, names):
+            copyable = stat.S_ISREG(facts.st_mode) or stat.S_ISLNK(facts.st_mode)
+            if name in self._overlay or not copyable:
+                continue
+            if link_large and facts.st_size > _LINKED_FROM:
+                links.append(name)
+            else:
+                copies[name], total = _stamp(facts), total + facts.st_size
         if total > MAX_BYTES:
             raise GeodeError(
                 f"{tree.top} holds over {MAX_BYTES // MEGABYTE:,} MB, too much to copy for the "
@@ -152,18 +163,31 @@ class Checkout:
             )
         return copies, links
 
-    def _load_record(self, setup: str) -> dict[str, list[str]]:
-        """For each file, the stamps of its source and of its copy when the last build ended."""
+    def _with_overlay(self, sources: Stamps) -> Stamps:
+        """Where one has a file or link and the other a folder, the overlay's is taken."""
+        wanted = sources | {name: digest(file) for name, file in self._overlay.items() if file}
+        for clash in folders_of(wanted) & wanted.keys():
+            inner = [name for name in wanted if name.startswith(f"{clash}/")]
+            for name in inner if clash in self._overlay else [clash]:
+                wanted.pop(name, None)
+        return wanted
+
+    def _load_record(self, key: str) -> tuple[Stamps, Stamps]:
+        """The stamps of the sources and of the checkout's files when the last build ended."""
         with suppress(FileNotFoundError, ValueError):
-            if (record := json.loads(self._record.read_bytes()))["setup"] == setup:
-                return dict(record["files"])
+            if (record := json.loads(self._record.read_bytes()))["setup"] == key:
+                return record["sources"], record["copies"]
+        self._record.unlink(missing_ok=True)
         shutil.rmtree(self.top, ignore_errors=True)
         self.top.mkdir(parents=True, exist_ok=True)
-        return {}
+        return {}, {}
 
-    def _present(self) -> dict[str, str]:
-        top = str(self.top)
-        return {path[len(top) + 1 :]: _stamp(os.lstat(path)) for path in walk_names(top)}
+    def _walk(self) -> Iterator[str]:
+        top = f"{self.top}/"
+        return (path[len(top) :] for path in walk_names(top))
+
+    def _stamps(self, names: Iterable[str]) -> Stamps:
+        return {name: _stamp(facts) for name, facts in _existing(f"{self.top}/", names)}
 
     def _remove(self, name: str) -> None:
         path = self.top / name
@@ -174,23 +198,34 @@ class Checkout:
         with suppress(OSError):
             os.removedirs(path.parent)
 
-    def _write(self, name: str) -> None:
-        source, path, file = self._tree.top / name, self.top / name, self._overlay.get(name)
-        if os.path.lexists(path):
-            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
-            _forget_bytecode(path)
-        else:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        if file.mode == LINK if file else source.is_symlink():
-            target = Path(os.fsdecode(file.data)) if file else source.readlink()
-            place = Path(os.path.normpath(source.parent / target))
+    def _write_all(self, names: list[str]) -> Stamps:
+        for folder in {name.rpartition("/")[0] for name in names}:
+            os.makedirs(f"{self.top}/{folder}", exist_ok=True)
+        for name in names:
+            try:
+                self._create(name)
+            except FileExistsError:
+                path = self.top / name
+                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+                _forget_bytecode(path)
+                self._create(name)
+        return self._stamps(names)
+
+    def _create(self, name: str) -> None:
+        """Never writes to what is there already, which may be a link to the working tree."""
+        source, path = f"{self._tree.top}/{name}", f"{self.top}/{name}"
+        file = self._overlay.get(name)
+        if file and file.mode != LINK:
+            with open(path, "xb") as out:
+                out.write(file.data)
+            os.chmod(path, 0o755 if file.mode == EXECUTABLE else 0o644)
+        elif file or stat.S_ISLNK((facts := os.lstat(source)).st_mode):
+            target = os.fsdecode(file.data) if file else os.readlink(source)
+            place = Path(os.path.normpath(Path(source).parent / target))
             inside = place.is_relative_to(self._tree.top)
-            path.symlink_to(self.top / place.relative_to(self._tree.top) if inside else place)
-        elif file:
-            path.write_bytes(file.data)
-            path.chmod(0o755 if file.mode == EXECUTABLE else 0o644)
+            os.symlink(self.top / place.relative_to(self._tree.top) if inside else place, path)
         else:
-            shutil.copy2(source, path)
+            _copy(source, path, facts)
 
     def _point_git_at_commit(self) -> None:
         """Let an agent or a build tool that asks git about its own checkout get an answer."""
@@ -237,8 +272,31 @@ def _is_inside(name: str) -> bool:
     return name.partition("/")[0] not in (".", "..")
 
 
-def _stamp(facts: os.stat_result) -> str:
-    return f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns}"
+def _existing(top: str, names: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
+    for name in names:
+        try:
+            yield name, os.lstat(top + name)
+        except OSError:  # deleted, or outside a sparse checkout
+            continue
+
+
+def _stamp(facts: os.stat_result) -> int:
+    return hash((facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
+
+
+def _copy(source: str, path: str, facts: os.stat_result) -> None:
+    """Like `shutil.copy2` with half the system calls, and a reflink where the disk has them."""
+    with ExitStack() as stack:
+        stack.callback(os.close, old := os.open(source, os.O_RDONLY))
+        stack.callback(os.close, new := os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+        try:
+            copied = os.copy_file_range(old, new, facts.st_size)
+        except (AttributeError, OSError):  # not on this system, or not between these disks
+            copied = 0
+        if copied < facts.st_size:
+            shutil.copyfile(source, path)
+        os.chmod(new, stat.S_IMODE(facts.st_mode))
+        os.utime(new, ns=(facts.st_atime_ns, facts.st_mtime_ns))
 
 
 def _forget_bytecode(path: Path) -> None:

@@ -5,7 +5,7 @@ import posixpath
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from pydantic import ConfigDict
@@ -51,6 +51,7 @@ class WorkingTree:
         found = git.top(self.root)
         self.in_git, self.top = found is not None, found or self.root
         self._ignore = GitIgnoreSpec.from_lines(map(self._from_top, ignore))
+        self._matches = cache(self._ignore.match_file)
 
     def name(self, path: Path) -> str:
         """A path's name from the top. It starts with ".." if the path is outside the tree."""
@@ -65,7 +66,7 @@ class WorkingTree:
 
     def is_ignored(self, name: str) -> bool:
         """Whether the user has declared that this file cannot affect a score."""
-        return bool(self._ignore.patterns) and self._ignore.match_file(name)
+        return bool(self._ignore.patterns) and self._matches(name)
 
     @cached_property
     def tracked(self) -> Files:
@@ -106,23 +107,26 @@ class WorkingTree:
         how = ["blob"] if mode == LINK else ["--filters", f"--path={relative(path, owner)}"]
         return File(mode=mode, data=git.output(owner, "cat-file", *how, blob))
 
+    @cached_property
+    def _repositories(self) -> list[str]:
+        """The top and each submodule, as the start of their files' names."""
+        folders = folders_of(self.tracked)
+        return ["", *(f"{name}/" for name in folders if os.path.lexists(f"{self.top}/{name}/.git"))]
+
     def _others(self, *options: str) -> list[str]:
-        folders = {posixpath.dirname(name) for name in self.tracked}
-        nested = {above for name in folders for above in _with_parents(name)}
-        modules = ["", *(f"{name}/" for name in nested if (self.top / name / ".git").exists())]
         listing = "--others", "--exclude-standard", *options, *("--directory",) * bool(options)
         names = {
             module + name.rstrip("/")
-            for module in modules
+            for module in self._repositories
             for name in git.records(self.top / module, "ls-files", *listing)
         }
-        # A folder that holds only ignored files is listed beside them.
-        tops = (name for name in names if names.isdisjoint(_with_parents(posixpath.dirname(name))))
-        parents = {above for name in names for above in _with_parents(name)}
-        skipped = {name for name in parents if _is_own(self.top / name)}
+        places = names | folders_of(names)
+        skipped = {name for name in places if _is_own(f"{self.top}/{name}")}
         if not options:
-            skipped |= {name for name in parents if is_environment(self.top / name)}
-        return sorted(name for name in tops if skipped.isdisjoint(_with_parents(name)))
+            skipped |= {name for name in places if is_environment(f"{self.top}/{name}")}
+        # A folder that holds only ignored files is listed beside them.
+        covering = names | skipped
+        return sorted(name for name in names - skipped if covering.isdisjoint(folders_of([name])))
 
     def _from_top(self, pattern: str) -> str:
         negation, pattern = ("!", pattern[1:]) if pattern.startswith("!") else ("", pattern)
@@ -140,9 +144,9 @@ def within(name: str, places: Iterable[str]) -> bool:
     return f"{name}/".startswith(tuple([f"{place}/" for place in places]))
 
 
-def is_environment(folder: Path) -> bool:
+def is_environment(folder: Path | str) -> bool:
     """Whether it holds installed Python packages, which cannot be moved or copied."""
-    return any(os.path.lexists(folder / mark) for mark in _ENVIRONMENT_MARKS)
+    return any(os.path.lexists(f"{folder}/{mark}") for mark in _ENVIRONMENT_MARKS)
 
 
 def walk(path: Path) -> Iterator[Path]:
@@ -166,14 +170,17 @@ def walk_names(path: str) -> Iterator[str]:
                         folders.append(entry.path)
 
 
-def _is_own(folder: Path) -> bool:
-    return folder.name in OWN_FOLDERS or os.path.lexists(folder / OUTPUT_MARK)
+def _is_own(path: str) -> bool:
+    return path.rpartition("/")[2] in OWN_FOLDERS or os.path.lexists(f"{path}/{OUTPUT_MARK}")
 
 
-def _with_parents(name: str) -> Iterator[str]:
-    while name:
-        yield name
-        name = posixpath.dirname(name)
+def folders_of(names: Iterable[str]) -> set[str]:
+    """The folders that hold these files, at any depth."""
+    folders: set[str] = set()
+    for name in names:
+        while (name := name.rpartition("/")[0]) and name not in folders:
+            folders.add(name)
+    return folders
 
 
 def _tracked(top: Path) -> Files:

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from difflib import unified_diff
@@ -119,8 +120,10 @@ class Versions:
         With a `setup` it is a copy too, since what was built in the working tree may be stale.
         """
         places = self.scaffold, self._name(self._settings.champion or self._settings.scaffold)
-        hashed = {name for name in self._tree.tracked if _in_snapshot(name, places)}
-        files = {n: id for n, id in self._tree.tracked.items() if n not in hashed}
+        with ThreadPoolExecutor() as threads:
+            threads.submit(lambda: self._with_gates)  # git searches while the files are listed
+            tracked = self._tree.tracked
+            files = {n: id for n, id in tracked.items() if not _in_snapshot(n, places)}
         return self._code(files, overlay={} if self._settings.setup else None)
 
     def covers(self, code: Code, name: str) -> bool:
@@ -298,7 +301,7 @@ class Versions:
 
     def _changed(self, then: Files) -> list[str]:
         now = self._tree.tracked | dict.fromkeys(self._tree.untracked, "new")
-        return sorted(name for name in {*then, *now} if then.get(name) != now.get(name))
+        return sorted({name for name, _ in then.items() ^ now.items()})
 
     def _from_git(self, ref: str) -> Version:
         tree = self._tree
@@ -309,14 +312,17 @@ class Versions:
                 f"the champion is {label}, but git ignores {self._root}. Commit the project, or "
                 "name a path with --geode-champion."
             )
-        changed = self._changed(files := tree.at(commit))
+        with ThreadPoolExecutor() as threads:
+            threads.submit(lambda: (tree.untracked, tree.git_ignored))  # while the commit is read
+            files = tree.at(commit)
+        changed = self._changed(files)
         shared = [name for name in changed if self.is_shared(name)]
         overlay = {
             name: tree.read(name, files[name]) if name in files else None
             for name in set(changed).difference(shared)
         }
-        own = {name: id for name, id in files.items() if not self.is_shared(name)}
-        own |= {name: id for name, id in tree.tracked.items() if self.is_shared(name)}
+        own = {name: files[name] for name in files.keys() - shared}
+        own |= {name: tree.tracked[name] for name in shared if name in tree.tracked}
         shown = tuple(name for name in shared if not tree.is_ignored(name))
         code = self._code(
             own, commit=commit, overlay=overlay, shared=shown, variables=self._own_values(overlay)
@@ -417,6 +423,8 @@ def _assignments(data: bytes) -> dict[str, str]:
 
 
 def _in_snapshot(name: str, places: tuple[str, ...] | list[str]) -> bool:
+    if not name.startswith(tuple(places)):  # most files, and quick to tell
+        return False
     inner = (name[len(place) + 1 :] for place in places if within(name, [place]))
     return any(all(map(belongs, rest.split("/"))) for rest in inner)
 

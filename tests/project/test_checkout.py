@@ -1,5 +1,7 @@
 """Finding the champion's commit, and making its checkout."""
 
+import errno
+import os
 import subprocess
 
 import pytest
@@ -122,3 +124,59 @@ def test_setup_runs_again_only_when_a_file_has_changed(clone, tmp_path):
     assert ((clone / "out").read_text(), list((clone / "big").iterdir())) == ("newer\n", [])
     with pytest.raises(GeodeError, match=r"(?s)`setup`.*failed.*no compiler"):
         champion_files(clone, ["sh", "-c", "echo no compiler; false"])
+
+
+def test_what_the_agent_did_is_undone_without_writing_through_its_links(clone):
+    sh(clone, "mkdir d e out && echo x | tee d/x e/x out/x b.txt && touch out/.geode-output")
+    sh(clone, f"{COMMIT} && echo two > b.txt")
+    top = champion_files(clone)
+    sh(top, f"rm -r d && ln -s {clone}/d d && ln -sf {clone}/b.txt b.txt && echo spoilt > out/x")
+    sh(top, "mv e moved && ln -s moved e && rm a.txt && mkdir a.txt")
+    champion_files(clone)
+    assert sh(top, "cat a.txt b.txt d/x e/x out/x").split() == ["one", "x", "x", "x", "x"]
+    assert sh(top, "find . -type l -o -name moved") == ""
+    assert sh(clone, "cat b.txt d/x").split() == ["two", "x"]
+
+
+def test_a_folder_that_became_an_ignored_link_is_not_written_through(clone, tmp_path):
+    sh(clone, f"mkdir data ../outside && echo old > data/x && echo new > ../outside/x && {COMMIT}")
+    sh(clone, f"git rm -qr data && ln -s {tmp_path}/outside data && echo data > .gitignore")
+    for _ in range(2):
+        assert (champion_files(clone) / "data/x").read_text() == "old\n"
+        assert (tmp_path / "outside/x").read_text() == "new\n"
+
+
+def test_an_ignored_folder_gives_way_to_the_commits_file(clone):
+    sh(clone, "git rm -q a.txt && mkdir a.txt && touch a.txt/x && echo a.txt > .gitignore")
+    for _ in range(2):
+        assert (champion_files(clone) / "a.txt").read_text() == "one\n"
+
+
+@pytest.mark.parametrize("disks", ["one", "two"])
+def test_each_file_is_a_copy_of_its_own_that_no_build_reads(clone, monkeypatch, disks):
+    def refuse(*_):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+    if disks == "two":
+        monkeypatch.setattr(os, "copy_file_range", refuse, raising=False)
+    names = [f"f{number}" for number in range(500)]
+    sh(clone, f"for f in {' '.join(names)}; do echo $f > $f; done; chmod 555 f0 && {COMMIT}")
+    top = champion_files(clone)
+    read_at = [(top / name).stat().st_atime_ns for name in names]
+    champion_files(clone)
+    assert [(top / name).stat().st_atime_ns for name in names] == read_at
+    for name in names:
+        old, new = (clone / name).stat(), (top / name).lstat()
+        assert (new.st_mode, new.st_mtime_ns, new.st_nlink) == (old.st_mode, old.st_mtime_ns, 1)
+        assert (top / name).read_text() == f"{name}\n"
+
+
+def test_a_build_that_was_cut_short_is_made_again(clone, tmp_path):
+    setup = ["sh", "-c", f"echo half > out; test ! -e {tmp_path}/cut || kill -9 $$; ls *.txt > out"]
+    sh(clone, "echo '*.txt' > .git/info/exclude && touch b.txt")
+    champion_files(clone, setup)
+    sh(clone, "rm b.txt && touch ../cut")
+    with pytest.raises(GeodeError, match="`setup`"):
+        champion_files(clone, setup)
+    (tmp_path / "cut").unlink()
+    assert (champion_files(clone, setup) / "out").read_text() == "a.txt\n"
