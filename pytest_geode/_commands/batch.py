@@ -19,7 +19,7 @@ from pytest_geode._project.files import exclusive
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import Message, Role, Usage, digest
 from pytest_geode._project.store import Store
-from pytest_geode._run.signals import handling
+from pytest_geode._run.job_runner import on_interrupt
 from pytest_geode.errors import AuditError, GeodeError, StopError, StopReason
 
 KEPT = "What was paid for is stored, so the same command continues from there."
@@ -122,7 +122,7 @@ class Batch:
         """A first Ctrl-C lets the calls in flight finish and be stored. A second quits."""
         with (
             Store.open(self._context.project.state, create=True) as store,
-            handling(self._interrupt),
+            on_interrupt(self._interrupt),
             ThreadPool(self._context.workers) as threads,
         ):
             cache = CallCache(store)

@@ -165,14 +165,18 @@ def must_pass(item: pytest.Function) -> bool:
     return bool(item.get_closest_marker("must_pass") or (mark and mark.kwargs.get("must_pass")))
 
 
-def pickled(params: dict[str, Any]) -> str | None:
+def pickled(value: object) -> str | None:
     with suppress(pickle.PicklingError, TypeError, AttributeError):
-        return base64.b64encode(pickle.dumps(params)).decode()
+        return base64.b64encode(pickle.dumps(value)).decode()
     return None
 
 
-def unpickled(text: str) -> dict[str, Any]:
-    return dict(pickle.loads(base64.b64decode(text)))
+def pickled_tables(tables: Mapping[str, Any]) -> dict[str, str]:
+    return {name: text for name, table in tables.items() if (text := pickled(table))}
+
+
+def unpickled(text: str) -> Any:
+    return pickle.loads(base64.b64decode(text))
 
 
 def _case_id(item: pytest.Function) -> str:

@@ -1,5 +1,6 @@
 """Turning what pytest collected into a `Suite`: evals with their seeds, and the gates of each."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from pytest_geode._plugin.cases import case_tables, must_pass, own_seed, pickled
+from pytest_geode._plugin.cases import case_tables, must_pass, own_seed, pickled, pickled_tables
 from pytest_geode._plugin.collection import SEED, Collection, function_id, marker, params_of
 from pytest_geode._project.config import PluginSettings, Settings
 from pytest_geode._project.seeds import Seed
@@ -40,7 +41,7 @@ class SuiteBuilder:
         self.items: dict[str, pytest.Function] = {}
         self.gate_items: dict[str, pytest.Item] = {}
         self._digests: dict[str, tuple[str, ...]] = {}
-        self._tables: dict[str, str] = {}
+        self._tables: dict[str, dict[str, str]] = {}
         self._dims: dict[str, Dim] = {}
 
     def build(self, import_paths: Sequence[str], workers: Sequence[str]) -> Suite | None:
@@ -67,6 +68,7 @@ class SuiteBuilder:
             evals=tuple(self._with_gates(evals)),
             digests=self._digests,
             tables=self._tables,
+            code={test: _places(items[0]) for test, items in collection.functions.items()},
             dims=tuple(self._dims.values()),
             extensions=tuple(_fingerprint(each) for each in extensions if each is not None),
             workers=tuple(workers),
@@ -125,8 +127,7 @@ class SuiteBuilder:
         self, test: str, items: list[pytest.Function]
     ) -> dict[str, list[tuple[pytest.Function, Case]]]:
         pairs, tables = [], case_tables(items[0])
-        if tables and (text := pickled(tables)):
-            self._tables[test] = text
+        self._tables[test] = pickled_tables(tables)
         for position, item in enumerate(items):
             seed, is_plain = own_seed(item, tables)
             params = pickled(params_of(item)) if is_plain else None
@@ -246,6 +247,17 @@ def target_factory(config: pytest.Config, settings: Settings) -> TargetFactory |
             "plugin, or check `name` under [tool.geode.models.target]."
         )
     return found
+
+
+def _places(test: pytest.Function) -> dict[str, tuple[str, int]]:
+    fixtures = test._fixtureinfo.name2fixturedefs
+    functions = {name: each[-1].func for name, each in fixtures.items() if name != "audit"}
+    return {
+        name: (code.co_filename, code.co_firstlineno)
+        for name, each in (functions | {"": test.function}).items()
+        if (code := getattr(inspect.unwrap(each), "__code__", None))
+        and each.__module__ != "_pytest.python"  # which has a stand-in fixture for each parameter
+    }
 
 
 def _fingerprint(extension: object) -> str:

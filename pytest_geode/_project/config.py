@@ -192,6 +192,8 @@ class Settings(Written):
     champion: str = "git:"
     evals: str = "evals"
     agent: tuple[str, ...] | None = None
+    shared: tuple[str, ...] = ()
+    external: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     setup: tuple[str, ...] = ()

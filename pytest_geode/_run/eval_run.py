@@ -91,6 +91,8 @@ class EvalRun:
         """Look for missing roles, keys and programs. A verdict from the store needs none."""
         for arm in self.arms.values():
             arm.check_ready()
+        if cause := self._misjudged():
+            raise GeodeError(cause)
 
     def upcoming(self, concurrency: int) -> Iterator[AuditKey]:
         """The audits to start now. Call `queue.start` for each before taking the next."""
@@ -158,7 +160,8 @@ class EvalRun:
             self._tell(key)
             self._watch_for_outage(key, row)
             alone = len(self.workspace.suite.evals) == 1  # else another may be the one to read it
-            if alone and len(self.results.paid) == _MISSED_AFTER and (cause := self._missed()):
+            is_due = len(self.results.paid) == _MISSED_AFTER
+            if cause := is_due and (self._misjudged() or (alone and self._missed())):
                 self.stop = StopError(StopReason.FATAL, f"The run stopped: {cause}")
         return row
 
@@ -206,7 +209,9 @@ class EvalRun:
             self._add_arm(name, name, version, cases, comparison_id)
         champion = entrants.get(CHAMPION)
         for name, version in candidates.items():
-            self._reaches[name] = Reach(workspace, champion or version, version)
+            self._reaches[name] = Reach(
+                workspace, {case.test for case in cases.values()}, champion or version, version
+            )
             self._reaches[name].check_requests([case.seed for case in cases.values()])
         if champion:
             for name in candidates:
@@ -439,6 +444,11 @@ class EvalRun:
         if not any(row.scores for row in self.results.rows.values()):
             return None
         return next(filter(None, (each.missed() for each in self._reaches.values())), None)
+
+    def _misjudged(self) -> str | None:
+        seeks_gain = any(gate.kind == "improvement" for gate in self.gates.values())
+        causes = (each.misjudged(seeks_gain=seeks_gain) for each in self._reaches.values())
+        return next(filter(None, causes), None)
 
     def tested(self, verdict: Verdict) -> Verdict:
         reach = self._reaches.get(verdict.candidate)

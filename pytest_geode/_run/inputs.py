@@ -5,14 +5,12 @@ it runs, so the store keeps numbered sets of inputs for it. A run takes up the s
 matches, or starts a new one, and adds to it before each audit is stored.
 """
 
-import json
 import os
 import re
 import site
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatch
-from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,8 +22,8 @@ from pytest_geode._project.tree import OWN_FOLDERS, WorkingTree, walk, within
 from pytest_geode.errors import GeodeError
 
 _OUTPUT, _SEEN = "output", "seen"
-OTHER_ARMS, PROJECTS, UNKNOWN = "other arm's server", "project's server", "unknown server"
-"""Started by another arm; already running from the working tree; already running elsewhere."""
+OWN_CASES = "own cases"
+"""The champion ran a test on other cases than the candidate's."""
 ENV_FILES = "*.env*"
 _LARGEST_HASHED = 100 * MEGABYTE
 # These describe the terminal, the login or the CI job, and differ every time.
@@ -43,6 +41,7 @@ class Seen(NamedTuple):
     kind: str
     name: str
     by: str = ""
+    stack: str = ""
 
 
 class SeenInputs:
@@ -107,7 +106,7 @@ class SeenInputs:
 
     def _names(self, seen: Seen) -> list[str]:
         match seen.kind:
-            case "read" | "ran" | "escaped":
+            case "read" | "ran" | "escaped" | "accessed":
                 return [f"file:{seen.name}", *self._if_ignored(seen.name)]
             case "connected":
                 return [*self._stamped([f"file:{seen.name}"]), *self._if_ignored(seen.name)]
@@ -216,39 +215,4 @@ def _modified(path: Path) -> tuple[int, int] | None:
     with suppress(OSError):
         facts = path.stat()
         return facts.st_size, facts.st_mtime_ns
-    return None
-
-
-def with_owner(seen: Seen, top: Path) -> Seen:
-    """A "server" line with its kind replaced by its owner's, if known. `top` is the tree's."""
-    address, _, checkout = seen.name.partition(" ")
-    host, _, port = address.rpartition(":")
-    with suppress(ValueError):  # a name, which the C library was left to look up
-        if (ip := ip_address(host)).is_global:
-            return seen
-        host = "localhost" if ip.is_loopback else host
-    kind = _owner(int(port), checkout, top) if host == "localhost" else UNKNOWN
-    return Seen(kind, address) if kind else seen
-
-
-def _owner(port: int, checkout: str, top: Path) -> str | None:
-    import psutil
-
-    this = psutil.Process()
-    try:
-        sockets = psutil.net_connections("tcp")
-        for pid in {s.pid for s in sockets if s.status == "LISTEN" and s.laddr[1:] == (port,)}:
-            if not pid:  # another user's, as Docker's are
-                return UNKNOWN
-            if (process := psutil.Process(pid)) in (this, *this.parents()):
-                continue
-            if arm := process.environ().get("GEODE_ARM"):
-                return OTHER_ARMS if json.loads(arm)["checkout"] != checkout else None
-            if Path(process.cwd()).is_relative_to(top):
-                return PROJECTS
-            return None if this in process.parents() else UNKNOWN
-    except psutil.AccessDenied:
-        return UNKNOWN
-    except psutil.NoSuchProcess:
-        pass
     return None

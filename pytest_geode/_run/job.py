@@ -59,8 +59,10 @@ class Suite(Record):
     pools: tuple[str, ...] = ()
     evals: tuple[Eval, ...] = ()
     digests: dict[str, tuple[str, ...]] = {}
-    tables: dict[str, str] = {}
-    """For a marked test that looks its cases up in a table, that table's pickle in base64."""
+    tables: dict[str, dict[str, str]] = {}
+    """For a marked test that looks its cases up in tables, each table's pickle in base64."""
+    code: dict[str, dict[str, tuple[str, int]]] = {}
+    """For each test, the file and first line of each fixture, and its own under the empty name."""
     dims: tuple[Dim, ...] = ()
     extensions: tuple[str, ...] = ()
     workers: tuple[str, ...] = ()

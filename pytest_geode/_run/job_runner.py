@@ -2,7 +2,9 @@
 
 import os
 import shlex
+import signal
 import tempfile
+import threading
 import time
 import uuid
 from collections import Counter, defaultdict
@@ -30,7 +32,6 @@ from pytest_geode._run.messages import Checkpoint, Finished, Start
 from pytest_geode._run.pool import ProcessPool, Task
 from pytest_geode._run.remote import connect
 from pytest_geode._run.run_record import record_of
-from pytest_geode._run.signals import handling
 from pytest_geode._run.versions import Code
 from pytest_geode._run.workspace import FINGERPRINT, Workspace
 from pytest_geode._stats.gate import Gate
@@ -226,7 +227,7 @@ class JobRunner:
         self.pool.keep_only([*codes, self.workspace.versions.working.id])
         for code in sorted(codes.values(), key=lambda code: code.overlay is not None):
             self.pool.warm(code)
-        with handling(self._on_signal):
+        with on_interrupt(self._on_signal):
             try:
                 self._poll_until_idle(unfinished, budget, on_audit)
             except GeodeError as error:
@@ -429,6 +430,17 @@ class JobRunner:
                 self.say(count(len(run.results.rows), "audit") + f", {dollars(cost)}" * bool(cost))
 
         return on_audit
+
+
+@contextmanager
+def on_interrupt(action: Callable[[], None]) -> Iterator[None]:
+    """Call `action` on Ctrl-C or SIGTERM. Off the main thread, do nothing."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                before = signal.signal(number, lambda *_: action())
+                stack.callback(signal.signal, number, before)
+        yield
 
 
 _UNHASHED = Code(key="")

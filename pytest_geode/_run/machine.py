@@ -87,6 +87,7 @@ class LocalMachine:
             "checkout": str(top),
             "scratch": str(scratch),
             "log": log,
+            "watched": (*self._tree.git_ignored, *(code.overlay or ())) if code.commit else (),
         }
         variables = self._environment(top, checkout, scratch, log) | code.variables
         variables |= {

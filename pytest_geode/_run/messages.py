@@ -16,7 +16,8 @@ class Start(Record):
     """The first message. With `describe`, the process reports the evals that it collects.
 
     `pool` then replaces the settings' seeds. `tree` is the top of the controller's working tree.
-    The machine that starts the process fills in its `checkout`, `scratch` and `log`.
+    The machine that starts the process fills in its `checkout`, `scratch` and `log`, and lists
+    as `watched` the checkout's files and folders that git ignores or that the change alters.
     `workerinput` is what xdist would give a worker, and `at_once` the most audits that it may get.
     """
 
@@ -34,6 +35,7 @@ class Start(Record):
     checkout: str = ""
     scratch: str = ""
     log: str = ""
+    watched: tuple[str, ...] = ()
 
 
 class ArmSetup(Record):

@@ -1,7 +1,9 @@
 """Whether the audits met a change, judged by what the arms were seen to read and to call."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -10,7 +12,9 @@ from pytest_geode._project.files import normalized
 from pytest_geode._project.records import digest
 from pytest_geode._project.scaffold import Scaffold, parse_scaffold
 from pytest_geode._project.seeds import Seed
-from pytest_geode._run.inputs import PROJECTS, UNKNOWN, SeenInputs
+from pytest_geode._run.inputs import SeenInputs
+from pytest_geode._run.judging import Judging
+from pytest_geode._run.servers import OUTSIDE
 from pytest_geode._run.untested import SETUP
 from pytest_geode._run.versions import Version
 from pytest_geode._run.workspace import Workspace
@@ -19,13 +23,18 @@ from pytest_geode.errors import GeodeError, some
 
 
 class Reach:
-    """Checks that audits exercised the difference between two versions."""
+    """Checks that audits exercised the difference between two versions, and judged them alike."""
 
-    def __init__(self, workspace: Workspace, old: Version, new: Version) -> None:
+    def __init__(
+        self, workspace: Workspace, tests: Collection[str], old: Version, new: Version
+    ) -> None:
         self._old, self._new, self._tree = old, new, workspace.tree
         self._inputs = workspace.inputs(old.code), workspace.inputs(new.code)
         self._place, self._content = workspace.versions.scaffold, workspace.versions.content
         self._changed = workspace.versions.differing(old.code, new.code)
+        self._judging = Judging(
+            self._tree, workspace.versions, workspace.suite, tests, old.code, new.code
+        )
         before, after = (each.snapshot.files if each.snapshot else {} for each in (old, new))
         self._scaffold_files = sorted(
             name
@@ -58,13 +67,25 @@ class Reach:
         """Why the audits so far say nothing of the change, if that is so."""
         return next(self._causes(), None)
 
+    def misjudged(self, *, seeks_gain: bool) -> str | None:
+        """Why an acceptance might come from a change of scorer, as far as the audits have shown."""
+        doubt = self._judging.doubt(*self._inputs)
+        same_agent = not self._scaffold_files and self._old.target == self._new.target
+        return (
+            doubt.message if doubt and (seeks_gain or not (doubt.is_alone and same_agent)) else None
+        )
+
     def applied(self, verdict: Verdict, reached: tuple[str, ...] | None) -> Verdict:
         """The verdict, unless it accepts a change that no audit can have met.
 
         `reached` lists the seeds on which the arms sent different requests, if that is known.
         """
+        if verdict.outcome == "rejected" and (doubt := self.misjudged(seeks_gain=True)):
+            return replace(verdict, reason=f"{verdict.reason} But {doubt}")
         if not verdict.accepted:
             return verdict
+        if doubt := self.misjudged(seeks_gain=verdict.kind == "improvement"):
+            return replace(verdict, outcome="inconclusive", reason=f"Nothing was shown: {doubt}")
         cause = self.missed()
         alters_tools = len({digest(each.tools) for each in self._parsed}) > 1
         if not (cause or verdict.seeds_not_run) and alters_tools and reached == ():
@@ -95,7 +116,7 @@ class Reach:
 
     def _shared_causes(self, champion: SeenInputs, unread: list[str]) -> Iterator[str]:
         """A server or an ignored file is the same in both arms, and may hold the changed code."""
-        for server in (*champion.named(PROJECTS), *champion.named(UNKNOWN)):
+        for server in champion.named(OUTSIDE):
             if champion.has(f"bound:{server.rpartition(':')[2]}"):
                 yield (
                     f"the evals start a server at {server}, but another was already running there "
@@ -103,16 +124,12 @@ class Reach:
                 )
         if not unread:
             return
-        servers = champion.named(PROJECTS)
-        if self._ran_alike:  # so any server but a model's may be the agent
-            ports = tuple(f":{port}" for port in champion.named("called"))
-            servers += (each for each in champion.named(UNKNOWN) if not each.endswith(ports))
-        if servers:
+        if servers := [each for each in champion.named(OUTSIDE) if self._may_run_change(each)]:
             yield (
-                f"no audit read {self._tree.listed(unread)}, and both arms called the server at "
-                f"{servers[0]}, which was already running. If it runs that code, start it from a "
-                "fixture on a free port, so that each arm has its own. If not, start it outside "
-                "the project's folder, or list the changed files under `ignore` in [tool.geode]."
+                f"no audit read {self._tree.listed(unread)}, and both arms use the server at "
+                f"{some(servers)}, which neither started. If it runs that code, start it from a "
+                "fixture on a free port, so that each arm has its own. If it runs nothing of this "
+                f"repository, add external = {json.dumps(servers[:20])} under [tool.geode]."
             )
         for product in () if self._new.settings.setup else champion.named("ignored"):
             if sources := [name for name in unread if self._may_come_from(product, name)]:
@@ -121,6 +138,15 @@ class Reach:
                     f"{self._tree.shown(product)}, which git ignores and which may be built from "
                     f"that. {SETUP}"
                 )
+
+    def _may_run_change(self, server: str) -> bool:
+        names, patterns = (server, server.rpartition(":")[0]), self._new.settings.external
+        is_external = any(
+            fnmatch(name, each.replace("127.0.0.1", "localhost"))
+            for name in names
+            for each in patterns
+        )
+        return self._inputs[1].has(f"{OUTSIDE}:{server}") and not is_external
 
     def _may_come_from(self, product: str, source: str) -> bool:
         """Whether it was written after the change, or still holds a line that is now gone."""

@@ -3,7 +3,7 @@
 import re
 import time
 import tomllib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
@@ -11,9 +11,9 @@ from pathlib import Path, PurePosixPath
 from pytest_geode._format import clip
 from pytest_geode._project.config import CommandSettings
 from pytest_geode._project.files import file_digest
-from pytest_geode._project.tables import SUFFIXES
 from pytest_geode._project.tree import WorkingTree, is_environment, within
-from pytest_geode._run.inputs import OTHER_ARMS, Seen
+from pytest_geode._run.inputs import Seen
+from pytest_geode._run.servers import OTHER_ARMS
 from pytest_geode._run.versions import Code, Version, Versions
 from pytest_geode.errors import GeodeError, some
 
@@ -49,23 +49,10 @@ def uncollected(cause: str, *, in_checkout: bool) -> GeodeError:
 
 
 class CodeChecks:
-    """Checks that the champion's checkout really runs the champion's code, and only that.
+    """Checks that the champion's checkout really runs the champion's code, and only that."""
 
-    `has_other_cases` tells whether a commit's evals had other cases than today's.
-    """
-
-    def __init__(
-        self,
-        tree: WorkingTree,
-        versions: Versions,
-        has_other_cases: Callable[[Code], bool],
-        *,
-        has_setup: bool,
-    ) -> None:
+    def __init__(self, tree: WorkingTree, versions: Versions, *, has_setup: bool) -> None:
         self._tree, self._versions, self._has_setup = tree, versions, has_setup
-        self._has_other_cases = has_other_cases
-        self._unowned: set[str] = set()
-        """Changed files among the tests, which may be the agent's or may do the scoring."""
         self._codes: dict[str, Code] = {}
         self._checked: set[tuple[str, Seen]] = set()
         self._for_programs: list[str] = []
@@ -92,10 +79,6 @@ class CodeChecks:
                 f"untested: {_WHOSE} name the tests' folder as `evals` there, or list the file "
                 "under `ignore`."
             )
-        among_tests = set(filter(self._versions.is_among_tests, self._changed(code)))
-        data = {name for name in among_tests if name.lower().endswith(SUFFIXES)}
-        gives_cases = data and self._has_other_cases(code)  # and those are shared
-        self._unowned |= among_tests - data if gives_cases else among_tests
         if isinstance(target, CommandSettings):
             self.seen(code, [Seen("started", " ".join(target.command))])
 
@@ -129,19 +112,13 @@ class CodeChecks:
             )
         if seen.kind in ("read", "ran") and name.startswith("/"):
             self._refuse_other_copy(name, champion)
-        by_agent = seen.by and not versions.is_shared(seen.by) and not within(name, versions.pools)
-        if seen.kind in ("read", "ran") and by_agent and name in champion.shared:
+        by_agent = seen.kind in ("read", "ran") and seen.by and not versions.is_shared(seen.by)
+        is_declared = within(name, (*versions.pools, *versions.listed_as_shared))
+        if by_agent and name in champion.shared and not is_declared:
             raise GeodeError(
                 f"{shown(name)} has changed, and {shown(seen.by)} reads it. It "
                 "lies among the evals, which both arms share, so that change would pass untested. "
                 "Move it out, or list it as `agent` under [tool.geode]."
-            )
-        by_tests = seen.by and (not by_agent or versions.is_among_tests(seen.by))
-        if own and seen.kind in ("read", "ran") and by_tests and name in self._unowned:
-            raise GeodeError(
-                f"{shown(name)} has changed, and the tests use it. Each arm has its own copy, so "
-                "if it holds answers or scoring code, the arms would be judged differently. If it "
-                f"is the agent's, {_WHOSE} name the tests' folder as `evals` there."
             )
         product = self._product(seen) if own else None
         if product and not all(within(n, [versions.scaffold]) for n in self._changed(champion)):
@@ -169,10 +146,11 @@ class CodeChecks:
     def _product(self, seen: Seen) -> str | None:
         if seen.kind == "installed":
             return f"the installed copy of {seen.name} (`pip install -e` would make none)"
-        if self._has_setup or seen.kind not in ("ran", "started"):
+        if self._has_setup or seen.kind not in ("ran", "started", "accessed"):
             return None
         tree = self._tree
-        names = [seen.name] if seen.kind == "ran" else self._programs(seen.name.split())
+        words = seen.name.split() if seen.kind == "started" else [str(tree.top / seen.name)]
+        names = [seen.name] if seen.kind == "ran" else self._programs(words)
         built = (name for name in names if within(name, tree.git_ignored))
         return next((tree.shown(name) for name in built if not tree.is_ignored(name)), None)
 
@@ -236,7 +214,7 @@ class EditWatch:
 
     def add(self, lines: Iterable[Seen]) -> None:
         tree, code = self._tree, self._versions.working
-        for kind, name, _ in lines:
+        for kind, name, *_ in lines:
             if kind == "wrote":
                 self._written.add(name)
             elif kind == "started" and len(self._times) < len(tree.tracked):

@@ -137,11 +137,11 @@ class Versions:
             return True
         if name in self.test_files:
             return name not in self._agent
-        return within(name, self._evals_folder) and not within(name, self._agent)
+        return within(name, self._evals) and not self.is_agents(name)
 
-    def is_among_tests(self, name: str) -> bool:
-        """Whether a file lies in a `tests` folder that holds evals, and is not the agent's."""
-        return within(name, self._tests_folders) and not within(name, self._agent)
+    def is_agents(self, name: str) -> bool:
+        """Whether the settings name a file as the agent's."""
+        return within(name, self._agent)
 
     def with_own_evals(self, code: Code) -> Code:
         """A commit's checkout in which the evals and seeds are that commit's too."""
@@ -167,8 +167,8 @@ class Versions:
         return {phrase: name for phrase, name in found.items() if phrase not in elsewhere}
 
     def changed_values(self, code: Code) -> list[str]:
-        """How the values that the evals use differ from a commit's, outside the evals' folder."""
-        names = {name for name in self.test_files if not within(name, self._evals_folder)}
+        """How the values that the evals use differ from a commit's, outside the declared evals."""
+        names = {name for name in self.test_files if not within(name, self._evals)}
         if names.isdisjoint(code.shared):
             return []
         tests = {_function(c.test) for e in self._suite.evals for c in e.cases.values()}
@@ -239,15 +239,15 @@ class Versions:
         return places if used or "seeds" in settings.model_fields_set else places[1:]
 
     @cached_property
-    def _evals_folder(self) -> list[str]:
-        folder = self._root / self._settings.evals
-        return [] if self._root.is_relative_to(folder.resolve()) else [self._tree.name(folder)]
+    def listed_as_shared(self) -> list[str]:
+        return [self._tree.name(path) for path in self._listed("shared")]
 
     @cached_property
-    def _tests_folders(self) -> list[str]:
-        above = {folder for file in self._suite.files for folder in Path(file).parents}
-        inside = (folder for folder in above if self._root.resolve() in folder.parents)
-        return [self._tree.name(folder) for folder in inside if folder.name in ("test", "tests")]
+    def _evals(self) -> list[str]:
+        """What the settings name as the evals'."""
+        folder = self._root / self._settings.evals
+        folders = [] if self._root.is_relative_to(folder.resolve()) else [folder]
+        return [*map(self._tree.name, folders), *self.listed_as_shared]
 
     @cached_property
     def _agent(self) -> list[str]:
@@ -262,13 +262,16 @@ class Versions:
 
     @cached_property
     def _declared(self) -> list[Path]:
+        return self._listed("agent")
+
+    def _listed(self, setting: str) -> list[Path]:
         found = []
-        for pattern in self._settings.agent or ():
+        for pattern in getattr(self._settings, setting) or ():
             is_glob = any(sign in pattern for sign in "*?[")
             paths = list(self._root.glob(pattern)) if is_glob else [self._root / pattern]
             if not any(path.exists() for path in paths):
                 raise GeodeError(
-                    f"`agent` under [tool.geode] lists {pattern!r}, which matches nothing in "
+                    f"`{setting}` under [tool.geode] lists {pattern!r}, which matches nothing in "
                     f"{self._root}. Give files, folders or globs, relative to that folder."
                 )
             found += paths

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from pytest_geode._audit.preflight import scoring_config
@@ -12,8 +12,10 @@ from pytest_geode._project.project import Project
 from pytest_geode._project.records import digest
 from pytest_geode._project.store import Store
 from pytest_geode._project.tree import WorkingTree
-from pytest_geode._run.inputs import Seen, SeenInputs, with_owner
+from pytest_geode._run.inputs import Seen, SeenInputs
 from pytest_geode._run.job import Case, Eval, Suite
+from pytest_geode._run.judging import readers
+from pytest_geode._run.servers import Servers
 from pytest_geode._run.untested import CodeChecks, EditWatch
 from pytest_geode._run.versions import Code, Versions
 from pytest_geode._stats.dims import Dims
@@ -50,14 +52,12 @@ class Workspace:
         listed = {name: os.environ.get(name) for name in project.settings.env}
         self.scoring = digest(self.scoring_config, listed)
         self.versions = Versions(project, tree, suite, scratch)
-        self.code_checks = CodeChecks(
-            tree, self.versions, self._has_other_cases, has_setup=bool(project.settings.setup)
-        )
+        self.code_checks = CodeChecks(tree, self.versions, has_setup=bool(project.settings.setup))
         self.edits = EditWatch(tree, self.versions)
         self.untested: str | None = None
         """Why the audits no longer test the change, once that has been seen."""
         self._variables, self._say, self._collect = variables, say, collect
-        self._with_owner = cache(partial(with_owner, top=tree.top))
+        self._servers = Servers(tree, self.versions)
         self._committed: dict[str, tuple[Eval, ...]] = {}
         self._inputs: dict[str, SeenInputs] = {}
         self._seen: dict[str, dict[Seen, None]] = {}
@@ -83,7 +83,8 @@ class Workspace:
 
     def add_seen(self, code: Code, lines: list[Seen]) -> None:
         """Record what a checkout's process read. Raises if that leaves the change untested."""
-        lines = [self._with_owner(each) if each.kind == "server" else each for each in lines]
+        servers = (server for each in lines for server in self._servers.of(each))
+        lines = [*lines, *servers, *readers(lines, self.versions, code)]
         if code.key in self._inputs:
             self._inputs[code.key].add(lines)
         else:
@@ -106,13 +107,6 @@ class Workspace:
             new = (id for id, c in cases.items() if digest(c.seed.text, c.seed.data) not in known)
             return sorted(new, key=old.__contains__)[: len(cases.keys() - old)]
         return []
-
-    def _has_other_cases(self, code: Code) -> bool:
-        then, now = (
-            {each.id: self.digests(each.cases) for each in evals}
-            for evals in (self._evals_at(code), self.suite.evals)
-        )
-        return any(then.get(id, cases) != cases for id, cases in now.items())
 
     def _evals_at(self, code: Code) -> tuple[Eval, ...]:
         if code.commit and code.key not in self._committed:

@@ -1,9 +1,11 @@
 """What the agent's own model calls and servers show: their cost, and whether a change was met."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -92,7 +94,7 @@ def double(n):
 
 
 def test_a_server_that_was_running_already_gates_nothing(repository, monkeypatch):
-    repository.start({"server.py": SERVER, "agent.py": CLIENT})
+    repository.start({"server.py": SERVER, "agent.py": CLIENT, "pyproject.toml": "[tool.geode]"})
     command = [sys.executable, "server.py"]
     with subprocess.Popen(command, cwd=repository.path, stdout=subprocess.PIPE) as server:
         monkeypatch.setenv("PORT", server.stdout.readline().decode())
@@ -103,8 +105,69 @@ def test_a_server_that_was_running_already_gates_nothing(repository, monkeypatch
             assert repository.gate() == "inconclusive"
         finally:
             server.kill()
-    assert "no audit read server.py, and both arms called the server" in repository.verdict.reason
+    assert "no audit read server.py, and both arms use the server" in repository.verdict.reason
     assert (repository.gate(), repository.last_run.paid) == ("inconclusive", 0)
+    repository.write("pyproject.toml", "[tool.geode]\nexternal = ['localhost']")
+    assert (repository.gate(), repository.last_run.paid) == ("accepted", 0)
+
+
+@pytest.mark.parametrize(
+    ("program", "name", "outcome"),
+    [
+        (sys.executable, "unrelated.py", "accepted"),
+        (sys.executable, "server.py", "inconclusive"),
+        (sys.executable, "imports.py", "inconclusive"),
+        ("a forwarder", "unrelated.py", "inconclusive"),
+    ],
+)
+def test_a_server_elsewhere_may_run_the_change_unless_it_shows_no_tie_to_the_project(
+    repository, monkeypatch, tmp_path, program, name, outcome
+):
+    repository.start({"server.py": SERVER, "agent.py": CLIENT})
+    (tmp_path / name).write_text(SERVER + "import agent" * (name == "imports.py"))
+    if program != sys.executable:
+        program = shutil.copy(os.path.realpath(sys.executable), tmp_path / "proxy")
+    variables = {"PYTHONHOME": sys.base_prefix, "LD_LIBRARY_PATH": f"{sys.base_prefix}/lib"}
+    with subprocess.Popen(
+        [program, name], cwd=tmp_path, env=variables, stdout=subprocess.PIPE
+    ) as server:
+        monkeypatch.setenv("PORT", server.stdout.readline().decode())
+        repository.write("server.py", f"{SERVER}# perhaps broken\n")
+        try:
+            assert repository.gate() == outcome
+        finally:
+            server.kill()
+
+
+def test_a_program_may_call_any_server_that_runs_from_the_project(repository):
+    agent = "import os\ndef double(n): return 2 * n + os.system('cat prompt.txt')"
+    repository.start({"server.py": SERVER, "agent.py": agent, "prompt.txt": ""})
+    command = [sys.executable, "server.py"]
+    with subprocess.Popen(command, cwd=repository.path, stdout=subprocess.PIPE) as server:
+        server.stdout.readline()
+        repository.write("server.py", f"{SERVER}# perhaps broken\n")
+        outcome = repository.gate()
+        server.kill()
+    assert (outcome, "both arms use the server" in repository.verdict.reason) == (
+        "inconclusive",
+        True,
+    )
+
+
+@pytest.mark.parametrize("product", ["dist/agent.sh", "dist/factor.txt"])
+def test_a_build_that_only_a_program_reads_needs_a_setup(repository, tmp_path, product):
+    (probe := tmp_path / "probe").write_text("text")
+    time.sleep(0.02)
+    if probe.read_text() and probe.stat().st_atime_ns <= probe.stat().st_ctime_ns:
+        pytest.skip("this file system keeps no access times")
+    agent = "import os\ndef double(n): return n * int(os.popen('sh run.sh').read())"
+    files = {"agent.py": agent, "run.sh": f"cat {product}", "source.txt": "2"}
+    repository.start(files, ignored="dist/")
+    for name in ("source.txt", product, "dist/unused.sh"):
+        repository.write(name, "2\n")
+    assert repository.gate() == "inconclusive"
+    assert product in repository.verdict.reason
+    assert "Add the command that builds a checkout" in repository.verdict.reason
 
 
 FIXED_PORT = """

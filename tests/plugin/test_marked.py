@@ -459,20 +459,6 @@ def test_cases_added_to_a_data_file_beside_the_test_all_run(repository):
     assert {row.seed for row in repository.stored} >= set(map(str, range(40, 60)))
 
 
-def test_changed_scoring_code_beside_the_tests_must_be_given_an_owner(repository):
-    test = MARKED.replace(
-        "agent.double(number) == 2 * number", "same(agent.double(number), number)"
-    )
-    files = {"tests/scoring.py": "def same(a, b): return a == 2 * b\n"}
-    repository.start(files | {"tests/test_agent.py": f"from scoring import same\n{test}"})
-    repository.write("tests/scoring.py", "def same(a, b): return a % 2 == 0\n")
-    repository.write("agent.py", SOME_BREAK)
-    assert repository.gate() == "inconclusive"
-    assert "tests/scoring.py has changed, and the tests use it" in repository.verdict.reason
-    repository.write("pyproject.toml", '[tool.geode]\nevals = "tests"\n')
-    assert repository.gate() == "rejected"
-
-
 def test_the_agents_own_table_is_not_taken_for_the_answers(repository):
     test = """
         import pytest

@@ -156,7 +156,7 @@ class AgentCalls:
         if name == "socket.connect":  # by now, the library that connects has been imported
             self._watch_imported()
         elif name == "http.client.send":
-            self._owners_of(args[1], args[0].port)
+            self._owners_of(args[1])
 
     def _watch_imported(self) -> None:
         for name in [n for n in self._unwatched if hasattr(sys.modules.get(n), "Response")]:
@@ -193,13 +193,13 @@ class AgentCalls:
             if request.headers.get("user-agent") != "pytest-geode":
                 body = request.content if hasattr(request, "content") else request.body
                 call.url, call.request = str(request.url).partition("?")[0], body
-                owners = self._owners_of(body, urlsplit(call.url).port)
+                owners = self._owners_of(body)
                 for audit in owners:
                     audit.is_exact &= len(owners) == 1
                 for audit in owners[:1]:
                     audit.calls.append(call)
 
-    def _owners_of(self, body: object, port: int | None) -> list[AuditCalls]:
+    def _owners_of(self, body: object) -> list[AuditCalls]:
         """The audits that may have sent a request, if it is one to a model. Notes what it holds.
 
         On a thread that the agent started itself, it may be that of any audit in flight.
@@ -209,7 +209,6 @@ class AgentCalls:
             return []
         known = self._audits.get(self._current())
         for audit in (owners := [known] if known else list(self._audits.values()))[:1]:
-            audit.seen.update(Seen("called", str(each)) for each in ([port] if port else (80, 443)))
             with suppress(ValueError, RecursionError):
                 text = json.dumps(json.loads(body), ensure_ascii=False) if audit.phrases else ""
                 for phrase in filter(text.__contains__, audit.phrases):

@@ -9,7 +9,7 @@ from unittest import TestCase
 
 import pytest
 
-from pytest_geode._plugin.cases import case_tables, own_seed, pickled, unpickled
+from pytest_geode._plugin.cases import case_tables, own_seed, pickled_tables, unpickled
 from pytest_geode._plugin.collection import SEED, Collection, params_of
 from pytest_geode._run.job import Case, Suite
 from pytest_geode._run.messages import AuditRequest
@@ -21,6 +21,8 @@ class Items:
         self._collection, self._digests, self._pickles = collection, suite.digests, suite.tables
         self._tables = cache(self._share_tables)
         self._has_case_in_common = cache(self._overlaps)
+        self.with_own_cases: set[str] = set()
+        """The tests that have run here on other cases than the candidate's."""
 
     def make(self, request: AuditRequest) -> tuple[pytest.Function, pytest.Function]:
         """A new item, and the collected one that it is a copy of."""
@@ -67,6 +69,7 @@ class Items:
         if not is_same and case.params and self._has_case_in_common(case.test):
             return self._unmarked(items), unpickled(case.params)
         if is_same or len(items) == len(self._digests[case.test]):
+            self.with_own_cases.update([] if is_same else [case.test])
             params = params_of(original)
             return original, copy.deepcopy(params) if case.params else params  # a test may alter it
         raise GeodeError(
@@ -84,8 +87,9 @@ class Items:
         """The tables that the test looks into, once its module has been given the candidate's."""
         item = self._collection.functions[test][0]
         own, theirs = case_tables(item), self._pickles.get(test)
-        if theirs and theirs != pickled(own) and self._has_case_in_common(test):
-            inspect.unwrap(item.function).__globals__.update(unpickled(theirs))
+        if theirs and theirs != pickled_tables(own) and self._has_case_in_common(test):
+            tables = {name: unpickled(text) for name, text in theirs.items()}
+            inspect.unwrap(item.function).__globals__.update(tables)
         return case_tables(item)
 
     def _unmarked(self, items: list[pytest.Function]) -> pytest.Function:

@@ -3,8 +3,9 @@
 import json
 import os
 import queue
+import stat
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from itertools import count
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from pytest_geode._models.endpoint import impose_pause
 from pytest_geode._project.records import Record, encodable
+from pytest_geode._project.tree import walk_names
 from pytest_geode._run.inputs import Seen
 from pytest_geode._run.messages import TO_ARM, ArmSetup, AuditRequest, Call, Pause, Start, line
 
@@ -32,6 +34,8 @@ class Link:
         self._sending, self._reading = threading.Lock(), threading.Lock()
         self._log = Path(self.start.log).open("rb")  # noqa: SIM115
         self._unfinished = b""
+        self._since_program = 0
+        """How many messages have carried reads since the agent first started a program."""
 
     def listen(self, on_end: Callable[[], None]) -> None:
         threading.Thread(target=self._listen, args=[on_end], name="geode", daemon=True).start()
@@ -45,7 +49,12 @@ class Link:
         """Send a message with the reads since the last, so that no result comes before its own."""
         with self._reading:
             *lines, self._unfinished = (self._unfinished + self._log.read()).split(b"\n")
-            self.send(make([Seen(*map(encodable, json.loads(each))) for each in lines]))
+            seen = [Seen(*map(encodable, json.loads(each))) for each in lines]
+            if self._since_program or any(each.kind == "started" for each in seen):
+                self._since_program += 1
+            if self._since_program.bit_count() == 1:  # ever more rarely, since it takes a while
+                seen += _accessed(self.start)
+            self.send(make(seen))
 
     def claim(self, key: str) -> str | None:
         answer = self._answers[number := next(self._numbers)] = Future()
@@ -68,3 +77,13 @@ class Link:
                     impose_pause(message.seconds)
         self.requests.put(None)
         on_end()
+
+
+def _accessed(start: Start) -> Iterator[Seen]:
+    """What a program in any language has read of the watched files since they were copied."""
+    for entry in (each for each in start.watched if "node_modules" not in each):
+        for path in walk_names(f"{start.checkout}/{entry}"):
+            with suppress(OSError):
+                facts = os.lstat(path)
+                if stat.S_ISREG(facts.st_mode) and facts.st_atime_ns > facts.st_ctime_ns:
+                    yield Seen("accessed", encodable(path[len(start.checkout) + 1 :]))

@@ -2,8 +2,8 @@
 
 Python runs this at start-up in an arm's process, and in each Python that such a process starts. It
 runs before the agent's own code and in the agent's environment, so it imports only the standard
-library. Each line of the log is a JSON list: what happened, to what, and which of the project's
-files did it. Files inside the checkout are named from its top.
+library. Each line of the log is a JSON list: what happened, to what, which of the project's files
+did it and, for a read, through which lines. Files inside the checkout are named from its top.
 """
 
 import json
@@ -11,6 +11,7 @@ import os
 import site
 import sys
 import threading
+from _socket import SOCK_STREAM
 from collections.abc import Iterator, Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
@@ -76,7 +77,9 @@ class Watcher:
 
     def __init__(self) -> None:
         self._log = os.open(SETTINGS["log"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        self._logged: set[tuple[str, str, str]] = set()
+        self._logged: set[tuple[str, ...]] = set()
+        self._hosts: dict[str, set[str]] = {}
+        """The names that were looked up, by port."""
         self._busy = threading.local()
 
     def event(self, name: str, args: tuple[Any, ...]) -> None:
@@ -93,7 +96,9 @@ class Watcher:
         elif name == "os.rename":
             self._file("wrote", args[1])
         elif name in ("socket.connect", "socket.bind") and isinstance(args[1], tuple):
-            self._socket(name, *args[1][:2])
+            self._socket(name, args[0].type, *args[1][:2])
+        elif name == "socket.getaddrinfo" and args[0] and not _is_own_call(sys._getframe()):
+            self._hosts.setdefault(str(args[1]), set()).add(os.fsdecode(args[0]))
         elif name in _SPAWNS:
             words = args[_SPAWNS[name]]
             words = words if isinstance(words, list | tuple) else [words]
@@ -105,7 +110,8 @@ class Watcher:
         self._busy.now = True
         try:
             by = _author(kind, sys._getframe(1))
-            if by is not None and (line := (kind, name, by)) not in self._logged:
+            stack = _stack(sys._getframe(1)) if by and kind in ("read", "connected") else ""
+            if by is not None and (line := (kind, name, by, stack)) not in self._logged:
                 self._logged.add(line)
                 os.write(self._log, json.dumps(line).encode() + b"\n")
         except OSError:
@@ -113,11 +119,14 @@ class Watcher:
         finally:
             self._busy.now = False
 
-    def _socket(self, event: str, host: object, port: object) -> None:
+    def _socket(self, event: str, kind: int, host: str, port: int) -> None:
+        """An address says little to a user, so the names that were looked up stand for it."""
         if event == "socket.bind":
             self.note("bound", str(port))
-        elif not _is_own_call(sys._getframe()):
-            self.note("server", f"{host}:{port} {CHECKOUT}")
+        elif kind == SOCK_STREAM and not _is_own_call(sys._getframe()):
+            names = {name for name in [*self._hosts.get(str(port), ())] if not _is_local(name)}
+            for name in ["localhost"] if _is_local(host) else names or [host]:
+                self.note("server", f"{name}:{port} {CHECKOUT}")
 
     def _file(self, kind: str, place: object) -> None:
         if not isinstance(place, str | bytes | os.PathLike):
@@ -159,6 +168,23 @@ def _author(kind: str, frame: FrameType | None) -> str | None:
                 deciding = False
         frame = frame.f_back
     return ""
+
+
+def _stack(frame: FrameType | None) -> str:
+    """The project's lines that are running, innermost first. In an import, just its module's."""
+    lines: list[str] = []
+    while frame:
+        file = frame.f_code.co_filename
+        if is_project_file(file, CHECKOUT) and not inside(file, SETTINGS["plugin"]):
+            lines.append(f"{file[len(CHECKOUT) + 1 :]}:{frame.f_lineno}")
+            if frame.f_code.co_name == "<module>":
+                return lines[-1]
+        frame = frame.f_back
+    return "\n".join(lines)
+
+
+def _is_local(host: str) -> bool:
+    return host in ("localhost", "::1", "::", "0.0.0.0", "") or host.startswith("127.")
 
 
 def _is_own_call(frame: FrameType | None) -> bool:
