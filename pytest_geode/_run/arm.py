@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from pytest_geode._audit.preflight import bounds, preflight
+from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.records import Role, Usage
 from pytest_geode._project.runs import ArmSpec
 from pytest_geode._project.scaffold import Scaffold, parse_scaffold
 from pytest_geode._project.seeds import Seed
+from pytest_geode._run.inputs import Seen
 from pytest_geode._run.job import Case
 from pytest_geode._run.messages import ArmSetup
 from pytest_geode._run.versions import Version
@@ -65,7 +68,12 @@ class Arm:
         workspace, settings = self._workspace, self.version.settings
         if seeds := list(self._engine_seeds.values()):
             preflight(settings, seeds, workspace.dims, workspace.project.root, self._scorers)
-        is_model = bool(seeds) and hasattr(settings.models.target, "model")
+        target = settings.models.target
+        if seeds and isinstance(target, ModelSettings) and target.address:
+            url = urlsplit(target.address)  # an agent can be served as a model is
+            port = url.port or (443 if url.scheme == "https" else 80)
+            workspace.add_seen(self.version.code, [Seen("server", f"{url.hostname}:{port}")])
+        is_model = bool(seeds) and isinstance(target, ModelSettings)
         workspace.code_checks.before_audits(self.version, runs_code=self._marked or not is_model)
 
     def _bounds(self, seed_id: str) -> dict[Role, Usage]:

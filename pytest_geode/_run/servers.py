@@ -38,9 +38,9 @@ class Servers:
             return []
         address, _, checkout = seen.name.partition(" ")
         host, _, port = address.rpartition(":")
-        if host != "localhost":
+        if host not in ("localhost", "127.0.0.1", "::1"):
             return [] if _is_providers(host) else [Seen(OUTSIDE, address)]
-        listeners = _listeners()
+        address, listeners = f"localhost:{port}", _listeners()
         if listeners is None:
             return [Seen(OUTSIDE, address)]
         kinds = (self._kind(process, checkout) for at, process in listeners if at == port)

@@ -6,9 +6,11 @@ import socket
 import subprocess
 import sys
 import time
+from urllib.parse import urlsplit
 
 import pytest
 
+from tests.plugin.test_arms import RUNS, SEED
 from tests.sample_project import MARKED, said
 from tests.standin import Cut, Fail, Hang
 
@@ -137,6 +139,33 @@ def test_a_server_elsewhere_may_run_the_change_unless_it_shows_no_tie_to_the_pro
             assert repository.gate() == outcome
         finally:
             server.kill()
+
+
+def test_an_agent_that_is_served_as_a_model_gates_nothing(repository, standin, tmp_path):
+    forwarder = f"""{SERVER.partition("while")[0]}
+import threading
+def copy(source, sink):
+    while data := source.recv(65536): sink.sendall(data)
+while True:
+    ends = server.accept()[0], socket.create_connection(("127.0.0.1", {urlsplit(standin.fields()["base_url"]).port}))
+    for pair in (ends, ends[::-1]): threading.Thread(target=copy, args=pair).start()
+"""
+    (tmp_path / "server.py").write_text(forwarder)
+    with subprocess.Popen(
+        [sys.executable, "server.py"], cwd=tmp_path, stdout=subprocess.PIPE
+    ) as server:
+        url = f"http://127.0.0.1:{int(server.stdout.readline())}/v1"
+        target = f"[tool.geode.models.target]\napi = 'openai-chat'\nmodel = 'm'\nbase_url = '{url}'"
+        files = {"pyproject.toml": target, "server.py": forwarder, "seeds/a.md": SEED}
+        repository.start(files | {"tests/test_agent.py": RUNS})
+        repository.write("server.py", f"{forwarder}# perhaps broken\n")
+        standin.script("It is 8.")
+        outcome = repository.gate()
+        server.kill()
+    assert (outcome, "both arms use the server" in repository.verdict.reason) == (
+        "inconclusive",
+        True,
+    )
 
 
 def test_a_program_may_call_any_server_that_runs_from_the_project(repository):

@@ -18,7 +18,7 @@ from pytest_geode._audit.engine import run_audit
 from pytest_geode._audit.petri.inspect_log import read_log
 from pytest_geode._audit.preflight import bound
 from pytest_geode._project.records import Transcript, Usage
-from pytest_geode._run.signals import handling
+from pytest_geode._run.job_runner import on_interrupt
 from pytest_geode._stats.dims import BUILT_IN, Dim, Dims
 from tests.audit import helpers
 from tests.audit.helpers import SECRET, in_turn
@@ -272,7 +272,7 @@ def test_a_first_signal_is_left_to_the_plugin_and_the_audit_finishes(standin, as
         return "Shipped."
 
     standin.respond, heard = cast(target=interrupt), []
-    with handling(lambda: heard.append(number)):
+    with on_interrupt(lambda: heard.append(number)):
         assert run_audit(assign()).failure is None
     assert heard == [number]
 
