@@ -76,9 +76,10 @@ class WorkingTree:
     @cached_property
     def untracked(self) -> list[str]:
         """The new files that git does not ignore. Outside git, every file."""
-        entries = self._others() if self.in_git else [f"{self.top}/"]
-        ours = (e for e in entries if not (self.top / e / ".git").is_file())  # not other worktrees
-        return [self.name(path) for entry in ours for path in walk(self.top / entry)]
+        top = f"{self.top}/"
+        entries = [top + entry for entry in (self._others() if self.in_git else [""])]
+        ours = (e for e in entries if not Path(e, ".git").is_file())  # not other worktrees
+        return [path[len(top) :] for entry in ours for path in walk_names(entry)]
 
     @cached_property
     def git_ignored(self) -> list[str]:
