@@ -142,12 +142,13 @@ def test_a_server_elsewhere_may_run_the_change_unless_it_shows_no_tie_to_the_pro
 
 
 def test_an_agent_that_is_served_as_a_model_gates_nothing(repository, standin, tmp_path):
+    port = urlsplit(standin.fields()["base_url"]).port
     forwarder = f"""{SERVER.partition("while")[0]}
 import threading
 def copy(source, sink):
     while data := source.recv(65536): sink.sendall(data)
 while True:
-    ends = server.accept()[0], socket.create_connection(("127.0.0.1", {urlsplit(standin.fields()["base_url"]).port}))
+    ends = server.accept()[0], socket.create_connection(("127.0.0.1", {port}))
     for pair in (ends, ends[::-1]): threading.Thread(target=copy, args=pair).start()
 """
     (tmp_path / "server.py").write_text(forwarder)
