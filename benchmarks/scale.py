@@ -2,21 +2,29 @@
 
 `cases` runs a marked test that does nothing on 2,000 and on 20,000 cases, given as parameters and
 as a JSON Lines pool, up to a verdict. Plain pytest's collection of the same parameters stands
-beside it. `checkout` times the first audit in a repository of 20,000 files with an ignored folder
-of 1 GB, beside one with neither. Exits 1 if a first audit takes over 5 seconds (15 with a new
-checkout), or if time or memory grows faster than the pool.
+beside it. It exits 1 if a first audit takes over 5 seconds, or if time or memory grows faster than
+the pool.
+
+`checkout` times the first pair of audits in a repository of 20,000 files with an ignored folder of
+1 GB. The checkout's share is what that repository adds over one of 3 files, less what it adds to
+plain pytest's collection. It exits 1 if that share is over 2.5 times `cp -a` the first time, or
+over a second after an edit, by the clock or in CPU time.
 """
 
 import argparse
 import json
 import os
+import shutil
 import sys
+
+import numpy as np
 
 from benchmarks.suites import PYTEST, geode, outcome, scratch, start_repository, timed, write
 from pytest_geode._format import table
 from pytest_geode._project.store import Store
 
-SIZES, FIRST_AUDIT, NEW_CHECKOUT = (2000, 20_000), 5, 15
+SIZES, FIRST_AUDIT = (2000, 20_000), 5
+TIMES_CP, LATER_SHARE, ROUNDS = 2.5, 1.0, 3
 FILES, IGNORED_FILES, IGNORED_BYTES = 20_000, 10_000, 10**9
 AGENT = "def answer(question):  # version {}\n    return question.upper()\n"
 TESTS = {
@@ -82,24 +90,61 @@ def cases():
     return missed
 
 
+def large_repository(root, files):
+    sources = {f"src/part{n // 100}/file{n}.py": f"VALUE = {n}\n" * 100 for n in range(FILES)}
+    start_repository(root, files | sources | {".gitignore": "__pycache__/\nindex/\n"})
+    for number in range(IGNORED_FILES):
+        path = root / f"index/part{number // 100}/file{number}.bin"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(os.urandom(IGNORED_BYTES // IGNORED_FILES))
+
+
+def one_round(small, large, number):
+    """The wall and CPU seconds of each step. A run's wall seconds end at its first pair."""
+
+    def command(root, *words):
+        os.sync()  # so that no step waits for an earlier one's writes
+        timing = timed(root, *words)
+        return timing.wall, timing.cpu
+
+    def run(root, version):
+        os.sync()
+        timing, first = gate(root, version, f"--geode-sampling-seed={version}")
+        return first, timing.cpu
+
+    (copy := large.with_name("copy")).mkdir()
+    steps = [
+        *(command(root, *PYTEST, "--collect-only", "-qq") for root in (small, large)),
+        command(large, "cp", "-a", "src", "index", copy),
+        run(small, 2 * number + 1),
+        run(large, 2 * number + 1),
+        run(large, 2 * number + 2),
+    ]
+    for folder in copy, large.with_name("checkouts"):
+        shutil.rmtree(folder)
+    return steps
+
+
 def checkout():
-    files, rows, firsts = project_files("parameters", 100), [], []
-    with scratch() as root:
-        timing, first = gate(start_repository(root, files), 1)
-        rows.append(("3 files", f"{first:.1f} s", *cells(timing)))
-    files |= {f"src/part{n // 100}/file{n}.py": f"VALUE = {n}\n" * 100 for n in range(FILES)}
-    with scratch() as root:
-        start_repository(root, files | {".gitignore": "__pycache__/\nindex/\n"})
-        for number in range(IGNORED_FILES):
-            path = root / f"index/part{number // 100}/file{number}.bin"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(os.urandom(IGNORED_BYTES // IGNORED_FILES))
-        for version, name in enumerate(("the first time", "after an edit", "after another"), 1):
-            timing, first = gate(root, version, f"--geode-sampling-seed={version}")
-            rows.append((f"{FILES:,} files, {name}", f"{first:.1f} s", *cells(timing)))
-            firsts.append(first)
-    print(table(("", "first pair", "wall", "CPU", "peak memory"), rows))
-    return firsts[0] > NEW_CHECKOUT or max(firsts[1:]) > FIRST_AUDIT
+    files = project_files("parameters", 100)
+    with scratch() as small, scratch() as large:
+        start_repository(small, files)
+        large_repository(large, files)
+        rounds = [one_round(small, large, number) for number in range(ROUNDS)]
+    plain_small, plain_large, copy, base, first, later = np.min(rounds, axis=0)
+    collection = plain_large - plain_small
+    first, later = first - base - collection, later - base - collection
+    steps = {
+        "first pair with 3 files": base,
+        "added by pytest's own collection": collection,
+        "added by a new checkout": first,
+        "added after an edit": later,
+        "cp -a": copy,
+    }
+    rows = [(step, f"{wall:.2f} s", f"{cpu:.2f} s") for step, (wall, cpu) in steps.items()]
+    rows.append(("a new checkout over cp -a", *(f"{ratio:.2f}" for ratio in first / copy)))
+    print(table((f"best of {ROUNDS}", "wall", "CPU"), rows))
+    return max(first / copy) > TIMES_CP or max(later) > LATER_SHARE
 
 
 def main():

@@ -81,7 +81,8 @@ def records(folder: Path, command: str, *args: str) -> list[str]:
 
 def mentioning(top: Path, word: str, pattern: str) -> list[str]:
     """The tracked files that match `pattern` and hold `word`."""
-    return os.fsdecode(_git(top, "grep", "-zlF", word, "--", pattern).stdout).split("\0")[:-1]
+    found = _git(top, "grep", "--threads=1", "-zlF", word, "--", pattern)  # more only contend
+    return os.fsdecode(found.stdout).split("\0")[:-1]
 
 
 def occurring(top: Path, texts: Iterable[str], but: Iterable[str]) -> set[str]:
