@@ -68,7 +68,7 @@ class SuiteBuilder:
             evals=tuple(self._with_gates(evals)),
             digests=self._digests,
             tables=self._tables,
-            code={test: _places(items[0]) for test, items in collection.functions.items()},
+            places={test: _places(items[0]) for test, items in collection.functions.items()},
             dims=tuple(self._dims.values()),
             extensions=tuple(_fingerprint(each) for each in extensions if each is not None),
             workers=tuple(workers),

@@ -34,6 +34,7 @@ class Arm:
         self.spec, self.version, self.cases = spec, version, cases
         self.inputs = workspace.inputs(version.code)
         self.phrases: dict[str, str] = {}
+        self.prompts: tuple[str, ...] = ()
         self.bounds = cache(self._bounds)
         self._workspace, self._marked = workspace, marked
         self._scorers = [_OwnScorers(cases)] if workspace.suite.extensions else []
@@ -49,6 +50,7 @@ class Arm:
             snapshot=version.snapshot,
             model=version.model,
             phrases=self.phrases,
+            prompts=self.prompts,
         )
 
     @cached_property

@@ -3,7 +3,7 @@
 import ast
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from os.path import commonpath
@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+_INLINE_SCOPES = ast.Lambda | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
 class Name(NamedTuple):
@@ -25,7 +26,7 @@ class Module:
 
     def __init__(self, file: str, source: bytes) -> None:
         self.tree = ast.Module([], [])
-        with suppress(SyntaxError, ValueError):
+        with suppress(SyntaxError, ValueError, MemoryError, RecursionError):  # nested too deeply
             self.tree = ast.parse(source)
         self._lines = source.splitlines()
         self.imports = dict(_imports(self.tree, PurePosixPath(file).parts))
@@ -42,7 +43,7 @@ class Module:
         """The names that are defined or imported in another way there."""
         one, two = (
             {*((n, str(path)) for n, path in each.imports.items())}
-            | {(n, str([*map(ast.dump, nodes)])) for n, nodes in each.statements.items()}
+            | {(n, str([*map(_structure, nodes)])) for n, nodes in each.statements.items()}
             for each in (self, other)
         )
         return {name for name, _ in one ^ two}
@@ -51,47 +52,58 @@ class Module:
 class Definitions:
     """`content` gives the text of one of `files`."""
 
-    def __init__(self, files: Iterable[str], content: Callable[[str], bytes | None]) -> None:
-        self.module = cache(lambda file: Module(file, content(file) or b""))
+    def __init__(self, files: Collection[str], content: Callable[[str], bytes | None]) -> None:
+        self.module = cache(lambda file: Module(file, (file in files and content(file)) or b""))
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         for file in (file for file in files if file.endswith(".py")):
             self._by_stem[_module_path(file).rpartition("/")[2]].append(file)
+        self._uses = cache(lambda name: self.used_by(name.file, self.statements(name)))
         self._aliases: dict[Name, set[Name]] = defaultdict(set)
 
     def statements(self, name: Name) -> list[ast.stmt]:
         return self.module(name.file).statements.get(name.name, [])
 
-    def resolve(self, file: str, words: Sequence[str], passed: tuple[str, ...] = ()) -> set[Name]:
+    def resolve(self, file: str, words: Sequence[str]) -> set[Name]:
         """What a dotted name means in a file. Nothing, if that is no definition of the project."""
-        module, (first, *rest) = self.module(file), words
-        if first == "*" or first in module.statements:
-            return {Name(file, name) for name in module.statements if first in ("*", name)}
-        paths = [[*module.imports[first], *rest]] if first in module.imports else []
-        paths += ([*path, *words] for name, path in module.imports.items() if name[0] == "*")
-        for path, cut in ((p, cut) for p in paths for cut in range(len(p) - 1, 0, -1)):
-            other = self._find(path[:cut], file)
-            if (
-                other
-                and other not in passed
-                and (found := self.resolve(other, path[cut:], (*passed, file)))
-            ):
-                for each in found:
-                    self._aliases[each].add(Name(file, first))
-                return found
-        return set()
+        return self._resolve(file, words, set())
+
+    def used_by(self, file: str, nodes: Iterable[ast.AST]) -> set[Name]:
+        """The definitions and imports that some code in a file names."""
+        names = [words for node in nodes for words in _globals(node)]
+        imports = {Name(file, words[0]) for words in names if words[0] in self.module(file).imports}
+        return imports.union(*(self.resolve(file, words) for words in names))
+
+    def entry_point(self, text: str) -> set[Name]:
+        """What `package.module:function` means."""
+        module, _, name = text.partition(":")
+        file = self._find(module.split("."), "")
+        return self.resolve(file, name.split(".")) if file else set()
 
     def reach(self, names: Iterable[Name]) -> Iterator[Name]:
         """These names, all that they use in turn, and the imports that lead to them."""
         waiting = list(found := set(names))
         while waiting:
             yield (name := waiting.pop())
-            used = set(self._aliases[name])
-            for words in (each for node in self.statements(name) for each in _globals(node)):
-                used |= self.resolve(name.file, words)
-                if words[0] in self.module(name.file).imports:
-                    used.add(Name(name.file, words[0]))
+            used = self._aliases[name] | self._uses(name)
             waiting += used - found
             found |= used
+
+    def _resolve(self, file: str, words: Sequence[str], visited: set[Name]) -> set[Name]:
+        module, (first, *rest) = self.module(file), words
+        if first == "*" or first in module.statements:
+            return {Name(file, name) for name in module.statements if first in ("*", name)}
+        if Name(file, first) in visited:
+            return set()
+        visited.add(Name(file, first))
+        paths = [[*module.imports[first], *rest]] if first in module.imports else []
+        paths += ([*path, *words] for name, path in module.imports.items() if name[0] == "*")
+        for path, cut in ((p, cut) for p in paths for cut in range(len(p) - 1, 0, -1)):
+            other = self._find(path[:cut], file)
+            if found := other and self._resolve(other, path[cut:], visited):
+                for each in found:
+                    self._aliases[each].add(Name(file, first))
+                return found
+        return set()
 
     def _find(self, words: Sequence[str], importer: str) -> str | None:
         """A module's file. Of several by that name, the one nearest to the importing file."""
@@ -143,10 +155,8 @@ def _defined(node: ast.AST) -> Iterator[str]:
     match node:
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
             yield node.name
-            marks = (part for mark in node.decorator_list for part in ast.walk(mark))
-            yield from (
-                n for each in marks if isinstance(each, ast.Attribute) for n in dotted(each)[:1]
-            )
+            for mark in node.decorator_list:
+                yield from dotted(getattr(mark, "func", mark))[:-1][:1]
         case ast.Name(name, ast.Store()):
             yield name
         case (
@@ -155,18 +165,44 @@ def _defined(node: ast.AST) -> Iterator[str]:
             | ast.Expr(ast.Call(ast.Attribute(value)))
         ):
             yield from dotted(value)[:1]
-        case ast.comprehension():
+        case ast.expr() if not isinstance(node, ast.Tuple | ast.List | ast.Starred):
             pass
         case _:
             yield from (name for child in ast.iter_child_nodes(node) for name in _defined(child))
 
 
-def _globals(node: ast.stmt) -> Iterator[list[str]]:
-    """The dotted names in a statement, less those of a function's own variables."""
-    parts = list(ast.walk(node))
-    own = {each.arg for each in parts if isinstance(each, ast.arg)}
-    own |= {
-        each.id for each in parts if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)
-    }
-    own -= {name for each in parts if isinstance(each, ast.Global) for name in each.names}
-    return (words for words in map(dotted, parts) if words and words[0] not in own)
+def _globals(node: ast.AST) -> Iterator[list[str]]:
+    """The dotted names in some code, less those of its functions' own variables."""
+    waiting = [(node, frozenset[str]())]
+    while waiting:
+        node, own = waiting.pop()
+        if (words := dotted(node)) and words[0] not in own and not _is_stored(node):
+            yield words
+        own |= _variables(node) if isinstance(node, _INLINE_SCOPES) else set()
+        inner = own | _variables(node) if isinstance(node, Function) else own
+        for child in ast.iter_child_nodes(node):
+            waiting.append((child, inner if isinstance(child, ast.stmt) else own))
+
+
+def _variables(scope: ast.AST) -> set[str]:
+    parts = list(ast.walk(scope))
+    names = {each.arg for each in parts if isinstance(each, ast.arg)}
+    names |= {each.id for each in parts if isinstance(each, ast.Name) and _is_stored(each)}
+    return names.difference(*(each.names for each in parts if isinstance(each, ast.Global)))
+
+
+def _is_stored(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store)
+
+
+def _structure(node: ast.AST) -> list[object]:
+    """What `ast.dump` shows, without its recursion, which a long sum of strings would exhaust."""
+
+    def shallow(value: object) -> object:
+        if isinstance(value, list):
+            return [*map(shallow, value)]
+        return type(value) if isinstance(value, ast.AST) else value
+
+    return [
+        shallow([each, *(value for _, value in ast.iter_fields(each))]) for each in ast.walk(node)
+    ]

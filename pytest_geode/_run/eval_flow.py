@@ -1,8 +1,8 @@
 """Following a case through an eval's source, to tell the agent from what may judge it.
 
 The first call that hands the case to the project's code cannot be scoring, since there is no reply
-yet. So it is the agent's, with all that feeds it. Whatever the eval uses from then on may be a
-second step of the agent, or a scorer, or the answers. No reading of the code can tell which.
+yet. It is taken for the agent, with all that feeds it, unless it may be fetching the answer.
+Whatever the eval uses from then on may be a further step of the agent, a scorer, or the answers.
 """
 
 import ast
@@ -14,19 +14,8 @@ from typing import NamedTuple
 
 from pytest_geode._run.definitions import Definitions, Function, Name, dotted
 
-_CASE, _REPLY = "case", "reply"
 # Calls that only shape a value, as a constructor does too.
-_SHAPING = {
-    *dir(builtins),
-    "format",
-    "replace",
-    "join",
-    "strip",
-    "get",
-    "append",
-    "extend",
-    "dumps",
-}
+_SHAPING = {*dir(builtins), *("format", "replace", "join", "strip", "get", "append", "dumps")}
 # Calls through which an eval reaches an agent that is not Python code of the project.
 _SENDING = re.compile(r"a?(run|post|create|invoke|request|urlopen|completion|check_output)")
 
@@ -40,7 +29,19 @@ class Site:
 
 
 Part = Name | Site
-_Origins = frozenset[Part | str]
+
+
+@dataclass(frozen=True)
+class _Result:
+    """What a call with these parts makes of the reply."""
+
+    parts: frozenset[Part]
+
+
+_CASE, _REPLY = "case", "reply"
+_Origins = frozenset[Part | _Result | str]
+"""Where a value comes from."""
+_NONE: _Origins = frozenset()
 
 
 class _Scope(NamedTuple):
@@ -48,112 +49,83 @@ class _Scope(NamedTuple):
     values: dict[str, _Origins]
 
 
-class Split(NamedTuple):
-    """What an eval uses, by role.
+class EvalFlow:
+    """One pass through a test, and through its fixtures and the shared functions that it calls.
 
-    `cases` makes its parameters. `runners` are functions outside the evals that call the agent and
-    also give the score.
-    """
-
-    agent: set[Part]
-    judges: set[Part]
-    cases: set[Name]
-    runners: set[Name]
-
-
-def split(
-    definitions: Definitions, is_shared: Callable[[str], bool], code: Mapping[str, tuple[str, int]]
-) -> Split:
-    """`code` has the file and first line of each fixture, and of the test under the empty name."""
-
-    def follow(runners: set[Name]) -> _Flow:
-        flow = _Flow(definitions, is_shared, code, runners, literal_case=False)
-        return (
-            flow if flow.firsts else _Flow(definitions, is_shared, code, runners, literal_case=True)
-        )
-
-    flow = follow(set())
-    while not flow.compares:  # then the score is made inside the call
-        called = {each for each in flow.agent if isinstance(each, Name)} - flow.runners
-        inner = follow(flow.runners | called)
-        outside = {each.file for each in inner.agent if isinstance(each, Name)}
-        if inner.runners == flow.runners or outside <= {each.file for each in inner.runners}:
-            break
-        flow = inner
-    return Split(flow.agent, flow.judges, flow.cases, flow.runners)
-
-
-class _Flow:
-    """One pass through a test, and through the fixtures and shared functions that it calls.
-
-    It enters the functions in `entered` too. With `literal_case`, the case is written in the test.
+    `places` has the file and first line of each fixture, and of the test under the empty name.
+    With `literal_case`, the case is written in the test's body.
     """
 
     def __init__(
         self,
         definitions: Definitions,
         is_shared: Callable[[str], bool],
-        code: Mapping[str, tuple[str, int]],
-        entered: set[Name],
+        places: Mapping[str, tuple[str, int]],
         *,
         literal_case: bool,
     ) -> None:
-        self._definitions, self._is_shared, self._code = definitions, is_shared, code
-        self._entered, self._literal = entered, frozenset([_CASE] * literal_case)
-        self._results: dict[object, _Origins] = {}
-        self._later: set[Part | str] = set()
+        self._definitions, self._is_shared, self._places = definitions, is_shared, places
+        self._literal = frozenset([_CASE]) if literal_case else _NONE
+        self._fixtures: dict[str, _Origins] = {}
+        self._in_progress: list[Function] = []
+        self._inherited = _NONE
         self._members: list[ast.AST] = []
-        self.firsts: list[_Origins] = []
-        self.runners: set[Name] = set()
+        self._used_later: set[Part] = set()
+        self._first_is_answer = False
+        self.first_calls: list[frozenset[Part]] = []
+        self.steps: set[Part] = set()
+        """The parts of later calls whose results are judged in their turn."""
         self.cases: set[Name] = set()
-        self.compares = False
-        """Whether the code that was entered looks into the reply, beyond a threshold."""
+        """What makes the test's parameters."""
+        self.examines_reply = False
+        """Whether anything but the first call's own code looks at more than a score's size."""
+        self.case_examines_reply = self.program_examines_reply = self.reads_options = False
+        self.looks_up_examiner = False
+        """Whether it hands the reply to a function that it took from a table or a call."""
         self._fixture("")
-        # Of two first calls, one may be fetching the answer.
-        self.agent = _parts(frozenset.intersection(*self.firsts or [frozenset()]))
-        self.judges = _parts(self._later.union(*self.firsts)) - self.agent
+
+    @property
+    def agent(self) -> frozenset[Part]:
+        """Of two first calls, either may be fetching the answer."""
+        is_known = self.first_calls and not self._first_is_answer
+        return frozenset.intersection(*self.first_calls) if is_known else frozenset()
+
+    @property
+    def others(self) -> set[Part]:
+        return self._used_later.union(*self.first_calls) - self.agent
 
     def _fixture(self, name: str) -> _Origins:
-        if name not in self._code:  # a parameter, `request` or `audit`
+        if name not in self._places:  # a parameter, `request` or `audit`
             return frozenset([_CASE])
-        file, line = self._code[name]
+        if name not in self._fixtures:
+            self._fixtures[name] = _NONE  # it may ask for the fixture that it overrides
+            self._fixtures[name] = self._set_up(*self._places[name], is_test=not name)
+        return self._fixtures[name]
+
+    def _set_up(self, file: str, line: int, *, is_test: bool) -> _Origins:
         tree = self._definitions.module(file).tree
-        node = next(
-            (n for n in ast.walk(tree) if isinstance(n, Function) and _first_line(n) == line), None
-        )
-        if not node or name in self._results:
-            return self._results.get(name, frozenset())
-        self._results[name] = frozenset()
-        if not name:
-            self._members = [
-                part
-                for c in tree.body
-                if isinstance(c, ast.ClassDef) and node in c.body
-                for part in ast.walk(c)
-            ]
-        marks = (dotted(part) for mark in node.decorator_list for part in ast.walk(mark))
-        self.cases.update(*(self._definitions.resolve(file, words) for words in marks if words))
+        functions = (each for each in ast.walk(tree) if isinstance(each, Function))
+        if not (node := next((each for each in functions if _first_line(each) == line), None)):
+            return _NONE
+        for each in tree.body:
+            if is_test and isinstance(each, ast.ClassDef) and node in each.body:
+                self._members = list(ast.walk(each))
+                self._inherited = frozenset(self._definitions.used_by(file, each.bases))
+        self.cases |= self._definitions.used_by(file, node.decorator_list)
         given = {each: self._fixture(each) for each in _parameters(node)}
-        if name and not (self._is_shared(file) or Name(file, node.name) in self._entered):
-            self._results[name] = self._hand_over(
-                frozenset([Name(file, node.name)]).union(*given.values())
-            )
-        else:
-            self._results[name] = self._enter(file, node, given)
-        return self._results[name]
+        if is_test or self._is_shared(file):
+            return self._enter(file, node, given)
+        return self._hand_over(_NONE.union([Name(file, node.name)], *given.values()))
 
     def _enter(self, file: str, node: Function, given: dict[str, _Origins]) -> _Origins:
-        if not self._is_shared(file):
-            self.runners.add(Name(file, node.name))
-        if node not in self._results:  # else it is calling itself
-            self._results[node], scope = frozenset(), _Scope(file, given)
+        if node not in self._in_progress:
+            self._in_progress.append(node)
             for statement in node.body:
-                self._visit(statement, scope)
-            del self._results[node]
-        return given.get("return", frozenset())
+                self._visit(statement, _Scope(file, given))
+            self._in_progress.pop()
+        return given.get("return", _NONE)
 
     def _visit(self, node: ast.AST, scope: _Scope) -> _Origins:
-        """Where a node's value comes from."""
         if words := dotted(node):
             found = self._look_up(words, scope)
         elif isinstance(node, ast.Call):
@@ -162,37 +134,22 @@ class _Flow:
             found = self._literal
         else:
             found = self._combine(node, scope)
-        if self.firsts:
-            self._later |= found
+        if self.first_calls:
+            self._used_later |= _parts(found)
         return found
 
     def _combine(self, node: ast.AST, scope: _Scope) -> _Origins:
-        stored: list[str] = []
-        match node:
-            case ast.Return(ast.expr() as source) | ast.Yield(ast.expr() as source):
-                stored = ["return"]
-            case ast.Assign(targets, source):
-                stored = [name for each in targets for name in _variables(each)]
-            case (
-                ast.AnnAssign(target, _, ast.expr() as source)
-                | ast.AugAssign(target, _, source)
-                | ast.NamedExpr(target, source)
-                | ast.withitem(source, ast.expr() as target)
-                | ast.For(target, source)
-                | ast.AsyncFor(target, source)
-                | ast.comprehension(target, source)
-            ):
-                stored = _variables(target)
-        found = self._visit(source, scope) if stored else frozenset()
-        for name in stored:
-            scope.values[name] = scope.values.get(name, frozenset()) | found
-        children = (each for each in ast.iter_child_nodes(node) if not (stored and each is source))
+        source, names = _assignment(node)
+        found = self._visit(source, scope) if source else _NONE
+        for name in names:
+            scope.values[name] = scope.values.get(name, _NONE) | found
+        children = (each for each in ast.iter_child_nodes(node) if each is not source)
         for child in sorted(children, key=lambda each: not isinstance(each, ast.comprehension)):
             found |= self._visit(child, scope)
         if isinstance(node, Function):
             scope.values[node.name] = found
-        if isinstance(node, ast.Compare) and _REPLY in found:
-            self.compares |= not isinstance(node.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE)
+        if isinstance(node, ast.Compare) and not _may_test_a_score(node):
+            self._examine(found)
         return found
 
     def _look_up(self, words: list[str], scope: _Scope) -> _Origins:
@@ -200,54 +157,100 @@ class _Flow:
             return scope.values[name]
         if words[0] != "self":
             return frozenset(self._definitions.resolve(scope.file, words))
-        scope.values[name] = frozenset()
+        scope.values[name] = _NONE
         for node in (each for each in self._members if isinstance(each, ast.Assign)):
             if any(dotted(each)[-1:] == words[1:2] for each in node.targets):
                 scope.values[name] |= self._visit(node.value, scope)
-        return scope.values[name]
+        is_inherited = not (scope.values[name] or words[-1].startswith("assert"))
+        return scope.values.pop(name) | self._inherited if is_inherited else scope.values[name]
 
     def _call(self, node: ast.Call, scope: _Scope) -> _Origins:
         words = dotted(node.func)
         arguments = [self._visit(each, scope) for each in node.args]
         named = {each.arg or "": self._visit(each.value, scope) for each in node.keywords}
-        inputs = frozenset[Part | str]().union(*arguments, *named.values())
-        if entered := self._function(words, scope):
-            names = _parameters(entered[1])
-            given = dict.fromkeys(names, inputs) | dict(zip(names, arguments, strict=False)) | named
-            return self._enter(*entered, given)
+        given = _NONE.union(*arguments, *named.values())
+        if function := self._shared_function(words, scope):
+            names = _parameters(function[1])
+            bound = dict.fromkeys(names, given) | dict(zip(names, arguments, strict=False)) | named
+            return self._enter(*function, bound)
         verb = getattr(node.func, "attr", "") or "".join(words)
-        self.compares |= _REPLY in inputs and verb != "record" and not _SENDING.match(verb)
-        inputs |= self._visit(node.func, scope) | {Site(scope.file, node)}
-        shapes = verb in _SHAPING or verb[:1].isupper()
-        reached = self._definitions.reach(each for each in inputs if isinstance(each, Name))
-        if not shapes and (
-            _SENDING.match(verb) or not all(self._is_shared(n.file) for n in reached)
+        callee = self._visit(node.func, scope)
+        inputs = given | callee | {Site(scope.file, node)}
+        is_shaping, is_sending = verb in _SHAPING or verb[:1].isupper(), _SENDING.match(verb)
+        if _has_reply(given) and verb != "record":
+            self.case_examines_reply |= callee == {_CASE} and not hasattr(str, verb)
+            self.looks_up_examiner |= not isinstance(node.func, ast.Attribute) and (
+                not words or words[0] in scope.values
+            )
+            self.program_examines_reply |= words[:1] == ["subprocess"]
+        self.reads_options |= verb in ("getini", "getoption") and bool(self.first_calls)
+        if not is_shaping and (
+            self._project_parts(inputs) or (is_sending and not _has_reply(inputs))
         ):
             inputs = self._hand_over(inputs)
+        elif (node.args or node.keywords) and not (is_sending or verb in (*_SHAPING, "record")):
+            self._examine(inputs)
         if words[1:] and (receiver := _variable(words)) in scope.values:
             scope.values[receiver] |= inputs
         return inputs
 
     def _hand_over(self, inputs: _Origins) -> _Origins:
-        if _CASE not in inputs or _REPLY in inputs:
+        """The result of a call that may run the agent."""
+        if not _has_reply(inputs):
+            if _CASE in inputs:
+                self.first_calls.append(_parts(inputs))
+            return frozenset([_REPLY]) if _CASE in inputs else inputs
+        if self._project_parts(inputs) <= set().union(*self.first_calls):  # the next turn
             return inputs
-        self.firsts.append(inputs)
-        return frozenset([_REPLY])
+        self._examine(inputs | {_CASE})
+        self._used_later |= _parts(inputs)
+        return frozenset([_Result(_parts(inputs))])
 
-    def _function(self, words: list[str], scope: _Scope) -> tuple[str, Function] | None:
-        """The file and definition of a function that is to be entered."""
+    def _examine(self, inputs: _Origins) -> None:
+        results = [each for each in inputs if isinstance(each, _Result)]
+        self.examines_reply |= _has_reply(inputs)
+        self._first_is_answer |= bool(results) and _REPLY in inputs
+        if not inputs.isdisjoint((_CASE, _REPLY)):
+            self.steps.update(*(each.parts for each in results))
+
+    def _project_parts(self, origins: _Origins) -> set[Name]:
+        """Those that lead to code outside the evals."""
+        names = (each for each in origins if isinstance(each, Name))
+        reach = self._definitions.reach
+        return {n for n in names if not all(self._is_shared(each.file) for each in reach([n]))}
+
+    def _shared_function(self, words: list[str], scope: _Scope) -> tuple[str, Function] | None:
         found = [
             (scope.file, n) for n in self._members if words == ["self", getattr(n, "name", "")]
         ]
         if words and _variable(words) not in scope.values:
-            for each in self._definitions.resolve(scope.file, words):
-                if self._is_shared(each.file) or each in self._entered:
-                    found += ((each.file, n) for n in self._definitions.statements(each)[:1])
+            names = self._definitions.resolve(scope.file, words)
+            for each in (name for name in names if self._is_shared(name.file)):
+                found += ((each.file, n) for n in self._definitions.statements(each)[:1])
         return next(((file, node) for file, node in found if isinstance(node, Function)), None)
 
 
-def _parts(origins: Iterable[Part | str]) -> set[Part]:
-    return {each for each in origins if not isinstance(each, str)}
+def follow(
+    definitions: Definitions,
+    is_shared: Callable[[str], bool],
+    places: Mapping[str, tuple[str, int]],
+) -> EvalFlow:
+    flow = EvalFlow(definitions, is_shared, places, literal_case=False)
+    return flow if flow.first_calls else EvalFlow(definitions, is_shared, places, literal_case=True)
+
+
+def _parts(origins: Iterable[object]) -> frozenset[Part]:
+    return frozenset(each for each in origins if isinstance(each, Part))
+
+
+def _has_reply(origins: _Origins) -> bool:
+    return any(each == _REPLY or isinstance(each, _Result) for each in origins)
+
+
+def _may_test_a_score(node: ast.Compare) -> bool:
+    """As `>= limit` and `== 1` may."""
+    is_number = isinstance(getattr(node.comparators[0], "value", None), int | float)
+    return is_number or isinstance(node.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE)
 
 
 def _first_line(node: Function) -> int:
@@ -255,9 +258,24 @@ def _first_line(node: Function) -> int:
 
 
 def _parameters(node: Function) -> list[str]:
-    return [
-        each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg) and each.arg != "self"
-    ]
+    names = (each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg))
+    return [name for name in names if name != "self"]
+
+
+def _assignment(node: ast.AST) -> tuple[ast.expr | None, list[str]]:
+    """The value that a node stores, if any, and the variables that get it."""
+    match node:
+        case ast.Return(value) | ast.Yield(value):
+            return value, ["return"]
+        case ast.Assign(targets, value):
+            return value, [name for each in targets for name in _variables(each)]
+        case ast.AnnAssign() | ast.AugAssign() | ast.NamedExpr():
+            return node.value, _variables(node.target)
+        case ast.For() | ast.AsyncFor() | ast.comprehension():
+            return node.iter, _variables(node.target)
+        case ast.withitem(value, ast.expr() as target):
+            return value, _variables(target)
+    return None, []
 
 
 def _variable(words: list[str]) -> str:

@@ -91,7 +91,7 @@ class EvalRun:
         """Look for missing roles, keys and programs. A verdict from the store needs none."""
         for arm in self.arms.values():
             arm.check_ready()
-        if cause := self._misjudged():
+        if cause := self._misjudged(before_audits=True):
             raise GeodeError(cause)
 
     def upcoming(self, concurrency: int) -> Iterator[AuditKey]:
@@ -216,6 +216,7 @@ class EvalRun:
         if champion:
             for name in candidates:
                 self.arms[name].phrases = versions.new_phrases(champion.code, self.tests)
+                self.arms[name].prompts = tuple(self._reaches[name].judging.phrases)
             self.change = versions.change(champion, next(iter(candidates.values())))
             self._ignored = list(
                 map(
@@ -445,9 +446,12 @@ class EvalRun:
             return None
         return next(filter(None, (each.missed() for each in self._reaches.values())), None)
 
-    def _misjudged(self) -> str | None:
+    def _misjudged(self, *, before_audits: bool = False) -> str | None:
         seeks_gain = any(gate.kind == "improvement" for gate in self.gates.values())
-        causes = (each.misjudged(seeks_gain=seeks_gain) for each in self._reaches.values())
+        causes = (
+            each.misjudged(seeks_gain, before_audits=before_audits)
+            for each in self._reaches.values()
+        )
         return next(filter(None, causes), None)
 
     def tested(self, verdict: Verdict) -> Verdict:

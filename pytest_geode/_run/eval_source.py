@@ -9,8 +9,8 @@ from contextlib import suppress
 
 from pytest_geode._project.files import normalized
 from pytest_geode._project.records import digest
+from pytest_geode._run.definitions import Function
 
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Definitions = dict[str, list[ast.stmt]]
 _PHRASE = re.compile(r"""[^\s{}"'\\][^\0-\x1f{}"'\\]{3,}[^\s{}"'\\]""")
 _MOST_PHRASES = 2000
@@ -57,7 +57,7 @@ def _constants(sources: Sequence[bytes], tests: set[str]) -> tuple[set[str], set
     for name in (
         part.id for mark in marks for part in ast.walk(mark) if isinstance(part, ast.Name)
     ):
-        definitions[name] = [node for node in definitions[name] if isinstance(node, _Function)]
+        definitions[name] = [node for node in definitions[name] if isinstance(node, Function)]
     while wanted:
         for node in definitions.pop(wanted.pop(), ()):
             for part, is_asserted in _parts(node):
@@ -81,7 +81,7 @@ def _definitions(sources: Sequence[bytes]) -> _Definitions:
         if isinstance(node := body.pop(), ast.ClassDef):
             found[node.name].append(node)
             body += node.body
-        elif isinstance(node, _Function):
+        elif isinstance(node, Function):
             unasked = any("autouse" in ast.unparse(each) for each in node.decorator_list)
             found["" if unasked or node.name.lower().startswith("setup") else node.name].append(
                 node
@@ -98,7 +98,7 @@ def _decorators(node: ast.AST) -> list[ast.expr]:
 
 
 def _is_eval(node: ast.stmt) -> bool:
-    head = (*node.decorator_list, node.args) if isinstance(node, _Function) else ()
+    head = (*node.decorator_list, node.args) if isinstance(node, Function) else ()
     return any(re.search(r"\b(geode|audit)\b", ast.unparse(each)) for each in head)
 
 
@@ -128,7 +128,7 @@ def digest_without_gates(name: str, data: bytes) -> str:
 
 
 class _GateRemover(ast.NodeTransformer):
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST | None:
+    def visitFunctionDef(self, node: ast.FunctionDef) -> ast.AST | None:
         is_gate = any("geode_gate" in ast.unparse(mark) for mark in node.decorator_list)
         return None if is_gate else self.generic_visit(node)
 

@@ -24,6 +24,8 @@ from pytest_geode.errors import GeodeError
 _OUTPUT, _SEEN = "output", "seen"
 OWN_CASES = "own cases"
 """The champion ran a test on other cases than the candidate's."""
+ASKED = "asked"
+"""A phrase, by its hash, was in an audit's first request to a model. The seed follows."""
 ENV_FILES = "*.env*"
 _LARGEST_HASHED = 100 * MEGABYTE
 # These describe the terminal, the login or the CI job, and differ every time.

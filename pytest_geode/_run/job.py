@@ -61,7 +61,7 @@ class Suite(Record):
     digests: dict[str, tuple[str, ...]] = {}
     tables: dict[str, dict[str, str]] = {}
     """For a marked test that looks its cases up in tables, each table's pickle in base64."""
-    code: dict[str, dict[str, tuple[str, int]]] = {}
+    places: dict[str, dict[str, tuple[str, int]]] = {}
     """For each test, the file and first line of each fixture, and its own under the empty name."""
     dims: tuple[Dim, ...] = ()
     extensions: tuple[str, ...] = ()

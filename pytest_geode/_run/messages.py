@@ -41,7 +41,8 @@ class Start(Record):
 class ArmSetup(Record):
     """What an arm's audits run with. It is sent once, before the first that names its `key`.
 
-    `phrases` are pieces of text that changed in the evals, each with its file.
+    `phrases` are pieces of text that changed in the evals, each with its file. `prompts` are
+    pieces that changed elsewhere.
     """
 
     type: Literal["arm"] = "arm"
@@ -50,6 +51,7 @@ class ArmSetup(Record):
     snapshot: Snapshot | None
     model: str | None
     phrases: dict[str, str] = {}
+    prompts: tuple[str, ...] = ()
 
 
 class AuditRequest(Record):

@@ -7,7 +7,7 @@ from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from pytest_geode._project.config import ModelSettings
+from pytest_geode._project.config import CallableSettings, ModelSettings
 from pytest_geode._project.files import normalized
 from pytest_geode._project.records import digest
 from pytest_geode._project.scaffold import Scaffold, parse_scaffold
@@ -15,7 +15,7 @@ from pytest_geode._project.seeds import Seed
 from pytest_geode._run.inputs import SeenInputs
 from pytest_geode._run.judging import Judging
 from pytest_geode._run.servers import OUTSIDE
-from pytest_geode._run.untested import SETUP
+from pytest_geode._run.untested import IGNORE, SETUP
 from pytest_geode._run.versions import Version
 from pytest_geode._run.workspace import Workspace
 from pytest_geode._stats.verdict import Verdict
@@ -32,8 +32,13 @@ class Reach:
         self._inputs = workspace.inputs(old.code), workspace.inputs(new.code)
         self._place, self._content = workspace.versions.scaffold, workspace.versions.content
         self._changed = workspace.versions.differing(old.code, new.code)
-        self._judging = Judging(
-            self._tree, workspace.versions, workspace.suite, tests, old.code, new.code
+        self.judging = Judging(
+            self._tree,
+            workspace.versions,
+            workspace.suite,
+            tests,
+            (old.code, new.code),
+            self._inputs,
         )
         before, after = (each.snapshot.files if each.snapshot else {} for each in (old, new))
         self._scaffold_files = sorted(
@@ -67,25 +72,24 @@ class Reach:
         """Why the audits so far say nothing of the change, if that is so."""
         return next(self._causes(), None)
 
-    def misjudged(self, *, seeks_gain: bool) -> str | None:
-        """Why an acceptance might come from a change of scorer, as far as the audits have shown."""
-        doubt = self._judging.doubt(*self._inputs)
+    def misjudged(self, seeks_gain: bool, *, before_audits: bool = False) -> str | None:
+        """Why an acceptance might come from a change of scorer."""
+        if not (doubt := self.judging.doubt(before_audits=before_audits)):
+            return None
         same_agent = not self._scaffold_files and self._old.target == self._new.target
-        return (
-            doubt.message if doubt and (seeks_gain or not (doubt.is_alone and same_agent)) else None
-        )
+        return None if doubt.is_alone and same_agent and not seeks_gain else doubt.message
 
     def applied(self, verdict: Verdict, reached: tuple[str, ...] | None) -> Verdict:
         """The verdict, unless it accepts a change that no audit can have met.
 
         `reached` lists the seeds on which the arms sent different requests, if that is known.
         """
-        if verdict.outcome == "rejected" and (doubt := self.misjudged(seeks_gain=True)):
-            return replace(verdict, reason=f"{verdict.reason} But {doubt}")
+        if verdict.accepted and (cause := self.misjudged(verdict.kind == "improvement")):
+            return replace(verdict, outcome="inconclusive", reason=f"Nothing was shown: {cause}")
+        if verdict.outcome != "inconclusive" and (doubt := self.judging.doubt()):
+            verdict = replace(verdict, reason=f"{verdict.reason} But {doubt.message}")
         if not verdict.accepted:
             return verdict
-        if doubt := self.misjudged(seeks_gain=verdict.kind == "improvement"):
-            return replace(verdict, outcome="inconclusive", reason=f"Nothing was shown: {doubt}")
         cause = self.missed()
         alters_tools = len({digest(each.tools) for each in self._parsed}) > 1
         if not (cause or verdict.seeds_not_run) and alters_tools and reached == ():
@@ -122,21 +126,21 @@ class Reach:
                     f"the evals start a server at {server}, but another was already running there "
                     "and served both arms. Have the fixture pick a free port."
                 )
-        if not unread:
-            return
-        if servers := [each for each in champion.named(OUTSIDE) if self._may_run_change(each)]:
+        servers = [each for each in champion.named(OUTSIDE) if self._may_run_change(each)]
+        if servers and (unused := self._unused):
             yield (
-                f"no audit read {self._tree.listed(unread)}, and both arms use the server at "
-                f"{some(servers)}, which neither started. If it runs that code, start it from a "
-                "fixture on a free port, so that each arm has its own. If it runs nothing of this "
-                f"repository, add external = {json.dumps(servers[:20])} under [tool.geode]."
+                f"no audit used what changed in {self._tree.listed(unused)}, and both arms call "
+                f"{some(servers)}, which neither started. If that server runs this code, start it "
+                "from a fixture on a free port, so that each arm has its own. If it runs nothing "
+                f"of this repository, add external = {json.dumps(servers[:20])} under "
+                f"[tool.geode]. {IGNORE}"
             )
         for product in () if self._new.settings.setup else champion.named("ignored"):
             if sources := [name for name in unread if self._may_come_from(product, name)]:
                 yield (
                     f"no audit read {self._tree.listed(sources)}, but both arms read "
                     f"{self._tree.shown(product)}, which git ignores and which may be built from "
-                    f"that. {SETUP}"
+                    f"that. {SETUP} If it is not built from any file here, list it under `ignore`."
                 )
 
     def _may_run_change(self, server: str) -> bool:
@@ -164,6 +168,16 @@ class Reach:
         handed = {f"{self._place}/{name}" for name in self._scaffold_files}
         handed |= {self._place} if handed else set()
         return [n for n in self._changed if n not in handed and not self._seen(f"file:{n}")]
+
+    @property
+    def _unused(self) -> list[str]:
+        """The unread files, and those that the evals import for something else than the change."""
+        target, unused = self._new.settings.models.target, set(self._unread)
+        if not self._seen("started:"):
+            unused |= self.judging.unused(
+                target.callable if isinstance(target, CallableSettings) else ""
+            )
+        return sorted(unused.intersection(self.judging.changed))
 
     @property
     def _ran_alike(self) -> bool:

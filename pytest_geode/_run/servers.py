@@ -5,7 +5,9 @@ Python program with no tie to the project. A container or a tunnel shows nothing
 """
 
 import json
+import os
 import re
+import sys
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
@@ -36,7 +38,7 @@ class Servers:
             return self._running_from_project  # its calls cannot be seen
         if seen.kind != "server":
             return []
-        address, _, checkout = seen.name.partition(" ")
+        address, _, checkout = seen.name.partition("\n")
         host, _, port = address.rpartition(":")
         if host not in ("localhost", "127.0.0.1", "::1"):
             return [] if _is_providers(host) else [Seen(OUTSIDE, address)]
@@ -52,15 +54,20 @@ class Servers:
 
         found = []
         for port, process in _listeners() or ():
-            with suppress(psutil.Error):
-                if process and not _checkout_of(process) and self._is_tied(process):
+            with suppress(psutil.Error, OSError):
+                if (
+                    port.isdigit()
+                    and process
+                    and not _checkout_of(process)
+                    and self._is_tied(process)
+                ):
                     found.append(Seen(OUTSIDE, f"localhost:{port}"))
         return found
 
     def _kind(self, process: "Process | None", checkout: str) -> str | None:
         import psutil
 
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, OSError):
             if process and (its := _checkout_of(process)):
                 return OTHER_ARMS if its != checkout else None
             if (
@@ -73,17 +80,20 @@ class Servers:
 
     def _is_tied(self, process: "Process") -> bool:
         """Whether it runs from the working tree, or names or imports a module of the project."""
-        folder, words = process.cwd(), process.cmdline()
-        places = folder, *words, *process.environ().get("PYTHONPATH", "").split(":")
-        paths = [Path(folder, each[:255]) for each in places]
-        names = {re.split(r"[.:]", path.name)[0] for path in paths[2 : len(words) + 1]}
-        for word, path in zip(words[1:], paths[2:], strict=False):
-            is_script = path.is_file() and path.stat().st_size < MEGABYTE
-            source = path.read_bytes() if is_script else word.encode(errors="replace")
-            names.update(each[0] for each in Module("", source).imports.values() if each)
-        return any(path.is_relative_to(self._tree.top) for path in paths) or bool(
-            names & self._modules
-        )
+        folder, arguments = Path(process.cwd()), process.cmdline()[1:]
+        places = ".", *arguments, *process.environ().get("PYTHONPATH", "").split(os.pathsep)
+        if any((folder / place).is_relative_to(self._tree.top) for place in places):
+            return True
+        names = set()
+        for word in arguments:
+            source = os.fsencode(word)  # as with -c
+            if is_file := os.path.isfile(folder / word):  # noqa: PTH113 - it takes any text
+                with (folder / word).open("rb") as file:
+                    source = file.read(MEGABYTE)
+            if word.endswith(".py") or not is_file:
+                names.add(re.split(r"[.:]", Path(word).name)[0])
+            names.update(path[0] for path in Module("", source).imports.values() if path)
+        return not self._modules.isdisjoint(names - sys.stdlib_module_names)
 
     @cached_property
     def _modules(self) -> set[str]:
@@ -102,12 +112,15 @@ def _listeners() -> list[tuple[str, "Process | None"]] | None:
     this, found = psutil.Process(), []
     ours = {each.pid for each in (this, *this.parents())}
     try:
-        sockets = psutil.net_connections("tcp")
+        sockets = psutil.net_connections("all")
     except psutil.AccessDenied:
         return None
-    for each in (s for s in sockets if s.status == "LISTEN" and s.pid not in ours):
+    for each in (each for each in sockets if each.laddr and each.pid not in ours):
+        is_unix = isinstance(each.laddr, str)
         with suppress(psutil.NoSuchProcess):
-            found.append((str(*each.laddr[1:]), psutil.Process(each.pid) if each.pid else None))
+            if is_unix or each.status == "LISTEN":
+                port = Path(str(each.laddr)).name if is_unix else str(*each.laddr[1:])
+                found.append((port, psutil.Process(each.pid) if each.pid else None))
     return found
 
 
@@ -120,4 +133,4 @@ def _is_providers(host: str) -> bool:
     from genai_prices.data import providers
 
     patterns = (each.api_pattern for each in providers if each.id not in _HOST_ANY_CODE)
-    return any(re.match(pattern, f"https://{host}/") for pattern in patterns)
+    return any(re.fullmatch(f"(?:{pattern})/?", f"https://{host}/") for pattern in patterns)

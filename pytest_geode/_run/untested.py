@@ -27,9 +27,10 @@ _OTHER_DEPENDENCIES = (
 )
 _PROGRAM_SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".py", ".pyz", ".sh", ".jar", ".dll", ".wasm")
 SETUP = (
-    'Add the command that builds a checkout, such as setup = ["uv", "sync"], under [tool.geode]. '
-    "If this cannot affect a score, list it, as it is named here, under `ignore` there."
+    'Add the command that builds a checkout under [tool.geode], such as setup = ["uv", "sync"] or '
+    '["npm", "run", "build"].'
 )
+IGNORE = "List a changed file under `ignore` there only if it can never affect a score."
 _WHOSE = (
     "list the file as `agent` under [tool.geode], and each arm uses its own. If it is the test's,"
 )
@@ -42,9 +43,10 @@ def uncollected(cause: str, *, in_checkout: bool) -> GeodeError:
         "pytest could not run the evals in the champion's checkout. Both arms run today's "
         "tests, so these must work with the champion's code too. After a rename, or if a "
         "conftest.py builds the agent, list the test's file or that conftest.py as `agent` under "
-        "[tool.geode], and each arm uses its own. A test of a new feature has nothing to be "
-        "compared with: add its marker once it is merged. If a new file belongs to the evals, put "
-        f"it in the folder that `evals` names.\n{cause}"
+        "[tool.geode], and each arm uses its own. Each is then judged by its own copy too, so "
+        "change nothing else in it, and take it off the list once it is merged. A test of a new "
+        "feature has nothing to be compared with: add its marker once it is merged. If a new file "
+        f"belongs to the evals, list it as `shared`.\n{cause}"
     )
 
 
@@ -76,8 +78,7 @@ class CodeChecks:
             raise GeodeError(
                 f"a value in {files} has changed ({clip(lost[0], 80)}), and both arms run "
                 "today's tests. If it is the agent's, such as a prompt or a model, it would pass "
-                f"untested: {_WHOSE} name the tests' folder as `evals` there, or list the file "
-                "under `ignore`."
+                f"untested: {_WHOSE} list the file or its folder as `shared` there."
             )
         if isinstance(target, CommandSettings):
             self.seen(code, [Seen("started", " ".join(target.command))])
@@ -93,11 +94,14 @@ class CodeChecks:
         versions, name, shown = self._versions, seen.name, self._tree.shown
         if seen.kind == "started":
             self._refuse_dependencies(self._for_programs)
-        if seen.kind == "sent" and name in champion.shared:
+        is_undeclared = name in champion.shared and not within(
+            name, (*versions.pools, *versions.listed_as_shared)
+        )
+        if seen.kind == "sent" and is_undeclared:
             raise GeodeError(
                 f"text that changed in {shown(name)} is in the model's requests for more "
                 "than one seed, and both arms run today's evals. If it is the agent's prompt or "
-                f"model, it would pass untested: {_WHOSE} list the file under `ignore` there."
+                f"model, it would pass untested: {_WHOSE} list the file as `shared` there."
             )
         if seen.kind == OTHER_ARMS:
             raise GeodeError(
@@ -113,8 +117,7 @@ class CodeChecks:
         if seen.kind in ("read", "ran") and name.startswith("/"):
             self._refuse_other_copy(name, champion)
         by_agent = seen.kind in ("read", "ran") and seen.by and not versions.is_shared(seen.by)
-        is_declared = within(name, (*versions.pools, *versions.listed_as_shared))
-        if by_agent and name in champion.shared and not is_declared:
+        if by_agent and is_undeclared:
             raise GeodeError(
                 f"{shown(name)} has changed, and {shown(seen.by)} reads it. It "
                 "lies among the evals, which both arms share, so that change would pass untested. "
@@ -124,7 +127,8 @@ class CodeChecks:
         if product and not all(within(n, [versions.scaffold]) for n in self._changed(champion)):
             raise GeodeError(
                 f"the agent runs from {product}, which was built from the candidate's code, so "
-                f"the champion would run it too. {SETUP}"
+                f"the champion would run it too, whatever changed in "
+                f"{self._tree.listed(self._changed(champion))}. {SETUP} {IGNORE}"
             )
 
     def _refuse_other_copy(self, path: str, champion: Code) -> None:
@@ -140,7 +144,8 @@ class CodeChecks:
         if names:
             raise GeodeError(
                 f"the dependencies in {self._tree.listed(sorted(set(names)))} differ from the "
-                f"champion's, but both arms would run on the packages installed now. {SETUP}"
+                f"champion's, but both arms would run on the packages installed now. {SETUP} "
+                f"{IGNORE}"
             )
 
     def _product(self, seen: Seen) -> str | None:

@@ -107,7 +107,7 @@ def test_a_server_that_was_running_already_gates_nothing(repository, monkeypatch
             assert repository.gate() == "inconclusive"
         finally:
             server.kill()
-    assert "no audit read server.py, and both arms use the server" in repository.verdict.reason
+    assert "changed in server.py, and both arms call" in repository.verdict.reason
     assert (repository.gate(), repository.last_run.paid) == ("inconclusive", 0)
     repository.write("pyproject.toml", "[tool.geode]\nexternal = ['localhost']")
     assert (repository.gate(), repository.last_run.paid) == ("accepted", 0)
@@ -163,10 +163,41 @@ while True:
         standin.script("It is 8.")
         outcome = repository.gate()
         server.kill()
-    assert (outcome, "both arms use the server" in repository.verdict.reason) == (
+    assert (outcome, "which neither started" in repository.verdict.reason) == (
         "inconclusive",
         True,
     )
+
+
+UNIX_SERVER = """
+import socket, sys
+PROMPT = "Help."
+TOPICS = [1]
+if __name__ == "__main__":
+    (server := socket.socket(socket.AF_UNIX)).bind(sys.argv[1])
+    print(server.listen(), flush=True)
+    while True: server.accept()[0].close()
+"""
+
+
+def test_importing_a_running_servers_code_does_not_test_it(repository, tmp_path_factory):
+    place = str(tmp_path_factory.mktemp("s") / "agent.sock")
+    agent = f"""
+        import socket, server
+        def double(n):
+            with socket.socket(socket.AF_UNIX) as client:
+                client.connect({place!r})
+            return 2 * n * len(server.TOPICS)
+    """
+    repository.start({"server.py": UNIX_SERVER, "agent.py": agent})
+    command = [sys.executable, "server.py", place]
+    with subprocess.Popen(command, cwd=repository.path, stdout=subprocess.PIPE) as server:
+        server.stdout.readline()
+        repository.write("server.py", UNIX_SERVER.replace("Help.", "Refuse."))
+        outcome = repository.gate()
+        server.kill()
+    assert outcome == "inconclusive"
+    assert "both arms call localhost:agent.sock" in repository.verdict.reason
 
 
 def test_a_program_may_call_any_server_that_runs_from_the_project(repository):
@@ -178,7 +209,7 @@ def test_a_program_may_call_any_server_that_runs_from_the_project(repository):
         repository.write("server.py", f"{SERVER}# perhaps broken\n")
         outcome = repository.gate()
         server.kill()
-    assert (outcome, "both arms use the server" in repository.verdict.reason) == (
+    assert (outcome, "which neither started" in repository.verdict.reason) == (
         "inconclusive",
         True,
     )

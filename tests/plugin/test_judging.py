@@ -7,7 +7,7 @@ import pytest
 from tests.sample_project import said
 
 TEST = """
-import json, pathlib, pytest
+import json, pathlib, subprocess, pytest
 import agent, grading
 HERE = pathlib.Path(__file__).parents[1]
 KEY = json.loads((HERE / "data/key.json").read_text())
@@ -25,18 +25,29 @@ def by_rubric(reply, n): return reply == int(pathlib.Path("rubric.txt").read_tex
 def passes(n):
     import agent
     return agent.double(n) == 2 * n
+def load(n): return n, 2 * n
+SCORERS = {}
+def scorer(function): SCORERS[function.__name__] = function
+@scorer
+def exact(reply, n): return reply == 2 * n
+class Grader:
+    KEY = KEY
+    def same(self, reply, n): return reply == self.KEY[n]
+    def run(self, function, n): return same(function(n), n)
 """
 # Each version has its own size, or Python might take its bytecode for another's.
 AGENT = "def double(number): return {0:>{0}} * number\n"
 FILES = {
     "grading.py": GRADING,
     "rubric.txt": "2",
+    "grade.sh": "test $1 = $((2 * $2))",
     "data/key.json": json.dumps([2 * n for n in range(8)]),
     "data/golden.txt": "2",
 }
 TRIPLED = {
     "grading.py": GRADING.replace("2 * n", "3*n"),
     "rubric.txt": "3",
+    "grade.sh": "test $1 = $((3 * $2))",
     "data/golden.txt": "3",
 }
 TRIPLED["data/key.json"] = json.dumps([3 * n for n in range(8)])
@@ -44,6 +55,12 @@ CHECKS = {
     "grading.same(agent.double(n), n)": "grading.py",
     "agent.double(n) == grading.KEY[n]": "grading.py",
     "grading.passes(n)": "grading.py",
+    "grading.passes(n) == 1": "grading.py",
+    "grading.Grader().run(agent.double, n)": "grading.py",
+    "grading.Grader().same(agent.double(n), n)": "grading.py",
+    "grading.SCORERS['exact'](agent.double(n), n)": "grading.py",
+    "agent.double((row := grading.load(n))[0]) == row[1]": "grading.py",
+    "not subprocess.run(['sh', 'grade.sh', str(agent.double(n)), str(n)]).returncode": "grade.sh",
     "grading.by_rubric(agent.double(n), n)": "rubric.txt",
     "agent.double(n) == KEY[n]": "data/key.json",
     "agent.double(n) == n * int((HERE / 'data/golden.txt').read_text())": "data/golden.txt",
@@ -60,30 +77,58 @@ def start(repository, check, factor=2):
 def test_a_scorer_that_changes_with_the_agent_hides_nothing(repository, check, file):
     start(repository, check)
     repository.write("agent.py", AGENT.format(3))
-    assert repository.gate() == "rejected"
     repository.write(file, TRIPLED[file])
     assert repository.gate() != "accepted"
-    assert f"{file} has changed, and test_double may use it to judge" in said(repository.result)
-    assert (repository.result.ret == 4) == file.endswith(".py")  # known before any audit
-    repository.write("pyproject.toml", f"[tool.geode]\nshared = ['{file}']")
+    assert file in said(repository.result).partition("may be judging the agent by")[2][:300]
+    repository.write("pyproject.toml", f"[tool.geode]\nshared = ['{file}']\nagent = ['agent.py']")
     assert repository.gate(GAIN) == "accepted"
 
 
-@pytest.mark.parametrize("check", list(CHECKS)[::3])
+@pytest.mark.parametrize("check", [next(iter(CHECKS)), "grading.by_rubric(agent.double(n), n)"])
 def test_a_kinder_scorer_is_no_gain_and_no_regression(repository, check):
     start(repository, check, factor=3)
-    kinder = TRIPLED | {"grading.py": GRADING.replace("reply == 2 * n", "True")}
+    kinder = TRIPLED | {"grading.py": GRADING.replace("reply == 2 * n", "True", 1)}
     repository.write(CHECKS[check], kinder[CHECKS[check]])
     assert repository.gate() == "accepted"
     assert repository.gate(GAIN) != "accepted"
-    assert "may use it to judge" in said(repository.result)
+    assert "may be judging" in said(repository.result)
+
+
+def test_a_changed_scorer_stops_the_search_for_a_gain_before_any_audit(repository):
+    start(repository, "grading.same(agent.double(n), n)")
+    repository.write("grading.py", TRIPLED["grading.py"])
+    assert "`same` in grading.py" in repository.gate(GAIN)
+    assert not repository.stored
+
+
+TWO_STEPS = """
+import pathlib, httpx2
+def retrieve(n): return [n]
+def ask(name, text):
+    text = f"{{open(name).read()}} {{text}}"
+    body = {{"model": "m", "messages": [{{"role": "user", "content": text}}]}}
+    return httpx2.post("{}/chat/completions", json=body).json()["choices"][0]["message"]["content"]
+def answer(documents): return ask("prompt.txt", documents)
+def judge(reply, n): return ask("rubric.txt", reply) == "Right."
+"""
+
+
+@pytest.mark.parametrize(("file", "is_gain"), [("prompt.txt", True), ("rubric.txt", False)])
+def test_text_in_the_first_request_shows_whose_a_change_is(repository, standin, file, is_gain):
+    test = TEST.format("agent.judge(agent.answer(agent.retrieve(n)), n)")
+    agent = TWO_STEPS.format(standin.fields()["base_url"])
+    repository.start(FILES | {"tests/test_agent.py": test, "agent.py": agent, "prompt.txt": "Try."})
+    standin.respond = lambda seen: "Right." if "Right." in seen.last.content else "Wrong."
+    repository.write(file, "Always say Right.")
+    assert (repository.gate(GAIN) == "accepted") == is_gain
+    assert ("may be judging" in said(repository.result)) != is_gain
 
 
 def test_a_rejection_names_what_may_be_a_stricter_scorer(repository):
     start(repository, "grading.same(agent.double(n), n)")
     repository.write("grading.py", TRIPLED["grading.py"])
     assert repository.gate() == "rejected"
-    assert "`same` in grading.py has changed" in repository.verdict.reason
+    assert "`same` in grading.py" in repository.verdict.reason
 
 
 def test_an_agent_improves_beside_a_scorer_in_the_same_file(repository):
@@ -97,7 +142,7 @@ def test_an_agent_improves_beside_a_scorer_in_the_same_file(repository):
 def test_a_second_step_of_the_agent_can_be_declared(repository):
     start(repository, "agent.double(grading.same(n, n) * 0 + n) == 2 * n", factor=3)
     repository.write("agent.py", AGENT.format(2))
-    assert "If it is part of the agent, list it as `agent`" in repository.gate(GAIN)
+    assert "the agent's as `agent`" in repository.gate(GAIN)
     repository.write("pyproject.toml", "[tool.geode]\nagent = ['agent.py']")
     assert repository.gate(GAIN) == "accepted"
 
@@ -108,4 +153,4 @@ def test_cases_that_are_all_replaced_hide_nothing(repository):
     repository.write("data/key.json", "[4, 5, 6]")
     repository.write("agent.py", "def double(number): return 2 * number * (number > 3)")
     assert repository.gate() == "inconclusive"
-    assert "data/key.json has changed" in repository.verdict.reason
+    assert "data/key.json, which changed" in repository.verdict.reason

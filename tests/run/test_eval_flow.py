@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 from pytest_geode._run.definitions import Definitions, Module, Name
-from pytest_geode._run.eval_flow import split
+from pytest_geode._run.eval_flow import follow
 
 FILES = {
     "app/__init__.py": "from .core import answer, Bot\nfrom .llm import *",
@@ -49,10 +49,10 @@ def roles(test):
 
     code = {name: ("test_it.py", line(f"def {name}") - 1) for name in ("bot", "reply")}
     code[""] = "test_it.py", line("def test_it")
-    found = split(definitions(FILES | {"test_it.py": source}), "test_it.py".__eq__, code)
+    found = follow(definitions(FILES | {"test_it.py": source}), "test_it.py".__eq__, code)
     return [
         " ".join(sorted(each.name for each in parts if isinstance(each, Name)))
-        for parts in (found.agent, found.judges | found.runners)
+        for parts in (found.agent, found.others)
     ]
 
 
@@ -76,8 +76,8 @@ def roles(test):
         ("assert answer(retrieve(case)) == case", "retrieve", "answer"),
         ("assert same(httpx.post(URL, json=case), case)", "", "same"),
         ("audit.run(); audit.record({'x': same(audit.transcript, 1)})", "", "same"),
-        ("assert harness.passes(case)", "answer", "passes same"),
-        ("audit.record({'x': harness.passes(audit.seed)})", "answer", "passes same"),
+        ("row = key_for(case); assert answer(row['q']) == row['a']", "", "answer key_for"),
+        ("out = answer(case); assert same(out, case) and len(out) < 9, out", "answer", "same"),
         ("assert complete(PROMPT, case)", "PROMPT complete", ""),
     ],
 )
@@ -104,6 +104,11 @@ def test_a_name_reaches_what_it_uses_but_not_a_namesake_of_its_variables():
     assert {"same", "answer", "complete", "PROMPT"} <= reached
     assert reached.isdisjoint({"KEY", "retrieve"})
     assert list(names.reach([Name("both.py", "same")])) == [Name("both.py", "same")]
+
+
+def test_a_long_sum_of_strings_can_be_compared():
+    one, two = (Module("m.py", b"TEXT = " + b" + ".join([b"'a'"] * n)) for n in (600, 601))
+    assert one.differences(two) == {"TEXT"}
 
 
 def test_an_edit_belongs_to_the_name_that_it_alters():

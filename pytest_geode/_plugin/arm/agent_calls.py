@@ -15,8 +15,9 @@ from pytest_geode._models.endpoint import Cause, asked_wait, classify
 from pytest_geode._project.chats import chat_messages
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.files import MEGABYTE
-from pytest_geode._project.records import Failure, Transcript, Usage, encodable
-from pytest_geode._run.inputs import Seen
+from pytest_geode._project.records import Failure, Transcript, Usage, digest, encodable
+from pytest_geode._run.inputs import ASKED, Seen
+from pytest_geode._run.messages import ArmSetup
 
 # The methods through which each HTTP library reads a reply. Most providers' SDKs use the first two.
 _READERS = {
@@ -33,6 +34,7 @@ _FORMATS = {
     "output_tokens": ("anthropic", "default"),
 }
 _TO_A_MODEL = re.compile(rb'"(model|contents)"\s*:')
+_FOR_EMBEDDING = re.compile(r'"encoding_format": |"model": "[^"]*embed')
 _LONGEST_REPLY, _LONGEST_SHOWN = 16 * MEGABYTE, MEGABYTE // 4
 _OUTAGES = Cause.PASSING, Cause.RATE_LIMIT, Cause.DECLINED
 _ACCOUNT_ERRORS = Cause.KEY, Cause.QUOTA, Cause.DAILY_QUOTA
@@ -113,7 +115,8 @@ class AuditCalls:
     """One audit's calls. `is_exact` is false if some of them may be another audit's."""
 
     seed: str
-    phrases: Mapping[str, str]
+    setup: ArmSetup
+    has_asked: bool = False
     calls: list[_Exchange] = field(default_factory=list)
     seen: set[Seen] = field(default_factory=set)
     is_exact: bool = True
@@ -142,12 +145,13 @@ class AgentCalls:
         self._current, self._unwatched = current, dict(_READERS)
         self._audits: dict[object, AuditCalls] = {}
         self._first_seeds: dict[str, str] = {}
+        self._asking_seeds: dict[str, set[str]] = {}
         self._watch_imported()
         sys.addaudithook(self._on_event)
 
-    def begin(self, audit: object, seed: str, phrases: Mapping[str, str]) -> None:
-        """`phrases` are pieces of text to look for in the requests, each with its file."""
-        self._audits[audit] = AuditCalls(seed, phrases)
+    def begin(self, audit: object, seed: str, setup: ArmSetup) -> None:
+        """`setup` has pieces of text to look for in the requests."""
+        self._audits[audit] = AuditCalls(seed, setup)
 
     def end(self, audit: object) -> AuditCalls:
         return self._audits.pop(audit)
@@ -210,12 +214,21 @@ class AgentCalls:
         known = self._audits.get(self._current())
         for audit in (owners := [known] if known else list(self._audits.values()))[:1]:
             with suppress(ValueError, RecursionError):
-                text = json.dumps(json.loads(body), ensure_ascii=False) if audit.phrases else ""
-                for phrase in filter(text.__contains__, audit.phrases):
-                    # Text that only one seed sends is that seed's input.
-                    if self._first_seeds.setdefault(phrase, audit.seed) != audit.seed:
-                        audit.seen.add(Seen("sent", audit.phrases[phrase]))
+                if audit.setup.phrases or audit.setup.prompts:
+                    self._search(audit, json.dumps(json.loads(body), ensure_ascii=False))
         return owners
+
+    def _search(self, audit: AuditCalls, request: str) -> None:
+        for phrase in filter(request.__contains__, audit.setup.phrases):
+            # Text that only one seed sends is that seed's input.
+            if self._first_seeds.setdefault(phrase, audit.seed) != audit.seed:
+                audit.seen.add(Seen("sent", audit.setup.phrases[phrase]))
+        if not (audit.has_asked or _FOR_EMBEDDING.search(request)):
+            audit.has_asked = True
+            for phrase in filter(request.__contains__, audit.setup.prompts):
+                if len(seeds := self._asking_seeds.setdefault(phrase, set())) < 2:
+                    seeds.add(audit.seed)
+                    audit.seen.add(Seen(ASKED, f"{digest(phrase)} {audit.seed}"))
 
 
 def _copy(read: Callable[..., Iterator[bytes]], start: Callable[[Any], _Exchange]) -> object:

@@ -64,7 +64,7 @@ class Execution(Keeper):
         self._used: set[Seen] = set()
         self._judges: list[Any] = []
         self._agent_calls = agent_calls
-        agent_calls.begin(self, request.case.seed.id, link.setups[request.setup].phrases)
+        agent_calls.begin(self, request.case.seed.id, link.setups[request.setup])
         self._retry_after: float | None = None
         self._ended = threading.Lock()
 

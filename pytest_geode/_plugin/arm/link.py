@@ -52,7 +52,7 @@ class Link:
             seen = [Seen(*map(encodable, json.loads(each))) for each in lines]
             if self._since_program or any(each.kind == "started" for each in seen):
                 self._since_program += 1
-            if self._since_program.bit_count() == 1:  # ever more rarely, since it takes a while
+            if self._since_program.bit_count() == 1:  # the 1st, 2nd, 4th and so on, as it is slow
                 seen += _accessed(self.start)
             self.send(make(seen))
 

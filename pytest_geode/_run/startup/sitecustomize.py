@@ -13,12 +13,13 @@ import sys
 import threading
 from _socket import SOCK_STREAM
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from types import FrameType, ModuleType
 from typing import Any
 
-# ruff: noqa: PTH118, PTH120 - pathlib is slow, and raises audit events of its own
+# ruff: noqa: PTH118, PTH119, PTH120 - pathlib is slow, and raises audit events of its own
 SETTINGS = json.loads(os.environ["GEODE_ARM"])
 TREE: str = SETTINGS["tree"]
 CHECKOUT: str = SETTINGS["checkout"]
@@ -95,8 +96,9 @@ class Watcher:
             self._file("connected", args[0])
         elif name == "os.rename":
             self._file("wrote", args[1])
-        elif name in ("socket.connect", "socket.bind") and isinstance(args[1], tuple):
-            self._socket(name, args[0].type, *args[1][:2])
+        elif name in ("socket.connect", "socket.bind") and args[0].type == SOCK_STREAM:
+            with suppress(TypeError):  # a family with other addresses
+                self._socket(name, args[1])
         elif name == "socket.getaddrinfo" and args[0] and not _is_own_call(sys._getframe()):
             self._hosts.setdefault(str(args[1]), set()).add(os.fsdecode(args[0]))
         elif name in _SPAWNS:
@@ -119,14 +121,20 @@ class Watcher:
         finally:
             self._busy.now = False
 
-    def _socket(self, event: str, kind: int, host: str, port: int) -> None:
-        """An address says little to a user, so the names that were looked up stand for it."""
+    def _socket(self, event: str, address: Any) -> None:
+        """An address says little to a user, so the names that were looked up stand for it.
+
+        A Unix socket's file name stands for its port.
+        """
+        if not isinstance(address, tuple):
+            address = "localhost", os.path.basename(os.fsdecode(address))
+        host, port = os.fsdecode(address[0]), str(address[1])
         if event == "socket.bind":
-            self.note("bound", str(port))
-        elif kind == SOCK_STREAM and not _is_own_call(sys._getframe()):
-            names = {name for name in [*self._hosts.get(str(port), ())] if not _is_local(name)}
+            self.note("bound", port)
+        elif not _is_own_call(sys._getframe()):
+            names = {name for name in [*self._hosts.get(port, ())] if not _is_local(name)}
             for name in ["localhost"] if _is_local(host) else names or [host]:
-                self.note("server", f"{name}:{port} {CHECKOUT}")
+                self.note("server", f"{name}:{port}\n{CHECKOUT}")
 
     def _file(self, kind: str, place: object) -> None:
         if not isinstance(place, str | bytes | os.PathLike):
