@@ -216,7 +216,7 @@ class EvalRun:
         if champion:
             for name in candidates:
                 self.arms[name].phrases = versions.new_phrases(champion.code, self.tests)
-                self.arms[name].prompts = tuple(self._reaches[name].judging.phrases)
+                self.arms[name].prompts = self._reaches[name].judging.phrases()
             self.change = versions.change(champion, next(iter(candidates.values())))
             self._ignored = list(
                 map(

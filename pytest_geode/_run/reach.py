@@ -32,14 +32,7 @@ class Reach:
         self._inputs = workspace.inputs(old.code), workspace.inputs(new.code)
         self._place, self._content = workspace.versions.scaffold, workspace.versions.content
         self._changed = workspace.versions.differing(old.code, new.code)
-        self.judging = Judging(
-            self._tree,
-            workspace.versions,
-            workspace.suite,
-            tests,
-            (old.code, new.code),
-            self._inputs,
-        )
+        self.judging = Judging(workspace, tests, old.code, new.code)
         before, after = (each.snapshot.files if each.snapshot else {} for each in (old, new))
         self._scaffold_files = sorted(
             name
@@ -77,7 +70,7 @@ class Reach:
         if not (doubt := self.judging.doubt(before_audits=before_audits)):
             return None
         same_agent = not self._scaffold_files and self._old.target == self._new.target
-        return None if doubt.is_alone and same_agent and not seeks_gain else doubt.message
+        return None if doubt.is_only_change and same_agent and not seeks_gain else doubt.message
 
     def applied(self, verdict: Verdict, reached: tuple[str, ...] | None) -> Verdict:
         """The verdict, unless it accepts a change that no audit can have met.
@@ -127,7 +120,9 @@ class Reach:
                     "and served both arms. Have the fixture pick a free port."
                 )
         servers = [each for each in champion.named(OUTSIDE) if self._may_run_change(each)]
-        if servers and (unused := self._unused):
+        target = self._new.settings.models.target
+        function = target.callable if isinstance(target, CallableSettings) else ""
+        if servers and (unused := self.judging.unused(unread, function)):
             yield (
                 f"no audit used what changed in {self._tree.listed(unused)}, and both arms call "
                 f"{some(servers)}, which neither started. If that server runs this code, start it "
@@ -168,16 +163,6 @@ class Reach:
         handed = {f"{self._place}/{name}" for name in self._scaffold_files}
         handed |= {self._place} if handed else set()
         return [n for n in self._changed if n not in handed and not self._seen(f"file:{n}")]
-
-    @property
-    def _unused(self) -> list[str]:
-        """The unread files, and those that the evals import for something else than the change."""
-        target, unused = self._new.settings.models.target, set(self._unread)
-        if not self._seen("started:"):
-            unused |= self.judging.unused(
-                target.callable if isinstance(target, CallableSettings) else ""
-            )
-        return sorted(unused.intersection(self.judging.changed))
 
     @property
     def _ran_alike(self) -> bool:

@@ -12,9 +12,9 @@ from pytest_geode._project.project import Project
 from pytest_geode._project.records import digest
 from pytest_geode._project.store import Store
 from pytest_geode._project.tree import WorkingTree
+from pytest_geode._run.edits import readers
 from pytest_geode._run.inputs import Seen, SeenInputs
 from pytest_geode._run.job import Case, Eval, Suite
-from pytest_geode._run.judging import readers
 from pytest_geode._run.servers import Servers
 from pytest_geode._run.untested import CodeChecks, EditWatch
 from pytest_geode._run.versions import Code, Versions

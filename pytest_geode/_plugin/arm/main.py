@@ -1,19 +1,21 @@
 """Starting pytest in an arm's checkout, with the user's own options, to collect just the evals."""
 
+import ast
+import builtins
 import gc
 import sys
-from collections.abc import Generator
-from contextlib import ExitStack
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import NoReturn
+from types import ModuleType, SimpleNamespace
+from typing import Any, NoReturn
 
 import pytest
 
 from pytest_geode._plugin import ARM_PLUGIN
 from pytest_geode._plugin.arm.execution import capture_output
 from pytest_geode._plugin.arm.link import Link
-from pytest_geode._plugin.arm.new_names import placeholders
 from pytest_geode._plugin.arm.runner import AuditRunner
 from pytest_geode._plugin.collection import Collection
 from pytest_geode._plugin.suite import SuiteBuilder
@@ -93,7 +95,7 @@ class ArmPlugin:
         self._files = list(link.start.suite.files) if not link.start.describe else None
         self._collecting = ExitStack()
         if self._start.checkout != self._start.tree:
-            self._collecting.enter_context(placeholders(link.start.suite.files))
+            self._collecting.enter_context(_placeholders(link.start.suite.files))
 
     def pytest_collection_finish(self) -> None:
         self._collecting.close()
@@ -124,6 +126,65 @@ class ArmPlugin:
         for line in self._start.suite.markers:  # the champion's settings may lack a new one
             config.addinivalue_line("markers", line)
         config.pluginmanager.register(ArmCollection(config, self._link, take_specs(config)))
+
+
+class _Absent:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> "_Absent":
+        if attribute.startswith(("_", "pytest")):  # pytest looks at every name in a module
+            raise AttributeError(attribute)
+        return _Absent(f"{self._name}.{attribute}")
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise uncollected(f"A test uses {self._name}, which the champion lacks.", in_checkout=True)
+
+    __call__ = __repr__ = __eq__ = __hash__ = __bool__ = __getitem__ = __reduce_ex__ = _refuse
+
+
+@contextmanager
+def _placeholders(test_files: Sequence[str]) -> Generator[None]:
+    """Let today's test files, and any conftest.py, import names that the champion's code lacks.
+
+    A change often adds a function and imports it for a plain test, beside an eval. At the top
+    level, such a name becomes a placeholder, which stops the run only if it is used.
+    """
+    original = builtins.__import__
+
+    def importing(name: str, scope: Any = None, *rest: Any, **named: Any) -> Any:
+        file = scope.get("__file__") if isinstance(scope, dict) else None
+        if not file or named or not (file in test_files or file.endswith("conftest.py")):
+            return original(name, scope, *rest, **named)
+        line, wanted = sys._getframe(1).f_lineno, (rest[1] if len(rest) > 1 else None) or ()
+        try:
+            module = original(name, scope, *rest)
+        except ModuleNotFoundError as error:
+            is_absent = f"{name}.".startswith(f"{error.name}.") and (wanted or "." not in name)
+            if not (is_absent and _is_top_level(file, line)):
+                raise
+            return _Absent(name)
+        if all(hasattr(module, each) for each in wanted if each != "*"):
+            return module
+        return _completed(module, wanted) if _is_top_level(file, line) else module
+
+    builtins.__import__ = importing  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        if builtins.__import__ is importing:
+            builtins.__import__ = original
+
+
+def _completed(module: ModuleType, names: Sequence[str]) -> SimpleNamespace:
+    found = {name: getattr(module, name, _Absent(f"{module.__name__}.{name}")) for name in names}
+    return SimpleNamespace(**found)
+
+
+def _is_top_level(file: str, line: int) -> bool:
+    """An import inside `try` must fail as usual, since its author has provided for that."""
+    statements = ast.parse(Path(file).read_bytes()).body
+    return any(isinstance(s, ast.Import | ast.ImportFrom) and s.lineno == line for s in statements)
 
 
 def main() -> NoReturn:
