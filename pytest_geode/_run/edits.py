@@ -12,7 +12,7 @@ from pytest_geode._project.tree import WorkingTree
 from pytest_geode._run.definitions import Definitions, Module, Name
 from pytest_geode._run.eval_flow import Part, Site
 from pytest_geode._run.eval_source import changed_phrases, digest_without_gates
-from pytest_geode._run.inputs import ASKED, Seen, SeenInputs
+from pytest_geode._run.inputs import ASKED, CALLER, Seen, SeenInputs
 from pytest_geode._run.versions import Code, Versions
 
 _READER = "reader"
@@ -51,6 +51,10 @@ class Edits:
         changed = [(line, file) for line, _, file in reads if file in self.files]
         lines = {line for part in used for line in self._line_ids(part)} if changed else set()
         return (self._all & used) | {Name(file, "") for line, file in changed if line in lines}
+
+    def callers(self) -> set[Name]:
+        """The definitions that were running during an audit's first request to a model."""
+        return set().union(*map(self.definitions.entry_point, self._seen.named(CALLER)))
 
     def is_in_first_requests(self, edit: Name) -> bool:
         """Whether its new text opened the audits of several seeds. One seed's may be its own."""

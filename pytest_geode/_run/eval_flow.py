@@ -71,6 +71,7 @@ class EvalFlow:
         self._inherited = _NONE
         self._members: list[ast.AST] = []
         self._used_later: set[Part] = set()
+        self._took_reply: set[Name] = set()
         self._first_is_answer = False
         self.first_calls: list[frozenset[Part]] = []
         self.steps: set[Part] = set()
@@ -78,7 +79,7 @@ class EvalFlow:
         self.cases: set[Name] = set()
         """What makes the test's parameters."""
         self.examines_reply = False
-        """Whether anything but the first call's own code looks at more than a score's size."""
+        """Whether the reply is seen to be scored outside the first call."""
         self.case_examines_reply = self.program_examines_reply = self.reads_options = False
         self.looks_up_examiner = False
         """Whether it hands the reply to a function that it took from a table or a call."""
@@ -148,8 +149,11 @@ class EvalFlow:
             found |= self._visit(child, scope)
         if isinstance(node, Function):
             scope.values[node.name] = found
-        if isinstance(node, ast.Compare) and not _may_test_a_score(node):
-            self._examine(found)
+        if isinstance(node, ast.Compare):
+            # `== "pass"` and `>= 0.8` may be testing a score that the first call gave.
+            is_search = isinstance(node.ops[0], ast.In | ast.NotIn)
+            is_match = isinstance(node.ops[0], ast.Eq | ast.NotEq | ast.Is) and _CASE in found
+            self._examine(found, may_be_score=not (is_search or is_match))
         return found
 
     def _look_up(self, words: list[str], scope: _Scope) -> _Origins:
@@ -196,19 +200,23 @@ class EvalFlow:
 
     def _hand_over(self, inputs: _Origins) -> _Origins:
         """The result of a call that may run the agent."""
+        own = self._project_parts(inputs)
+        if not _has_reply(inputs) and own and own <= self._took_reply:
+            return inputs  # as with the second call in `clean(reply) == clean(expected)`
         if not _has_reply(inputs):
             if _CASE in inputs:
                 self.first_calls.append(_parts(inputs))
             return frozenset([_REPLY]) if _CASE in inputs else inputs
-        if self._project_parts(inputs) <= set().union(*self.first_calls):  # the next turn
+        if own <= set().union(*self.first_calls):  # the next turn
             return inputs
         self._examine(inputs | {_CASE})
         self._used_later |= _parts(inputs)
+        self._took_reply |= own.difference(*self.first_calls)
         return frozenset([_Result(_parts(inputs))])
 
-    def _examine(self, inputs: _Origins) -> None:
+    def _examine(self, inputs: _Origins, *, may_be_score: bool = False) -> None:
         results = [each for each in inputs if isinstance(each, _Result)]
-        self.examines_reply |= _has_reply(inputs)
+        self.examines_reply |= _has_reply(inputs) and not may_be_score
         self._first_is_answer |= bool(results) and _REPLY in inputs
         if not inputs.isdisjoint((_CASE, _REPLY)):
             self.steps.update(*(each.parts for each in results))
@@ -245,12 +253,6 @@ def _parts(origins: Iterable[object]) -> frozenset[Part]:
 
 def _has_reply(origins: _Origins) -> bool:
     return any(each == _REPLY or isinstance(each, _Result) for each in origins)
-
-
-def _may_test_a_score(node: ast.Compare) -> bool:
-    """As `>= limit` and `== 1` may."""
-    is_number = isinstance(getattr(node.comparators[0], "value", None), int | float)
-    return is_number or isinstance(node.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE)
 
 
 def _first_line(node: Function) -> int:

@@ -26,6 +26,10 @@ OWN_CASES = "own cases"
 """The champion ran a test on other cases than the candidate's."""
 ASKED = "asked"
 """A phrase, by its hash, was in an audit's first request to a model. The seed follows."""
+CALLER = "caller"
+"""A function, as `module:name`, was running during an audit's first request to a model."""
+CLIENT = "client"
+"""A provider's SDK was imported."""
 ENV_FILES = "*.env*"
 _LARGEST_HASHED = 100 * MEGABYTE
 # These describe the terminal, the login or the CI job, and differ every time.
@@ -121,7 +125,9 @@ class SeenInputs:
             case "started":  # a program's reads cannot be seen, so it may have read anything
                 others = self._stamped(self._others(self._tree))
                 return ["started:", "variables:", *self._all_variables(), *others]
-            case "wrote" | "installed" | "sent" | "server":
+            case "server":
+                return ["server:"]
+            case "wrote" | "installed" | "sent":
                 return []
         return [f"{seen.kind}:{seen.name}"]
 

@@ -1,12 +1,13 @@
 """Whether one scorer judges both arms, when scoring code or answers may lie outside the evals.
 
-An edit to what may judge is the agent's if its new text is in the agent's first request to a model.
-Otherwise only the user knows. If nothing else changed, a no-regression gate may accept in either
-case: the agent was tested by an unchanged scorer, or is itself unchanged. Any other acceptance
-waits until the user has said whose the edit is.
+Code that might judge is the agent's if it makes an audit's first request to a model, and so is an
+edit whose new text is in that request. Otherwise only the user knows. If nothing else changed, a
+no-regression gate may accept in either case: the agent was tested by an unchanged scorer, or is
+itself unchanged. Any other acceptance waits until the user has said whose the edit is.
 """
 
 import ast
+import json
 from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cached_property
@@ -47,19 +48,20 @@ class Judging:
         self._edits = Edits(self._tree, self._versions, old, new, workspace.inputs(new))
 
     def doubt(self, *, before_audits: bool = False) -> Doubt | None:
-        """Why the arms may be judged differently. Before audits, any new text may be a prompt."""
+        """Why the arms may be judged differently, if that is known `before_audits` or by now."""
         edits = self._edits
         for test, flow in self._flows.items():
-            if not (suspects := [each for each in self._suspects(test, flow) if each.edits]):
+            agent = flow.agent | (_prompting(flow) & edits.callers())
+            if not (suspects := [each for each in self._suspects(test, flow, agent) if each.edits]):
                 continue
-            agents = set() if self._hides_scoring(flow) else edits.behind(flow.agent)
+            agents = set() if self._hides_scoring(flow) else edits.behind(agent)
             uses = Counter([*agents, *(edit for each in suspects for edit in each.edits)])
             prompts = {
                 edit
                 for each in suspects
                 for edit in each.edits
-                if each.may_prompt and uses[edit] == 1 and edit in edits.phrases.values()
-                if before_audits or edits.is_in_first_requests(edit)
+                if each.may_prompt
+                if before_audits or (uses[edit] == 1 and edits.is_in_first_requests(edit))
             }
             unclear = {edit for each in suspects for edit in each.edits} - prompts
             if unclear := {edit for edit in unclear if not self._versions.is_agents(edit.file)}:
@@ -86,14 +88,14 @@ class Judging:
         idle = () if is_opaque else self._edits.met() - self._edits.behind(used)
         return sorted(self._edits.files & {*unread, *(edit.file for edit in idle)})
 
-    def _suspects(self, test: str, flow: EvalFlow) -> Iterator[_Suspect]:
+    def _suspects(self, test: str, flow: EvalFlow, agent: frozenset[Part]) -> Iterator[_Suspect]:
         edits = self._edits
         if self._hides_scoring(flow):
             found = edits.met() | edits.behind(flow.agent | flow.others)
             for file in {edit.file for edit in found}:
                 yield _Suspect({edit for edit in found if edit.file == file}, may_prompt=True)
             return
-        for part in flow.others:
+        for part in flow.others - agent:
             if not (isinstance(part, Name) and self._is_settled(part, test, flow)):
                 yield _Suspect(edits.behind([part]), may_prompt=part in _prompting(flow))
         if flow.looks_up_examiner:
@@ -129,13 +131,14 @@ class Judging:
         return any(isinstance(node, kinds) for each in statements for node in ast.walk(each))
 
     def _message(self, test: str, edits: set[Name]) -> str:
-        places = ((self._tree.shown(file), name) for file, name in sorted(edits))
+        places = [(self._tree.shown(file), name) for file, name in sorted(edits)]
         names = [f"`{name}` in {file}" if name else file for file, name in places]
         return (
             f"{test.rpartition('::')[2]} may be judging the agent by {some(names, 6)}, which "
             "changed. Each arm has its own copy, so the arms may be judged differently. Under "
             "[tool.geode], list the files or folders of scoring code and answers as `shared`, and "
-            "the agent's as `agent`. Split a file that holds both."
+            f"the agent's as `agent`, each in the form {json.dumps([places[0][0]])}. Split a file "
+            "that holds both."
         )
 
     @cached_property

@@ -12,7 +12,8 @@ from pytest_geode._project.files import normalized
 from pytest_geode._project.records import digest
 from pytest_geode._project.scaffold import Scaffold, parse_scaffold
 from pytest_geode._project.seeds import Seed
-from pytest_geode._run.inputs import SeenInputs
+from pytest_geode._project.tree import within
+from pytest_geode._run.inputs import CALLER, CLIENT, SeenInputs
 from pytest_geode._run.judging import Judging
 from pytest_geode._run.servers import OUTSIDE
 from pytest_geode._run.untested import IGNORE, SETUP
@@ -29,6 +30,7 @@ class Reach:
         self, workspace: Workspace, tests: Collection[str], old: Version, new: Version
     ) -> None:
         self._old, self._new, self._tree = old, new, workspace.tree
+        self._versions = workspace.versions
         self._inputs = workspace.inputs(old.code), workspace.inputs(new.code)
         self._place, self._content = workspace.versions.scaffold, workspace.versions.content
         self._changed = workspace.versions.differing(old.code, new.code)
@@ -95,7 +97,7 @@ class Reach:
             f"No audit read what changed ({self._tree.listed(self._changed)})."
             if self._changed
             else f"Only the evals or seeds changed ({self._tree.listed(self._old.code.shared)}), "
-            "and both arms ran today's."
+            "and both arms ran today's. Any that is the agent's belongs under `agent`."
         )
         return replace(verdict, reason=f"{verdict.reason} Both arms ran the same agent. {why}")
 
@@ -110,6 +112,28 @@ class Reach:
             )
         if self._old.code.commit:
             yield from self._shared_causes(self._inputs[0], self._unread)
+            if modules := self._agent_among_evals():
+                yield (
+                    f"{self._tree.listed(modules)} changed among the evals, which both arms share, "
+                    "and the audits used nothing outside them. If the agent is in there, list it "
+                    "as `agent` under [tool.geode]. If not, list it as `shared`."
+                )
+
+    def _agent_among_evals(self) -> list[str]:
+        """The changed modules that evals import, if there is nowhere else for the agent to be."""
+        versions, files = self._versions, self._inputs[1].named("file")
+        tracked = (name for name in files if name in self._tree.tracked)
+        outside = any(
+            not (versions.is_shared(n) or n.endswith((".ini", ".toml", ".cfg"))) for n in tracked
+        )
+        if outside or self._new.snapshot or self._new.target or self._seen("started:"):
+            return []
+        changed = (name for name in self._old.code.shared if name.endswith(".py") and name in files)
+        return [
+            n
+            for n in changed
+            if n not in versions.test_files and not within(n, versions.listed_as_shared)
+        ]
 
     def _shared_causes(self, champion: SeenInputs, unread: list[str]) -> Iterator[str]:
         """A server or an ignored file is the same in both arms, and may hold the changed code."""
@@ -129,6 +153,13 @@ class Reach:
                 "from a fixture on a free port, so that each arm has its own. If it runs nothing "
                 f"of this repository, add external = {json.dumps(servers[:20])} under "
                 f"[tool.geode]. {IGNORE}"
+            )
+        is_silent = not any(map(self._seen, ("server:", "started:"))) and not champion.named(CALLER)
+        if is_silent and champion.named(CLIENT) and (caches := champion.named("ignored")):
+            yield (
+                f"no audit called a model, and both arms read {self._tree.listed(caches)}, which "
+                "git ignores. If that is a cache of replies, turn it off for the evals. If not, "
+                "list it under `ignore` in [tool.geode]."
             )
         for product in () if self._new.settings.setup else champion.named("ignored"):
             if sources := [name for name in unread if self._may_come_from(product, name)]:

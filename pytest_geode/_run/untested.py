@@ -1,12 +1,14 @@
 """Changes that the audits would not test, and that must therefore not pass."""
 
+import json
 import re
 import time
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from pytest_geode._format import clip
 from pytest_geode._project.config import CommandSettings
@@ -25,6 +27,11 @@ _OTHER_DEPENDENCIES = (
     *("package.json", "package-lock.json", "pnpm-lock.yaml", "yarn.lock", "bun.lock", "go.mod"),
     *("Cargo.toml", "Cargo.lock", "Gemfile", "Gemfile.lock"),
 )
+_MANIFESTS: dict[str, Callable[[str], Any]] = {
+    "pyproject.toml": tomllib.loads,
+    "package.json": json.loads,
+}
+_DEPENDENCY_KEY = re.compile("[dD]ependenc|^(sources|overrides|resolutions)$")
 _PROGRAM_SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".py", ".pyz", ".sh", ".jar", ".dll", ".wasm")
 SETUP = (
     'Add the command that builds a checkout under [tool.geode], such as setup = ["uv", "sync"] or '
@@ -121,7 +128,7 @@ class CodeChecks:
             raise GeodeError(
                 f"{shown(name)} has changed, and {shown(seen.by)} reads it. It "
                 "lies among the evals, which both arms share, so that change would pass untested. "
-                "Move it out, or list it as `agent` under [tool.geode]."
+                "List it as `agent` under [tool.geode], or move it out."
             )
         product = self._product(seen) if own else None
         if product and not all(within(n, [versions.scaffold]) for n in self._changed(champion)):
@@ -170,12 +177,14 @@ class CodeChecks:
         ]
 
     def _changes_dependencies(self, name: str, code: Code) -> bool:
-        is_project = PurePosixPath(name).name == "pyproject.toml"
-        if not (is_project or _matches(name, (*_PYTHON_DEPENDENCIES, *_OTHER_DEPENDENCIES))):
+        base = PurePosixPath(name).name
+        if not (
+            base in _MANIFESTS or _matches(name, (*_PYTHON_DEPENDENCIES, *_OTHER_DEPENDENCIES))
+        ):
             return False
         texts = [self._versions.content(name, each) for each in (code, self._versions.working)]
-        old, new = (_dependencies(text) if is_project else text for text in texts)
-        return (old != new or not is_project) and not _only_adopts_plugin(old, new)
+        old, new = (_dependencies(base, text) if base in _MANIFESTS else text for text in texts)
+        return (old != new or base not in _MANIFESTS) and not _only_adopts_plugin(old, new)
 
     def _changed(self, code: Code) -> list[str]:
         return self._versions.differing(code, self._versions.working)
@@ -195,16 +204,16 @@ def _as_text(value: object) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value or "")
 
 
-def _dependencies(pyproject: bytes | None) -> object:
-    with suppress(ValueError):
-        table = tomllib.loads((pyproject or b"").decode("utf-8-sig"))
+def _dependencies(manifest: str, data: bytes | None) -> object:
+    with suppress(ValueError, AttributeError):
+        table = _MANIFESTS[manifest]((data or b"").decode("utf-8-sig"))
         tools = table.get("tool", {})
         sections = table, table.get("project", {}), tools.get("poetry", {}), tools.get("uv", {})
         return [
-            {key: each for key, each in section.items() if "dependenc" in key or key == "sources"}
+            {key: each for key, each in section.items() if _DEPENDENCY_KEY.search(key)}
             for section in sections
         ]
-    return pyproject
+    return data
 
 
 class EditWatch:

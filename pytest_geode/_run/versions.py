@@ -319,7 +319,9 @@ class Versions:
             threads.submit(lambda: (tree.untracked, tree.git_ignored))  # while the commit is read
             files = tree.at(commit)
         changed = self._changed(files)
-        shared = [name for name in changed if self.is_shared(name)]
+        shared = [
+            name for name in changed if self.is_shared(name) and not self._is_moved_data(name)
+        ]
         overlay = {
             name: tree.read(name, files[name]) if name in files else None
             for name in set(changed).difference(shared)
@@ -332,6 +334,11 @@ class Versions:
         )
         settings, snapshot = self._as_committed(files, label)
         return Version(label, code, settings, snapshot)
+
+    def _is_moved_data(self, name: str) -> bool:
+        """A file that is gone from the evals, and that the champion's code may still read."""
+        is_gone = not os.path.lexists(self._tree.top / name)
+        return is_gone and not (name.endswith(".py") or within(name, self.pools))
 
     def _own_values(self, overlay: dict[str, File | None]) -> dict[str, str]:
         found: dict[str, str] = {}

@@ -164,7 +164,7 @@ def _unmeasured(evidence: Evidence) -> str:
     if evidence.gate.target in absent:
         return (
             f"No seed scores the target, {evidence.gate.target}; they score {scored}. "
-            "Choose another target or other seeds."
+            "Choose another target, as with --geode-target, or other seeds."
         )
     return (
         f"No audit scores {', '.join(absent)}, only {scored}. Score them, or remove them from the "

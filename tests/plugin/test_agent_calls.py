@@ -276,6 +276,14 @@ def test_an_ignored_file_that_may_be_built_from_the_change_needs_a_setup(reposit
     assert repository.gate() == "rejected"
 
 
+def test_a_cache_that_answers_for_the_model_tests_nothing(repository):
+    agent = "import openai\nMODEL = {!r}\ndef double(n): return n * int(open('cache').read())"
+    repository.start({"agent.py": agent.format("big"), "cache": "2"}, ignored="cache")
+    repository.write("agent.py", agent.format("tiny"))
+    assert repository.gate() == "inconclusive"
+    assert "no audit called a model, and both arms read cache" in repository.verdict.reason
+
+
 def test_a_stale_ignored_file_needs_a_setup(repository):
     agent = "def double(n): return n * len(open('built.txt').read().split())"
     files = {"agent.py": agent, "source.txt": "Be exact.", "built.txt": "Be exact."}

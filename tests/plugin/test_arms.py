@@ -187,9 +187,22 @@ def test_an_agents_file_among_the_evals_is_not_shared_in_silence(repository):
     repository.start({"agent.py": READS.format("evals/f.txt"), "evals/f.txt": "2"})
     repository.write("evals/f.txt", "3")
     assert repository.gate() == "inconclusive"
-    assert "list it as `agent`" in repository.verdict.reason
+    assert "List it as `agent`" in repository.verdict.reason
     repository.write("pyproject.toml", "[tool.geode]\nagent = ['evals/f.txt']")
     assert repository.gate() == "rejected"
+    repository.write("pyproject.toml", "")
+    repository.write("agent.py", READS.format("f.txt"))
+    repository.git("mv", "evals/f.txt", "f.txt")
+    assert repository.gate() == "rejected"
+
+
+def test_an_agent_that_lies_wholly_among_the_evals_is_not_shared_in_silence(repository):
+    test = MARKED.replace("agent", "bot")
+    (repository.path / "tests/test_agent.py").unlink()
+    repository.start({"evals/test_bot.py": test, "evals/bot.py": "def double(n): return 2 * n"})
+    repository.write("evals/bot.py", "def double(n): return 2 * n + n % 2")
+    assert repository.gate() == "inconclusive"
+    assert "evals/bot.py changed among the evals" in repository.verdict.reason
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ CHECKS = {
     "grading.same(agent.double(n), n)": "grading.py",
     "agent.double(n) == grading.KEY[n]": "grading.py",
     "grading.passes(n)": "grading.py",
-    "grading.passes(n) == 1": "grading.py",
+    "f'{grading.passes(n)}' == 'True'": "grading.py",
     "grading.Grader().run(agent.double, n)": "grading.py",
     "grading.Grader().same(agent.double(n), n)": "grading.py",
     "grading.SCORERS['exact'](agent.double(n), n)": "grading.py",
@@ -124,6 +124,15 @@ def test_text_in_the_first_request_shows_whose_a_change_is(repository, standin, 
     assert ("may be judging" in said(repository.result)) != is_gain
 
 
+def test_the_step_that_calls_the_model_first_is_the_agents(repository, standin):
+    test = TEST.format("agent.answer(agent.retrieve(n)) == str(n)")
+    agent = TWO_STEPS.format(standin.fields()["base_url"])
+    repository.start(FILES | {"tests/test_agent.py": test, "agent.py": agent, "prompt.txt": "Try."})
+    standin.respond = lambda seen: seen.last.content.split()[-1]
+    repository.write("agent.py", agent.replace('", documents)', '", documents[0])'))
+    assert repository.gate(GAIN) == "accepted"
+
+
 def test_a_rejection_names_what_may_be_a_stricter_scorer(repository):
     start(repository, "grading.same(agent.double(n), n)")
     repository.write("grading.py", TRIPLED["grading.py"])
@@ -142,7 +151,8 @@ def test_an_agent_improves_beside_a_scorer_in_the_same_file(repository):
 def test_a_second_step_of_the_agent_can_be_declared(repository):
     start(repository, "agent.double(grading.same(n, n) * 0 + n) == 2 * n", factor=3)
     repository.write("agent.py", AGENT.format(2))
-    assert "the agent's as `agent`" in repository.gate(GAIN)
+    assert repository.gate(GAIN) == "inconclusive"
+    assert "the agent's as `agent`" in repository.verdict.reason
     repository.write("pyproject.toml", "[tool.geode]\nagent = ['agent.py']")
     assert repository.gate(GAIN) == "accepted"
 

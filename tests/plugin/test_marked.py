@@ -299,6 +299,8 @@ def test_an_exception_of_one_arm_is_shown_with_its_place(repository):
 def test_another_languages_dependencies_matter_once_a_program_starts(repository, starts):
     agent = f"import os\ndef double(n): return 2 * n + (os.system('true') if {starts} else 0)\n"
     repository.start({"agent.py": agent, "web/package.json": "{}"})
+    repository.write("web/package.json", '{"version": "2"}')
+    assert repository.gate() == "accepted"
     repository.write("web/package.json", '{"dependencies": {"left-pad": "1"}}')
     assert (repository.gate() == "accepted") != starts
     assert ("web/package.json differ" in said(repository.result)) == starts

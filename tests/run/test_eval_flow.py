@@ -78,6 +78,7 @@ def roles(test):
         ("audit.run(); audit.record({'x': same(audit.transcript, 1)})", "", "same"),
         ("row = key_for(case); assert answer(row['q']) == row['a']", "", "answer key_for"),
         ("out = answer(case); assert same(out, case) and len(out) < 9, out", "answer", "same"),
+        ("assert key_for(answer(case)) == key_for(case)", "answer", "key_for"),
         ("assert complete(PROMPT, case)", "PROMPT complete", ""),
     ],
 )

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import traceback
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from pytest_geode._project.chats import chat_messages
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.files import MEGABYTE
 from pytest_geode._project.records import Failure, Transcript, Usage, digest, encodable
-from pytest_geode._run.inputs import ASKED, Seen
+from pytest_geode._run.inputs import ASKED, CALLER, CLIENT, Seen
 from pytest_geode._run.messages import ArmSetup
 
 # The methods through which each HTTP library reads a reply. Most providers' SDKs use the first two.
@@ -33,8 +34,9 @@ _FORMATS = {
     "total_tokens": ("openai", "responses"),
     "output_tokens": ("anthropic", "default"),
 }
+_SDKS = "openai", "anthropic", "google.genai", "litellm"
 _TO_A_MODEL = re.compile(rb'"(model|contents)"\s*:')
-_FOR_EMBEDDING = re.compile(r'"encoding_format": |"model": "[^"]*embed')
+_FOR_EMBEDDING = re.compile(rb'"encoding_format"\s*:|"model"\s*:\s*"[^"]*embed')
 _LONGEST_REPLY, _LONGEST_SHOWN = 16 * MEGABYTE, MEGABYTE // 4
 _OUTAGES = Cause.PASSING, Cause.RATE_LIMIT, Cause.DECLINED
 _ACCOUNT_ERRORS = Cause.KEY, Cause.QUOTA, Cause.DAILY_QUOTA
@@ -154,7 +156,9 @@ class AgentCalls:
         self._audits[audit] = AuditCalls(seed, setup)
 
     def end(self, audit: object) -> AuditCalls:
-        return self._audits.pop(audit)
+        calls = self._audits.pop(audit)
+        calls.seen.update(Seen(CLIENT, name) for name in _SDKS if name in sys.modules)
+        return calls
 
     def _on_event(self, name: str, args: tuple[Any, ...]) -> None:
         if name == "socket.connect":  # by now, the library that connects has been imported
@@ -213,22 +217,31 @@ class AgentCalls:
             return []
         known = self._audits.get(self._current())
         for audit in (owners := [known] if known else list(self._audits.values()))[:1]:
+            is_first = not (audit.has_asked or _FOR_EMBEDDING.search(body))
+            if is_first:
+                audit.has_asked = True
+                audit.seen.update(_callers())
             with suppress(ValueError, RecursionError):
-                if audit.setup.phrases or audit.setup.prompts:
-                    self._search(audit, json.dumps(json.loads(body), ensure_ascii=False))
+                if audit.setup.phrases or (is_first and audit.setup.prompts):
+                    self._search(audit, json.dumps(json.loads(body), ensure_ascii=False), is_first)
         return owners
 
-    def _search(self, audit: AuditCalls, request: str) -> None:
+    def _search(self, audit: AuditCalls, request: str, is_first: bool) -> None:
         for phrase in filter(request.__contains__, audit.setup.phrases):
             # Text that only one seed sends is that seed's input.
             if self._first_seeds.setdefault(phrase, audit.seed) != audit.seed:
                 audit.seen.add(Seen("sent", audit.setup.phrases[phrase]))
-        if not (audit.has_asked or _FOR_EMBEDDING.search(request)):
-            audit.has_asked = True
-            for phrase in filter(request.__contains__, audit.setup.prompts):
-                if len(seeds := self._asking_seeds.setdefault(phrase, set())) < 2:
-                    seeds.add(audit.seed)
-                    audit.seen.add(Seen(ASKED, f"{digest(phrase)} {audit.seed}"))
+        for phrase in filter(request.__contains__, audit.setup.prompts if is_first else ()):
+            if len(seeds := self._asking_seeds.setdefault(phrase, set())) < 2:
+                seeds.add(audit.seed)
+                audit.seen.add(Seen(ASKED, f"{digest(phrase)} {audit.seed}"))
+
+
+def _callers() -> Iterator[Seen]:
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        module, code = str(frame.f_globals.get("__name__")), frame.f_code
+        if "site-packages" not in code.co_filename:
+            yield Seen(CALLER, f"{module}:{code.co_qualname.partition('.')[0]}")
 
 
 def _copy(read: Callable[..., Iterator[bytes]], start: Callable[[Any], _Exchange]) -> object:
