@@ -152,7 +152,8 @@ class EvalFlow:
         if isinstance(node, ast.Compare):
             # `== "pass"` and `>= 0.8` may be testing a score that the first call gave.
             is_search = isinstance(node.ops[0], ast.In | ast.NotIn)
-            is_match = isinstance(node.ops[0], ast.Eq | ast.NotEq | ast.Is) and _CASE in found
+            has_case = _CASE in found - self._literal
+            is_match = isinstance(node.ops[0], ast.Eq | ast.NotEq | ast.Is) and has_case
             self._examine(found, may_be_score=not (is_search or is_match))
         return found
 

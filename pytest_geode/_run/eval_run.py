@@ -1,7 +1,7 @@
 """One eval's audits in a job: its arms, its gates, and which audits they need."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -29,6 +29,7 @@ from pytest_geode.errors import GeodeError, StopError, StopReason, count, did_yo
 
 MAX_HISTORY = 5000
 _MISSED_AFTER = 20  # audits that did not meet the change, after which no more are paid for
+_DOUBTED_AFTER = 10  # scored audits of a candidate that left it open whose a change is
 
 
 class EvalRun:
@@ -58,6 +59,7 @@ class EvalRun:
         self._ignored: list[str] = []
         self._reaches: dict[str, Reach] = {}
         self._outages: dict[str, OutageDetector] = defaultdict(OutageDetector)
+        self._scored = Counter[str]()
         self._asked: dict[AuditKey, AuditKey] = {}
         self._asked_used: set[AuditKey] = set()
         if job.contest:
@@ -91,7 +93,7 @@ class EvalRun:
         """Look for missing roles, keys and programs. A verdict from the store needs none."""
         for arm in self.arms.values():
             arm.check_ready()
-        if cause := self._misjudged(before_audits=True):
+        if cause := self._misjudged(self.candidates, before_audits=True):
             raise GeodeError(cause)
 
     def upcoming(self, concurrency: int) -> Iterator[AuditKey]:
@@ -160,8 +162,12 @@ class EvalRun:
             self._tell(key)
             self._watch_for_outage(key, row)
             alone = len(self.workspace.suite.evals) == 1  # else another may be the one to read it
-            is_due = len(self.results.paid) == _MISSED_AFTER
-            if cause := is_due and (self._misjudged() or (alone and self._missed())):
+            is_due = alone and len(self.results.paid) == _MISSED_AFTER
+            cause = self._missed() if is_due else None
+            self._scored[key.arm] += bool(row.scores)
+            if row.scores and key.arm in self._reaches and self._scored[key.arm] == _DOUBTED_AFTER:
+                cause = cause or self._misjudged([key.arm])
+            if cause:
                 self.stop = StopError(StopReason.FATAL, f"The run stopped: {cause}")
         return row
 
@@ -446,12 +452,10 @@ class EvalRun:
             return None
         return next(filter(None, (each.missed() for each in self._reaches.values())), None)
 
-    def _misjudged(self, *, before_audits: bool = False) -> str | None:
+    def _misjudged(self, candidates: Sequence[str], *, before_audits: bool = False) -> str | None:
         seeks_gain = any(gate.kind == "improvement" for gate in self.gates.values())
-        causes = (
-            each.misjudged(seeks_gain, before_audits=before_audits)
-            for each in self._reaches.values()
-        )
+        reaches = (self._reaches[name] for name in candidates)
+        causes = (each.misjudged(seeks_gain, before_audits=before_audits) for each in reaches)
         return next(filter(None, causes), None)
 
     def tested(self, verdict: Verdict) -> Verdict:
