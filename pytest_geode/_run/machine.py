@@ -87,7 +87,8 @@ class LocalMachine:
             "checkout": str(top),
             "scratch": str(scratch),
             "log": log,
-            "watched": (*self._tree.git_ignored, *(code.overlay or ())) if code.commit else (),
+            "ignored": tuple(self._tree.git_ignored) if code.commit else (),
+            "changed": tuple(code.overlay or ()) if code.commit else (),
         }
         variables = self._environment(top, checkout, scratch, log) | code.variables
         variables |= {

@@ -17,7 +17,7 @@ class Start(Record):
 
     `pool` then replaces the settings' seeds. `tree` is the top of the controller's working tree.
     The machine that starts the process fills in its `checkout`, `scratch` and `log`, and lists
-    as `watched` the checkout's files and folders that git ignores or that the change alters.
+    the champion's files and folders that git has `ignored`, and those that have `changed`.
     `workerinput` is what xdist would give a worker, and `at_once` the most audits that it may get.
     """
 
@@ -35,7 +35,8 @@ class Start(Record):
     checkout: str = ""
     scratch: str = ""
     log: str = ""
-    watched: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
+    changed: tuple[str, ...] = ()
 
 
 class ArmSetup(Record):

@@ -35,7 +35,7 @@ class Servers:
     def _of(self, seen: Seen) -> list[Seen]:
         """The servers that a line of an arm's log shows, if they are not the arm's own."""
         if seen.kind == "started" and "python" not in seen.name:
-            return self._running_from_project  # its calls cannot be seen
+            return self._running_from_project  # a brief call of its would not be seen
         if seen.kind != "server":
             return []
         address, _, checkout = seen.name.partition("\n")

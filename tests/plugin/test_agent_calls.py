@@ -5,7 +5,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
 from urllib.parse import urlsplit
 
 import pytest
@@ -215,16 +214,26 @@ def test_a_program_may_call_any_server_that_runs_from_the_project(repository):
     )
 
 
+def test_a_programs_call_to_a_server_elsewhere_is_seen(repository, tmp_path):
+    (tmp_path / "server.py").write_text(SERVER.replace("server.accept()[0].close()", "input()"))
+    call = "bash -c 'exec 3<>/dev/tcp/127.0.0.1/{}; sleep 0.3; exit'"
+    command, pipe = [sys.executable, "server.py"], subprocess.PIPE
+    with subprocess.Popen(command, cwd=tmp_path, stdin=pipe, stdout=pipe) as server:
+        call = call.format(int(server.stdout.readline()))
+        agent = f"import os\ndef double(n): return 2 * n + os.system({call!r})"
+        repository.start({"server.py": SERVER, "agent.py": agent})
+        repository.write("server.py", f"{SERVER}# perhaps broken\n")
+        repository.run("--geode-concurrency=8")
+        server.kill()
+    assert "which neither started" in repository.verdict.reason
+
+
 @pytest.mark.parametrize("product", ["dist/agent.sh", "dist/factor.txt"])
-def test_a_build_that_only_a_program_reads_needs_a_setup(repository, tmp_path, product):
-    (probe := tmp_path / "probe").write_text("text")
-    time.sleep(0.02)
-    if probe.read_text() and probe.stat().st_atime_ns <= probe.stat().st_ctime_ns:
-        pytest.skip("this file system keeps no access times")
+def test_a_build_that_only_a_program_reads_needs_a_setup(repository, product):
     agent = "import os\ndef double(n): return n * int(os.popen('sh run.sh').read())"
     files = {"agent.py": agent, "run.sh": f"cat {product}", "source.txt": "2"}
     repository.start(files, ignored="dist/")
-    for name in ("source.txt", product, "dist/unused.sh"):
+    for name in ("source.txt", product):
         repository.write(name, "2\n")
     assert repository.gate() == "inconclusive"
     assert product in repository.verdict.reason
