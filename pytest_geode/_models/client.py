@@ -15,11 +15,12 @@ from functools import cache, reduce
 from operator import add
 from typing import Any, ClassVar
 
-from pytest_geode._models import Json, Reply, Request, budget, transport
+from pytest_geode._models import Json, Reply, Request, budget, cut_prompts, transport
 from pytest_geode._models.endpoint import (
     Cause,
     RateLimit,
     RequestError,
+    base_url,
     check,
     explain,
     is_official,
@@ -35,7 +36,6 @@ _PASSING = (Cause.PASSING, Cause.RATE_LIMIT, Cause.TIMEOUT, Cause.CROWDED)
 _MISREAD = (LookupError, TypeError, AttributeError, ValueError, ArithmeticError, RecursionError)
 # The statuses meant by errors that come in the body of a 200.
 _STATUS_OF_CODE = {"server_error": 500, "rate_limit_exceeded": 429}
-_WORD = re.compile(r"\w{1,12}")
 
 
 class Feature(Enum):
@@ -112,8 +112,8 @@ class Client(ABC):
     def exchange(self, body: Json, call: Completion) -> Json:
         """Send one request, and note what it used, even if it fails."""
         call.spent.append(_unanswered(self.settings))
-        headers, seconds = self.headers | self.settings.headers, self.settings.timeout
-        payload = transport.post(self.settings, self.path, headers, body, min(seconds, call.left))
+        url, headers = base_url(self.settings) + self.path, self.headers | self.settings.headers
+        payload = transport.send(self.settings, url, headers, body, self._seconds(call))
         if payload.get("usage") or not payload.get("error"):
             call.spent[-1] = self._priced(payload.get("usage"))
         if payload.get("error"):
@@ -198,15 +198,20 @@ class Client(ABC):
         try:
             payload = self.exchange(body, call)
             reply = self.decode(payload, request)
+            if cut_prompts.may_be_local_ollama(self.settings, payload):
+                cut_prompts.ask_ollama(self.settings, request, call.spent[-1], self._seconds(call))
         except _MISREAD:
             if not payload.get("usage"):
                 call.spent[-1] = _unanswered(self.settings)
             raise transport.garbled(redact(json.dumps(payload), self.settings)) from None
         if not is_official(self.settings):
-            _refuse_a_cut_prompt(request, call.spent[-1].input_tokens)
+            cut_prompts.check_count(request, call.spent[-1].input_tokens)
         if reply.stop == "end" and reply.message.tool_calls:
             return replace(reply, stop="tool_calls")
         return reply
+
+    def _seconds(self, call: Completion) -> float:
+        return min(self.settings.timeout, call.left)
 
     def _priced(self, reported: Any) -> Usage:
         try:
@@ -263,21 +268,6 @@ def tokens(total: Any, read: Any, written: Any, output: Any, reasoning: Any) -> 
 
 def without_none(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
-
-
-def _refuse_a_cut_prompt(request: Request, counted: int) -> None:
-    """Ollama cuts a prompt that overflows its window, and only its token count shows it.
-
-    A word is at least a token. A count below any real window is taken for a placeholder, unless
-    the prompt is far longer than such a window.
-    """
-    texts = [message.content for message in request.turns]
-    if not counted or sum(map(len, texts)) < 2 * counted + 4096:
-        return
-    words = sum(len(_WORD.findall(text)) for text in texts)
-    if counted < 0.75 * words and (counted >= 2048 or words >= 8000):
-        summary = f"the server counted {counted:,} tokens in a prompt of {words:,} words"
-        raise RequestError(Cause.PROMPT_CUT, summary)
 
 
 @cache

@@ -16,7 +16,6 @@ from pytest_geode._models.endpoint import (
     Cause,
     RequestError,
     asked_wait,
-    base_url,
     classify,
     credentials,
     key_variable,
@@ -32,12 +31,15 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _parsed_url = cache(httpx2.URL)
 
 
-def post(
-    settings: ModelSettings, path: str, headers: Mapping[str, str], body: Json, seconds: float
+def send(
+    settings: ModelSettings, url: str, headers: Mapping[str, str], body: Json | None, seconds: float
 ) -> Json:
-    """The JSON object that the server answers with in `seconds`, or a `RequestError`."""
+    """The JSON object that the server answers with in `seconds`, or a `RequestError`.
+
+    With no `body`, the request is a GET.
+    """
     try:
-        return _post(settings, path, headers, body, seconds)
+        return _send(settings, url, headers, body, seconds)
     except BaseException as error:
         # pytest prints the arguments and locals of every frame, and those below this hold the key.
         error.__context__ = error.__cause__ = None
@@ -78,11 +80,11 @@ def _client(pid: int, direct: bool) -> httpx2.Client:
         raise RequestError(Cause.ENVIRONMENT, summary) from None
 
 
-def _post(
-    settings: ModelSettings, path: str, headers: Mapping[str, str], body: Json, seconds: float
+def _send(
+    settings: ModelSettings, url: str, headers: Mapping[str, str], body: Json | None, seconds: float
 ) -> Json:
     try:
-        response, data = _fetch(settings, path, headers, body, seconds)
+        response, data = _fetch(settings, url, headers, body, seconds)
     except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
         raise _transport_failure(error, settings, seconds) from None
     text = _plain_json(data)
@@ -98,14 +100,16 @@ def _post(
 
 
 def _fetch(
-    settings: ModelSettings, path: str, headers: Mapping[str, str], body: Json, seconds: float
+    settings: ModelSettings, url: str, headers: Mapping[str, str], body: Json | None, seconds: float
 ) -> tuple[httpx2.Response, bytearray]:
     deadline = time.monotonic() + seconds
-    url = _parsed_url(base_url(settings) + path)
-    with _client(os.getpid(), url.scheme == "http" and url.host in _LOOPBACK).stream(
-        "POST",
-        url,
-        content=json.dumps(body, separators=(",", ":")),  # ASCII, so lone surrogates survive
+    address = _parsed_url(url)
+    # ASCII, so lone surrogates survive
+    content = None if body is None else json.dumps(body, separators=(",", ":"))
+    with _client(os.getpid(), address.scheme == "http" and address.host in _LOOPBACK).stream(
+        "POST" if content else "GET",
+        address,
+        content=content,
         headers=credentials(settings) | {name.lower(): value for name, value in headers.items()},
         timeout=httpx2.Timeout(seconds, connect=min(_CONNECT_SECONDS, seconds)),
         extensions={"trace": _keep_alive},

@@ -22,6 +22,12 @@ def asking(text):
     return [Message(role="user", content=text)]
 
 
+def from_ollama(prompt, output):
+    usage = {"prompt_tokens": prompt, "completion_tokens": output}
+    choices = [{"message": {"content": "Hi"}}]
+    return Raw({"system_fingerprint": "fp_ollama", "choices": choices, "usage": usage})
+
+
 def test_ollama_keeps_to_the_token_limit(standin):
     standin.quirks = [quirks.ollama]
     assert complete(standin.settings(max_tokens=10)).usage.output_tokens == 10
@@ -32,6 +38,44 @@ def test_a_prompt_that_the_server_cut_has_no_reply(standin):
     assert complete(standin.settings(), asking("some words " * 1400)).stop == "end"
     error = failure(standin.settings(), messages=asking("some words " * 1600))
     assert (error.kind, "OLLAMA_CONTEXT_LENGTH" in str(error)) == ("audit", True)
+
+
+@pytest.mark.parametrize(
+    ("window", "characters", "output", "is_asked", "is_cut"),
+    [
+        (4096, 100, 5, False, False),
+        (4096, 16_000, 5, True, False),
+        (4096, 16_500, 5, True, True),
+        (None, 16_500, 5, True, True),
+        (4096, 16_000, 200, False, True),
+    ],
+    ids=["short", "just fits", "just overflows", "unloaded", "the reply overflows"],
+)
+def test_ollama_is_asked_about_a_prompt_that_may_not_fit(
+    standin, window, characters, output, is_asked, is_cut
+):
+    asked = []
+
+    def chat(body):
+        asked.append(body)
+        if len(body["messages"][0]["content"]) // 4 > 4096 and not body["truncate"]:
+            return Raw({"error": "the input length exceeds the context length"}, 400)
+        return Raw({"done": True})
+
+    loaded = [{"name": "stand-in:latest", "context_length": window}] if window else []
+    standin.routes = {"/api/ps": lambda body: Raw({"models": loaded}), "/api/chat": chat}
+    standin.script(from_ollama(min(characters // 4, 4000), output))
+    if is_cut:
+        error = failure(standin.settings(), messages=asking("x" * characters))
+        assert error.cause is Cause.PROMPT_CUT
+    else:
+        assert complete(standin.settings(), asking("x" * characters)).message.content == "Hi"
+    assert bool(asked) == is_asked
+
+
+def test_ollama_behind_a_gateway_still_answers(standin):
+    standin.script(from_ollama(10, 5))
+    assert complete(standin.settings()).message.content == "Hi"
 
 
 @pytest.mark.parametrize(

@@ -25,14 +25,15 @@ class StandIn:
     `validate = False` skips the official types and the rules, for speed. With `key`, other keys get
     a 401 that echoes them. `count(seen)` gives a request's input tokens. Whatever a provider
     would have rejected, and any crash of `respond`, is kept in `violations`. `quirks` holds the
-    functions of `quirks.py` by which it behaves as one real provider does.
+    functions of `quirks.py` by which it behaves as one real provider does. `routes` answers other
+    paths, each with a function of the request's body.
     """
 
     def __init__(self, respond=lambda seen: "OK.", *, validate=True, key=None, tls=None):
         self.respond, self.validate, self.key = respond, validate, key
         self.count = lambda seen: seen.size // 4
         self.requests, self.violations, self.quirks = [], [], []
-        self.connections = 0
+        self.routes, self.connections = {}, 0
         self.closing = threading.Event()
         self._serial = itertools.count(1)
         self._checking = threading.Lock()  # the packages' lazy imports are not thread-safe
@@ -76,7 +77,8 @@ class StandIn:
     def answer(self, path, headers, data):
         wire = _FORMATS.get(path.partition("?")[0])
         if wire is None:
-            return Raw(b"Not Found", 404)
+            route = self.routes.get(path)
+            return route(json.loads(data or "{}")) if route else Raw(b"Not Found", 404)
         try:
             answer = self._answer(wire, headers, data)
         except Exception as error:
@@ -133,7 +135,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         standin = self.server.standin
-        data = self.rfile.read(int(self.headers["content-length"]))
+        data = self.rfile.read(int(self.headers.get("content-length", 0)))
         headers = {name.lower(): value for name, value in self.headers.items()}
         answer = Hang() if standin.closing.is_set() else standin.answer(self.path, headers, data)
         self.close_connection = not isinstance(answer, Raw)
@@ -149,6 +151,9 @@ class _Handler(BaseHTTPRequestHandler):
                     self.wfile.write(b" " * size)
             case Hang():
                 standin.closing.wait()
+
+    def do_GET(self):
+        self.do_POST()
 
     def _start(self, status, headers, data):
         self.send_response(status)
