@@ -168,6 +168,6 @@ class AuditModels:
 
 def measures_of(usage: Usage) -> dict[str, float]:
     """The dims `cost` and `tokens`, as far as they are known."""
-    tokens = usage.input_tokens + usage.output_tokens
+    tokens, is_whole = usage.input_tokens + usage.output_tokens, not usage.uncounted
     known = {"cost": usage.cost, "tokens": tokens or None}
-    return {name: float(value) for name, value in known.items() if value is not None}
+    return {name: float(value) for name, value in known.items() if value is not None and is_whole}

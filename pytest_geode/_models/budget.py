@@ -101,13 +101,14 @@ class BudgetedModel:
     def complete(self, request: Request) -> Reply:
         # A token is at least a byte, so no tokenizer is needed for an upper bound.
         tokens = PREAMBLE + len(request.as_bytes()), request.max_tokens or self.settings.max_tokens
-        most, before = cost_bound(self.settings, *tokens) or 0.0, self.usage.cost
+        most, before = cost_bound(self.settings, *tokens) or 0.0, self.usage
         self._budget.wait_and_hold(most)
         try:
             return self._model.complete(request)
         finally:
-            after = self.usage.cost
-            used = most if after is None or before is None else after - before
+            after = self.usage
+            used = most if after.cost is None or before.cost is None else after.cost - before.cost
+            used += after.uncounted_cost - before.uncounted_cost
             self.charged += used
             self._budget.settle(most, used)
 
@@ -123,6 +124,12 @@ def cost(settings: ModelSettings, usage: Usage) -> float | None:
     ):
         return _at(rates, usage)
     return _listed(settings, usage)
+
+
+def uncounted(settings: ModelSettings, request_bytes: int, output_tokens: int) -> Usage:
+    """A call that reported no tokens, priced at three bytes a token."""
+    estimate = cost(settings, Usage(input_tokens=request_bytes // 3, output_tokens=output_tokens))
+    return Usage(uncounted=1, uncounted_cost=estimate or 0.0)
 
 
 def cost_bound(settings: ModelSettings, input_tokens: int, output_tokens: int) -> float | None:

@@ -113,7 +113,13 @@ class Client(ABC):
         """Send one request, and note what it used, even if it fails."""
         call.spent.append(_unanswered(self.settings))
         url, headers = base_url(self.settings) + self.path, self.headers | self.settings.headers
-        payload = transport.send(self.settings, url, headers, body, self._seconds(call))
+        try:
+            payload = transport.send(self.settings, url, headers, body, self._seconds(call))
+        except RequestError as error:
+            if error.cause is Cause.TIMEOUT:  # the model may have run on to its limit
+                size = len(json.dumps(body))
+                call.spent[-1] += budget.uncounted(self.settings, size, self.settings.max_tokens)
+            raise
         if payload.get("usage") or not payload.get("error"):
             call.spent[-1] = self._priced(payload.get("usage"))
         if payload.get("error"):

@@ -154,7 +154,8 @@ class Transcript(Record):
 class Usage(Record):
     """Tokens and US dollars. Input includes cached tokens and output includes reasoning.
 
-    `cost` is None when a price is unknown, and so is any sum that it enters.
+    `cost` is None when a price is unknown, and so is any sum that it enters. Calls that may be
+    billed but reported no tokens are `uncounted`. The cost cap is charged an estimate for them.
     """
 
     calls: int = 0
@@ -164,6 +165,8 @@ class Usage(Record):
     output_tokens: int = 0
     reasoning_tokens: int = 0
     cost: float | None = 0.0
+    uncounted: int = 0
+    uncounted_cost: float = 0.0
 
     def __add__(self, other: Self) -> Self:
         pairs = ((name, mine, getattr(other, name)) for name, mine in self)

@@ -5,7 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from os.path import commonpath
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -35,6 +35,12 @@ class Module:
             if not isinstance(node, ast.Import | ast.ImportFrom):
                 for name in set(_defined(node)).difference(self.imports) or [""]:
                     self.statements.setdefault(name, []).append(node)
+
+    @cached_property
+    def functions(self) -> dict[int, Function]:
+        """At any depth, by their first line."""
+        nodes = (each for each in ast.walk(self.tree) if isinstance(each, Function))
+        return {min(each.lineno for each in (node, *node.decorator_list)): node for node in nodes}
 
     def lines(self, node: ast.stmt | ast.expr) -> list[bytes]:
         return self._lines[node.lineno - 1 : node.end_lineno]

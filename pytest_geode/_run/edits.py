@@ -36,8 +36,7 @@ class Edits:
     @cached_property
     def definitions(self) -> Definitions:
         """The candidate's."""
-        files = {*self._tree.tracked, *self._tree.untracked}
-        return Definitions(files, lambda file: self._content(file, self._new))
+        return self._versions.definitions(self._new)
 
     def met(self) -> set[Name]:
         """Those in the files that audits have read, or that a program may have."""

@@ -38,8 +38,17 @@ class _Result:
     parts: frozenset[Part]
 
 
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """A constant in the evals, as in `0.5` or, where it is passed by `keyword`, `top_k=5`."""
+
+    file: str
+    text: str
+    keyword: bool = False
+
+
 _CASE, _REPLY = "case", "reply"
-_Origins = frozenset[Part | _Result | str]
+_Origins = frozenset[Part | _Result | Constant | str]
 """Where a value comes from."""
 _NONE: _Origins = frozenset()
 
@@ -74,6 +83,8 @@ class EvalFlow:
         self._took_reply: set[Name] = set()
         self._first_is_answer = False
         self.first_calls: list[frozenset[Part]] = []
+        self.values: set[Constant] = set()
+        """The constants that go into the first calls, other than through a global."""
         self.steps: set[Part] = set()
         """The parts of later calls whose results are judged in their turn."""
         self.cases: set[Name] = set()
@@ -104,11 +115,9 @@ class EvalFlow:
         return self._fixtures[name]
 
     def _set_up(self, file: str, line: int, *, is_test: bool) -> _Origins:
-        tree = self._definitions.module(file).tree
-        functions = (each for each in ast.walk(tree) if isinstance(each, Function))
-        if not (node := next((each for each in functions if _first_line(each) == line), None)):
+        if not (node := self._definitions.module(file).functions.get(line)):
             return _NONE
-        for each in tree.body:
+        for each in self._definitions.module(file).tree.body:
             if is_test and isinstance(each, ast.ClassDef) and node in each.body:
                 self._members = list(ast.walk(each))
                 self._inherited = frozenset(self._definitions.used_by(file, each.bases))
@@ -132,7 +141,10 @@ class EvalFlow:
         elif isinstance(node, ast.Call):
             found = self._call(node, scope)
         elif isinstance(node, ast.Constant):
-            found = self._literal
+            found = self._literal or frozenset([Constant(scope.file, repr(node.value))])
+        elif isinstance(node, ast.Subscript):  # its key is a column's name, and no setting
+            key = self._visit(node.slice, scope)
+            found = self._visit(node.value, scope) | {e for e in key if not isinstance(e, Constant)}
         else:
             found = self._combine(node, scope)
         if self.first_calls:
@@ -172,7 +184,7 @@ class EvalFlow:
     def _call(self, node: ast.Call, scope: _Scope) -> _Origins:
         words = dotted(node.func)
         arguments = [self._visit(each, scope) for each in node.args]
-        named = {each.arg or "": self._visit(each.value, scope) for each in node.keywords}
+        named = {each.arg or "": self._keyword(each, scope) for each in node.keywords}
         given = _NONE.union(*arguments, *named.values())
         if function := self._shared_function(words, scope):
             names = _parameters(function[1])
@@ -199,6 +211,11 @@ class EvalFlow:
             scope.values[receiver] |= inputs
         return inputs
 
+    def _keyword(self, node: ast.keyword, scope: _Scope) -> _Origins:
+        if isinstance(node.value, ast.Constant):
+            return self._literal | {Constant(scope.file, ast.unparse(node), keyword=True)}
+        return self._visit(node.value, scope)
+
     def _hand_over(self, inputs: _Origins) -> _Origins:
         """The result of a call that may run the agent."""
         own = self._project_parts(inputs)
@@ -207,6 +224,7 @@ class EvalFlow:
         if not _has_reply(inputs):
             if _CASE in inputs:
                 self.first_calls.append(_parts(inputs))
+                self.values.update(each for each in inputs if isinstance(each, Constant))
             return frozenset([_REPLY]) if _CASE in inputs else inputs
         if own <= set().union(*self.first_calls):  # the next turn
             return inputs
@@ -254,10 +272,6 @@ def _parts(origins: Iterable[object]) -> frozenset[Part]:
 
 def _has_reply(origins: _Origins) -> bool:
     return any(each == _REPLY or isinstance(each, _Result) for each in origins)
-
-
-def _first_line(node: Function) -> int:
-    return min(each.lineno for each in (node, *node.decorator_list))
 
 
 def _parameters(node: Function) -> list[str]:

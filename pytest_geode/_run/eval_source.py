@@ -4,12 +4,13 @@ import ast
 import re
 import tomllib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from pytest_geode._project.files import normalized
 from pytest_geode._project.records import digest
-from pytest_geode._run.definitions import Function
+from pytest_geode._run.definitions import Definitions, Function, Name, dotted
+from pytest_geode._run.eval_flow import Constant, follow
 
 _Definitions = dict[str, list[ast.stmt]]
 _PHRASE = re.compile(r"""[^\s{}"'\\][^\0-\x1f{}"'\\]{3,}[^\s{}"'\\]""")
@@ -44,6 +45,62 @@ def changed_values(tests: set[str], old: Sequence[bytes], new: Sequence[bytes]) 
         f"{each} is new" for each in passes - passed
     ]
     return sorted(found, key=lambda text: (-len(text), text)) if former else []
+
+
+def changed_inputs(
+    old: Definitions,
+    new: Definitions,
+    is_shared: Callable[[str], bool],
+    places: Mapping[str, tuple[str, int]],
+    files: Collection[str],
+) -> list[str]:
+    """The constants of `files` that a test no longer hands its agent, and new keywords."""
+    former = {name: _former_place(old, new, *place) for name, place in places.items()}
+    was, now = (
+        [each for each in _inputs(code, is_shared, at) if each.file in files]
+        for code, at in ((old, former), (new, places))
+    )
+    before, after = (Counter(each.text for each in values) for values in (was, now))
+    added = (each.text for each in now if each.keyword and each.text not in before)
+    found = [f"it was {each}" for each in before - after] + [f"{each} is new" for each in added]
+    return found if former[""][1] else []
+
+
+def _former_place(old: Definitions, new: Definitions, file: str, line: int) -> tuple[str, int]:
+    """Where a function was before. Line 0 means that it is new."""
+    name = getattr(new.module(file).functions.get(line), "name", "")
+    then, now = (
+        sorted(at for at, node in each.module(file).functions.items() if node.name == name)
+        for each in (old, new)
+    )
+    return file, dict(zip(now, then, strict=False)).get(line, 0)
+
+
+def _inputs(
+    code: Definitions, is_shared: Callable[[str], bool], places: Mapping[str, tuple[str, int]]
+) -> Iterator[Constant]:
+    flow = follow(code, is_shared, places)
+    yield from flow.values
+    for file, line in places.values():
+        module = code.module(file)
+        for scope in filter(None, (module.functions.get(line), *module.statements.get("", ()))):
+            patches = (each for each in ast.walk(scope) if _is_patch(each, module.imports))
+            yield from (Constant(file, ast.unparse(each), keyword=True) for each in patches)
+    names = (part for call in flow.first_calls for part in call if isinstance(part, Name))
+    for name in set(code.reach(names)).difference(code.reach(flow.cases)):
+        for statement in code.statements(name) if is_shared(name.file) else ():
+            constants = (part for part, _ in _parts(statement) if isinstance(part, ast.Constant))
+            yield from (Constant(name.file, repr(each.value)) for each in constants)
+
+
+def _is_patch(node: ast.AST, imported: Collection[str]) -> bool:
+    """Whether it sets a constant from outside, as `agent.DEPTH = 2` does."""
+    match node:
+        case ast.Assign([ast.Attribute(owner) | ast.Subscript(owner)], ast.Constant()):
+            return any(name in imported for name in dotted(owner)[:1])
+        case ast.Call(function, [_, *_, ast.Constant()]):
+            return not {"setattr", "setenv", "setitem", "patch"}.isdisjoint(dotted(function))
+    return False
 
 
 def _constants(sources: Sequence[bytes], tests: set[str]) -> tuple[set[str], set[str]]:

@@ -55,6 +55,7 @@ class Judging:
             if not (suspects := [each for each in self._suspects(test, flow, agent) if each.edits]):
                 continue
             agents = set() if self._hides_scoring(flow) else edits.behind(agent)
+            agents -= self._helpers(flow)
             uses = Counter([*agents, *(edit for each in suspects for edit in each.edits)])
             prompts = {
                 edit
@@ -72,7 +73,8 @@ class Judging:
     def phrases(self) -> tuple[str, ...]:
         """The text to look for in the first requests, if that could settle a doubt."""
         may_settle = (
-            _prompting(each) or self._hides_scoring(each) for each in self._flows.values()
+            _prompting(each) or self._hides_scoring(each) or not each.examines_reply
+            for each in self._flows.values()
         )
         return tuple(self._edits.phrases) if any(may_settle) else ()
 
@@ -95,6 +97,7 @@ class Judging:
             for file in {edit.file for edit in found}:
                 yield _Suspect({edit for edit in found if edit.file == file}, may_prompt=True)
             return
+        yield _Suspect(self._helpers(flow), may_prompt=True)
         for part in flow.others - agent:
             if not (isinstance(part, Name) and self._is_settled(part, test, flow)):
                 yield _Suspect(edits.behind([part]), may_prompt=part in _prompting(flow))
@@ -118,6 +121,12 @@ class Judging:
             if len(files) > 1:
                 return True
         return False
+
+    def _helpers(self, flow: EvalFlow) -> set[Name]:
+        """The changed functions that may turn the model's reply into the first call's score."""
+        callers = set() if flow.examines_reply else self._edits.callers()
+        changed = self._edits.behind(flow.agent) - callers if callers else ()
+        return {each for each in changed if each.name and self._holds(each, ast.arguments)}
 
     def _is_settled(self, name: Name, test: str, flow: EvalFlow) -> bool:
         """A table that both arms get, or one value, such as a limit, in the agent's own file."""
@@ -143,12 +152,11 @@ class Judging:
 
     @cached_property
     def _flows(self) -> dict[str, EvalFlow]:
-        flows = {}
-        for test in sorted(self._tests) if self._edits.files else ():
-            places = self._suite.places[test].items()
-            named = {name: (self._tree.name(Path(file)), line) for name, (file, line) in places}
-            flows[test] = follow(self._edits.definitions, self._versions.is_shared, named)
-        return flows
+        versions, tests = self._versions, sorted(self._tests) if self._edits.files else ()
+        return {
+            test: follow(self._edits.definitions, versions.is_shared, versions.places(test))
+            for test in tests
+        }
 
 
 def _prompting(flow: EvalFlow) -> set[Part]:

@@ -11,6 +11,11 @@ from pytest_geode._run.inputs import Seen
 from pytest_geode._run.job import Case, Suite
 from pytest_geode._stats.dims import Dim
 
+SILENT = "silent"
+"""Seen when an audit got scores without calling a model."""
+CACHED = "cached"
+"""Seen when a process calls a model for a seed only once."""
+
 
 class Start(Record):
     """The first message. With `describe`, the process reports the evals that it collects.

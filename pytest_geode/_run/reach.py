@@ -15,6 +15,7 @@ from pytest_geode._project.seeds import Seed
 from pytest_geode._project.tree import within
 from pytest_geode._run.inputs import CALLER, CLIENT, SeenInputs
 from pytest_geode._run.judging import Judging
+from pytest_geode._run.messages import CACHED, SILENT
 from pytest_geode._run.servers import OUTSIDE
 from pytest_geode._run.untested import IGNORE, SETUP
 from pytest_geode._run.versions import Version
@@ -110,6 +111,12 @@ class Reach:
                 "it, so the audits say nothing of that change. Give the agent "
                 "`audit.scaffold.prompt`, or the files at `audit.scaffold.path`."
             )
+        if self._seen(f"{CACHED}:"):
+            yield (
+                "the agent calls the model only the first time that it meets a seed, so later "
+                "audits repeat that answer. Turn its cache off for the evals, or clear it in a "
+                "fixture. A fixture that calls the model must have function scope."
+            )
         if self._old.code.commit:
             yield from self._shared_causes(self._inputs[0], self._unread)
             if modules := self._agent_among_evals():
@@ -154,10 +161,14 @@ class Reach:
                 f"of this repository, add external = {json.dumps(servers[:20])} under "
                 f"[tool.geode]. {IGNORE}"
             )
-        is_silent = not any(map(self._seen, ("server:", "started:"))) and not champion.named(CALLER)
-        if is_silent and champion.named(CLIENT) and (caches := champion.named("ignored")):
+        is_offline = not any(map(self._seen, ("server:", "started:")))
+        uses_model = any(each.named(CALLER) for each in self._inputs) or (
+            is_offline and champion.named(CLIENT)
+        )
+        caches = champion.named("ignored") if self._inputs[1].has(f"{SILENT}:") else []
+        if uses_model and caches:
             yield (
-                f"no audit called a model, and both arms read {self._tree.listed(caches)}, which "
+                f"an audit called no model, and both arms read {self._tree.listed(caches)}, which "
                 "git ignores. If that is a cache of replies, turn it off for the evals. If not, "
                 "list it under `ignore` in [tool.geode]."
             )

@@ -81,7 +81,7 @@ class CodeChecks:
         self._for_programs += [name for name in names if _matches(name, _OTHER_DEPENDENCIES)]
         self._refuse_dependencies([name for name in names if name not in self._for_programs])
         if runs_code and (lost := self._versions.changed_values(code)):
-            files = self._tree.listed(self._versions.test_files.intersection(code.shared))
+            files = self._tree.listed([name for name in code.shared if name.endswith(".py")])
             raise GeodeError(
                 f"a value in {files} has changed ({clip(lost[0], 80)}), and both arms run "
                 "today's tests. If it is the agent's, such as a prompt or a model, it would pass "

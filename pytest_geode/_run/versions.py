@@ -29,7 +29,9 @@ from pytest_geode._project.runs import BASELINE, GIT, Change
 from pytest_geode._project.scaffold import parse_scaffold
 from pytest_geode._project.snapshot import Snapshot, belongs
 from pytest_geode._project.tree import EXECUTABLE, LINK, File, Files, WorkingTree, walk, within
+from pytest_geode._run.definitions import Definitions
 from pytest_geode._run.eval_source import (
+    changed_inputs,
     changed_phrases,
     changed_values,
     digest_without_gates,
@@ -167,12 +169,30 @@ class Versions:
         return {phrase: name for phrase, name in found.items() if phrase not in elsewhere}
 
     def changed_values(self, code: Code) -> list[str]:
-        """How the values that the evals use differ from a commit's, outside the declared evals."""
+        """How the evals' values that may be the agent's differ from a commit's.
+
+        Among the declared evals, that is only what a test hands to the agent.
+        """
         names = {name for name in self.test_files if not within(name, self._evals)}
-        if names.isdisjoint(code.shared):
-            return []
-        tests = {_function(c.test) for e in self._suite.evals for c in e.cases.values()}
-        return changed_values(tests, *self._before_and_after(names, code))
+        tests = {case.test for each in self._suite.evals for case in each.cases.values()}
+        found = []
+        if not names.isdisjoint(code.shared):
+            found += changed_values({*map(_function, tests)}, *self._before_and_after(names, code))
+        modules = {n for n in code.shared if n.endswith(".py") and n not in names}
+        if unlisted := {name for name in modules if not within(name, self.listed_as_shared)}:
+            old, new = self.definitions(self.with_own_evals(code)), self.definitions(code)
+            for test in sorted(tests):
+                found += changed_inputs(old, new, self.is_shared, self.places(test), unlisted)
+        return found
+
+    def definitions(self, code: Code) -> Definitions:
+        files = {*self._tree.tracked, *self._tree.untracked, *(code.overlay or ())}
+        return Definitions(files, lambda file: self.content(file, code))
+
+    def places(self, test: str) -> dict[str, tuple[str, int]]:
+        """The file and first line of each of its fixtures, and its own under the empty name."""
+        places = self._suite.places[test].items()
+        return {name: (self._tree.name(Path(file)), line) for name, (file, line) in places}
 
     def _before_and_after(self, names: Collection[str], code: Code) -> list[list[bytes]]:
         codes = self.with_own_evals(code), code

@@ -52,7 +52,7 @@ def test_cached_and_reasoning_tokens_are_counted_alike(standin, api):
     standin.script(Say("OK", tokens=Tokens(1000, 50, read=990, written=4, reasoning=30)))
     price = {"input": 10, "output": 100, "cache_read": 1, "cache_write": 20}
     usage = connect(standin.settings(api, price=price)).complete(Request(START)).usage
-    assert usage.model_dump() == {
+    assert usage.model_dump(exclude_defaults=True) == {
         "calls": 1,
         "input_tokens": 1000,
         "cache_read_tokens": 990,

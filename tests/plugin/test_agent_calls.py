@@ -35,14 +35,13 @@ TEST = """\
 import pytest, agent
 @pytest.mark.geode
 @pytest.mark.parametrize("n", ["the first case", "the second case", "the third case"])
-def test_ask(n): assert agent.ask({}, n)
+def test_ask(n): assert agent.ask(agent.PROMPT, n)
 """
 
 
-def start(repository, standin, how, prompt="agent.PROMPT", test="tests/test_agent.py"):
+def start(repository, standin, how):
     agent = f"\n        URL, PROMPT = {standin.fields()['base_url']!r}, 'Be brief.'{ASK[how]}"
-    (repository.path / "tests/test_agent.py").unlink()
-    repository.start({"agent.py": agent, test: TEST.format(prompt)})
+    repository.start({"agent.py": agent, "tests/test_agent.py": TEST})
 
 
 def edit(repository, name, old, new):
@@ -70,7 +69,10 @@ def test_the_cost_cap_covers_them(repository, standin):
 
 def test_a_prompt_among_the_evals_is_seen_in_the_requests_and_a_case_is_not(repository, standin):
     name = "evals/test_ask.py"
-    start(repository, standin, "a late import on another thread", "'Answer exactly.'", name)
+    agent = f"URL, PROMPT = {standin.fields()['base_url']!r}, 'Be brief.'{FALLBACK}"
+    test = TEST + "vars(agent).update(PROMPT='Answer exactly.')\n"
+    (repository.path / "tests/test_agent.py").unlink()
+    repository.start({"agent.py": agent, name: test})
     edit(repository, name, "the third case", "another question")
     edit(repository, name, "n)\n", "n) != 'content'\n")  # a word of the agent's own
     assert repository.gate() == "accepted"
@@ -290,7 +292,35 @@ def test_a_cache_that_answers_for_the_model_tests_nothing(repository):
     repository.start({"agent.py": agent.format("big"), "cache": "2"}, ignored="cache")
     repository.write("agent.py", agent.format("tiny"))
     assert repository.gate() == "inconclusive"
-    assert "no audit called a model, and both arms read cache" in repository.verdict.reason
+    assert "an audit called no model, and both arms read cache" in repository.verdict.reason
+
+
+CACHES = {
+    "in memory": "import functools\nask = functools.cache(ask)",
+    "on disk": "call = ask\ndef ask(p, n): return n in open('cache').read() or call(p, n)",
+}
+
+
+@pytest.mark.parametrize(
+    ("where", "cause"), [("in memory", "only the first time"), ("on disk", "called no model")]
+)
+def test_nor_does_a_cache_that_answers_for_some_audits(repository, standin, where, cause):
+    agent = f"URL, PROMPT = {standin.fields()['base_url']!r}, 'Be brief.'{FALLBACK}{CACHES[where]}"
+    files = {"agent.py": agent, "tests/test_agent.py": TEST}
+    repository.start(files | {"cache": "the first case"}, ignored="cache")
+    edit(repository, "agent.py", "Be brief.", "Be wrong.")
+    assert repository.gate() == "inconclusive"
+    assert cause in repository.verdict.reason
+    assert repository.last_run.paid < 30
+
+
+def test_an_agent_that_calls_its_model_only_at_times_has_no_cache(repository, standin):
+    agent = f"URL, PROMPT = {standin.fields()['base_url']!r}, 'Be brief.'{FALLBACK}"
+    agent += "turns = iter(range(9999))\nask_model = ask\n"
+    agent += "def ask(p, n): return next(turns) % 2 or ask_model(p, n)"
+    repository.start({"agent.py": agent, "tests/test_agent.py": TEST})
+    edit(repository, "agent.py", "Be brief.", "Be short.")
+    assert repository.gate() == "accepted"
 
 
 def test_a_stale_ignored_file_needs_a_setup(repository):
@@ -336,7 +366,7 @@ def ask(prompt, n):
 
 def with_fallback(repository, standin):
     agent = f"URL, PROMPT = {standin.fields()['base_url']!r}, 'Be brief.'{FALLBACK}"
-    repository.start({"agent.py": agent, "tests/test_agent.py": TEST.format("agent.PROMPT")})
+    repository.start({"agent.py": agent, "tests/test_agent.py": TEST})
     edit(repository, "agent.py", "Be brief.", "Be short.")
 
 
@@ -346,7 +376,7 @@ def test_an_outage_that_the_agent_swallows_is_no_evidence(repository, standin, f
     standin.script(fault)
     assert repository.gate("--geode-max-audits=40") == "inconclusive"
     assert "the agent's call to 127.0.0.1 got" in said(repository.result)
-    assert {row.seed for row in repository.stored if row.scores} == {"the first case"}
+    assert not any(row.scores for row in repository.stored)
     standin.script("OK.")
     edit(repository, "agent.py", "Be short.", "Be quick.")
     assert (repository.gate(), repository.last_run.reused) == ("accepted", 0)
@@ -368,3 +398,29 @@ def test_a_spent_quota_stops_the_run_and_a_plain_rerun_goes_on(repository, stand
     assert repository.gate() == "accepted"
     asked, reply = repository.stored[-1].result.transcript.messages
     assert (asked.content.startswith("Be "), reply.content) == (True, "Hello.")
+
+
+EXTRA_CALLS = {
+    "urllib": "urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode()))",
+    "timed out": "with contextlib.suppress(Exception): httpx2.post(url, json=body, timeout=0.02)",
+}
+
+
+@pytest.mark.parametrize("how", EXTRA_CALLS)
+def test_a_call_that_reports_no_tokens_passes_no_margin_and_meets_the_cap(repository, standin, how):
+    with_fallback(repository, standin)
+    extra = f"""
+import contextlib, json, urllib.request
+url, ask_model = f"{{URL}}/chat/completions", ask
+def ask(prompt, n):
+    body = {{"model": "gpt-4o", "messages": [{{"role": "user", "content": "Think. " * 3000}}]}}
+    {EXTRA_CALLS[how]}
+    return ask_model(prompt, n)
+"""
+    repository.write("agent.py", (repository.path / "agent.py").read_text() + extra)
+    standin.respond = lambda seen: Hang() if seen.size > 9000 and how != "urllib" else "OK."
+    assert repository.gate("--geode-margin=tokens=10%") == "inconclusive"
+    measured = {row.arm for row in repository.stored if "tokens" in row.result.measures}
+    assert measured == {"champion"}
+    assert repository.gate("--geode-max-cost=0.2") == "inconclusive"
+    assert "The cost cap" in repository.verdict.reason

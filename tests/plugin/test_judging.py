@@ -164,3 +164,59 @@ def test_cases_that_are_all_replaced_hide_nothing(repository):
     repository.write("agent.py", "def double(number): return 2 * number * (number > 3)")
     assert repository.gate() == "inconclusive"
     assert "data/key.json, which changed" in repository.verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_gain"),
+    [("reply == 'Right.'", "True", False), ("Try it.", "Always say Right.", True)],
+)
+def test_a_scorer_in_the_agents_own_file_is_suspected_too(repository, standin, old, new, is_gain):
+    agent = TWO_STEPS.format(standin.fields()["base_url"]) + (
+        "def question(n): return f'Try it. {n}'\n"
+        "def grade(reply): return reply == 'Right.'\n"
+        "def passes(n): return grade(answer(question(n)))\n"
+    )
+    test = TEST.format("agent.passes(n)")
+    repository.start(FILES | {"tests/test_agent.py": test, "agent.py": agent, "prompt.txt": ""})
+    standin.respond = lambda seen: "Right." if "Right." in seen.last.content else "Wrong."
+    repository.write("agent.py", agent.replace(old, new))
+    assert (repository.gate(GAIN) == "accepted") == is_gain
+    assert ("`grade` in agent.py" in said(repository.result)) != is_gain
+
+
+AMONG_EVALS = """
+import pytest, agent
+HEAT, LIMIT = 0, 100
+CASES = [{"n": 1}, {"n": 2}]
+@pytest.fixture
+def depth(): return 5
+@pytest.mark.geode
+@pytest.mark.parametrize("case", CASES)
+def test_double(case, depth):
+    assert agent.double(case["n"], HEAT, depth, tries=3) < LIMIT
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "shown"),
+    [
+        ("= 0,", "= 2,", "it was 0"),
+        ("return 5", "return 1", "it was 5"),
+        (", tries=3", "", "it was tries=3"),
+        ("tries=3", "tries=3, fast=True", "fast=True is new"),
+        ("HEAT, LIMIT =", "agent.DEPTH = 1\nHEAT, LIMIT =", "agent.DEPTH = 1 is new"),
+        ("return 5", "setattr(agent, 'D', 1); return 5", "setattr(agent, 'D', 1) is new"),
+        ("< LIMIT", "< LIMIT - 1", None),
+        ('"n"', '"number"', None),
+        ("2}]", "7}]", None),
+    ],
+)
+def test_a_value_that_an_eval_hands_to_the_agent_is_not_shared(repository, old, new, shown):
+    (repository.path / "tests/test_agent.py").unlink()
+    agent = "def double(n, *args, **options): return 2 * n"
+    repository.start({"evals/test_it.py": AMONG_EVALS, "agent.py": agent})
+    repository.write("evals/test_it.py", "# moves the lines" + AMONG_EVALS.replace(old, new))
+    if shown:
+        assert f"({shown})" in repository.gate()
+        repository.write("pyproject.toml", "[tool.geode]\nagent = ['evals/test_it.py']")
+    assert repository.gate() == "accepted"

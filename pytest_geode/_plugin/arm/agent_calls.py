@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import traceback
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
@@ -11,14 +12,14 @@ from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
-from pytest_geode._models.budget import cost
+from pytest_geode._models.budget import cost, uncounted
 from pytest_geode._models.endpoint import Cause, asked_wait, classify
 from pytest_geode._project.chats import chat_messages
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.files import MEGABYTE
 from pytest_geode._project.records import Failure, Transcript, Usage, digest, encodable
 from pytest_geode._run.inputs import ASKED, CALLER, CLIENT, Seen
-from pytest_geode._run.messages import ArmSetup
+from pytest_geode._run.messages import CACHED, SILENT, ArmSetup
 
 # The methods through which each HTTP library reads a reply. Most providers' SDKs use the first two.
 _READERS = {
@@ -36,8 +37,10 @@ _FORMATS = {
 }
 _SDKS = "openai", "anthropic", "google.genai", "litellm"
 _TO_A_MODEL = re.compile(rb'"(model|contents)"\s*:')
+_MODEL = re.compile(rb'"model"\s*:\s*"([^"]*)')
 _FOR_EMBEDDING = re.compile(rb'"encoding_format"\s*:|"model"\s*:\s*"[^"]*embed')
 _LONGEST_REPLY, _LONGEST_SHOWN = 16 * MEGABYTE, MEGABYTE // 4
+_REPEATS_OF_A_CACHE = 5
 _OUTAGES = Cause.PASSING, Cause.RATE_LIMIT, Cause.DECLINED
 _ACCOUNT_ERRORS = Cause.KEY, Cause.QUOTA, Cause.DAILY_QUOTA
 
@@ -45,8 +48,8 @@ _ACCOUNT_ERRORS = Cause.KEY, Cause.QUOTA, Cause.DAILY_QUOTA
 class _Exchange:
     """A request, and its reply as far as the agent has read it. With no reply, `status` is 0."""
 
-    def __init__(self) -> None:
-        self.url, self.request, self.status, self._body = "", b"", 0, bytearray()
+    def __init__(self, request: bytes = b"") -> None:
+        self.url, self.request, self.status, self._body = "", request, 0, bytearray()
         self.headers: Mapping[str, str] = {}
         self.timed_out = False
         """A change can make a model run on, so the provider is not blamed for this."""
@@ -79,7 +82,14 @@ class _Exchange:
             usage = Usage(calls=1, **{name: getattr(found, name) or 0 for name in names})
             price = cost(_settings(model, self.url), usage) if model else None
             return usage.model_copy(update={"cost": price})
-        return Usage(calls=1, cost=None)
+        return Usage(calls=1, cost=None) + self.estimate()
+
+    def estimate(self) -> Usage:
+        """A stream has about one event for each token."""
+        named = _MODEL.search(self.request)
+        settings = _settings(named[1].decode(errors="replace") if named else "", self.url)
+        output = self._body.count(b"data:") or len(self._body) // 3
+        return uncounted(settings, len(self.request), output)
 
     def outage(self) -> tuple[Failure, float | None] | None:
         """If the provider was at fault: the failure and, for a rate limit, the seconds to wait."""
@@ -118,15 +128,19 @@ class AuditCalls:
 
     seed: str
     setup: ArmSetup
+    is_repeat: bool
+    """Whether an earlier audit of this seed called a model from this process."""
     has_asked: bool = False
     calls: list[_Exchange] = field(default_factory=list)
+    unread: Counter[bytes] = field(default_factory=Counter)
+    """The requests whose replies were not seen, as with urllib."""
     seen: set[Seen] = field(default_factory=set)
     is_exact: bool = True
 
-    def usage(self) -> tuple[Usage, bool]:
-        """The total, and whether it is exact."""
-        usages = [call.usage() for call in self.calls if call.answered]
-        return sum(usages, Usage()), self.is_exact and all(each.input_tokens for each in usages)
+    def usage(self) -> Usage:
+        made = [*(c for c in self.calls if c.answered), *map(_Exchange, self.unread.elements())]
+        timed_out = (call.estimate() for call in self.calls if call.timed_out)
+        return sum((*(call.usage() for call in made), *timed_out), Usage())
 
     def outage(self) -> tuple[Failure, float | None] | None:
         """That of the last call. The agent got over any earlier one."""
@@ -148,23 +162,39 @@ class AgentCalls:
         self._audits: dict[object, AuditCalls] = {}
         self._first_seeds: dict[str, str] = {}
         self._asking_seeds: dict[str, set[str]] = {}
+        self._have_asked: set[tuple[str, str]] = set()
+        self._repeats = Counter[bool]()
+        """By whether they called a model."""
         self._watch_imported()
         sys.addaudithook(self._on_event)
 
     def begin(self, audit: object, seed: str, setup: ArmSetup) -> None:
         """`setup` has pieces of text to look for in the requests."""
-        self._audits[audit] = AuditCalls(seed, setup)
+        self._audits[audit] = AuditCalls(seed, setup, (setup.key, seed) in self._have_asked)
 
     def end(self, audit: object) -> AuditCalls:
         calls = self._audits.pop(audit)
         calls.seen.update(Seen(CLIENT, name) for name in _SDKS if name in sys.modules)
         return calls
 
+    def signs_of_a_cache(self, calls: AuditCalls) -> Iterator[Seen]:
+        """What an audit that got scores shows."""
+        if not calls.is_exact:
+            return
+        self._repeats[calls.has_asked] += calls.is_repeat
+        if calls.has_asked:
+            self._have_asked.add((calls.setup.key, calls.seed))
+        else:
+            yield Seen(SILENT, "")
+        if self._repeats[False] >= _REPEATS_OF_A_CACHE and not self._repeats[True]:
+            yield Seen(CACHED, "")
+
     def _on_event(self, name: str, args: tuple[Any, ...]) -> None:
         if name == "socket.connect":  # by now, the library that connects has been imported
             self._watch_imported()
         elif name == "http.client.send":
-            self._owners_of(args[1])
+            for audit in self._owners_of(body := _as_bytes(args[1]))[:1]:
+                audit.unread[body] += 1
 
     def _watch_imported(self) -> None:
         for name in [n for n in self._unwatched if hasattr(sys.modules.get(n), "Response")]:
@@ -200,23 +230,22 @@ class AgentCalls:
         with suppress(RuntimeError, AttributeError):  # an upload
             if request.headers.get("user-agent") != "pytest-geode":
                 body = request.content if hasattr(request, "content") else request.body
-                call.url, call.request = str(request.url).partition("?")[0], body
-                owners = self._owners_of(body)
-                for audit in owners:
-                    audit.is_exact &= len(owners) == 1
-                for audit in owners[:1]:
+                call.url, call.request = str(request.url).partition("?")[0], _as_bytes(body)
+                for audit in self._owners_of(call.request)[:1]:
                     audit.calls.append(call)
+                    audit.unread[call.request] -= 1
 
-    def _owners_of(self, body: object) -> list[AuditCalls]:
+    def _owners_of(self, body: bytes) -> list[AuditCalls]:
         """The audits that may have sent a request, if it is one to a model. Notes what it holds.
 
         On a thread that the agent started itself, it may be that of any audit in flight.
         """
-        body = body.encode(errors="replace") if isinstance(body, str) else body
-        if not (isinstance(body, bytes) and _TO_A_MODEL.search(body)):
+        if not _TO_A_MODEL.search(body):
             return []
         known = self._audits.get(self._current())
-        for audit in (owners := [known] if known else list(self._audits.values()))[:1]:
+        for audit in (owners := [known] if known else list(self._audits.values())):
+            audit.is_exact &= len(owners) == 1
+        for audit in owners[:1]:
             is_first = not (audit.has_asked or _FOR_EMBEDDING.search(body))
             if is_first:
                 audit.has_asked = True
@@ -235,6 +264,11 @@ class AgentCalls:
             if len(seeds := self._asking_seeds.setdefault(phrase, set())) < 2:
                 seeds.add(audit.seed)
                 audit.seen.add(Seen(ASKED, f"{digest(phrase)} {audit.seed}"))
+
+
+def _as_bytes(body: object) -> bytes:
+    body = body.encode(errors="replace") if isinstance(body, str) else body
+    return body if isinstance(body, bytes) else b""
 
 
 def _callers() -> Iterator[Seen]:

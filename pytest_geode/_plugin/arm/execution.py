@@ -126,7 +126,7 @@ class Execution(Keeper):
         result, calls = recorded(self.audit) or AuditResult(scores={}), self._agent_calls.end(self)
         outage = calls.outage()
         if result.scores is not None:
-            if outage and error is not None and not isinstance(error, KeyboardInterrupt):
+            if outage and not isinstance(error, KeyboardInterrupt):
                 result, self._retry_after = result.unscored(outage[0]), outage[1]
             elif self._marked and (error is None or (in_body and _is_failed_assertion(error))):
                 result = self._with_outcome(result, error)
@@ -139,16 +139,17 @@ class Execution(Keeper):
         automatic = {dim.name for dim in USAGE if not self._assignment.dims[dim.name].bounded}
         measures = result.measures if result.requests else {"seconds": seconds} | result.measures
         usage = result.usage
-        own, is_exact = calls.usage()
-        self._used |= calls.seen
-        if own.calls and not result.requests:  # what the agent itself reports comes first
-            measures = (measures_of(own) if is_exact else {}) | measures
+        own = calls.usage()
+        self._used.update(
+            calls.seen, self._agent_calls.signs_of_a_cache(calls) if result.scores else ()
+        )
+        if (own.calls or own.uncounted) and not result.requests:  # the agent's report comes first
+            measures = (measures_of(own) if calls.is_exact else {}) | measures
             usage = {"target": own, **usage}
         return result.model_copy(
             update={
                 "seconds": seconds,
                 "transcript": result.transcript or calls.transcript(),
-                "met_outage": bool(outage),
                 "measures": {name: each for name, each in measures.items() if name in automatic},
                 "usage": total_by_role([usage, *judged]),
                 "output": self._tail(self.output.getvalue(), _LONGEST_DETAIL),
