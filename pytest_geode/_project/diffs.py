@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from pytest_geode._project.files import normalized
+from pytest_geode._project.redaction import redact
 from pytest_geode._project.snapshot import Snapshot
 from pytest_geode.errors import GeodeError
 
@@ -26,7 +27,7 @@ _Value = TypeVar("_Value")
 
 
 def diff(old: Snapshot, new: Snapshot) -> str:
-    """A unified diff for readers, in which line endings and byte-order marks are no change."""
+    """A unified diff for readers, without keys. Line endings and byte-order marks are no change."""
     lines: list[str] = []
     for name, before, after in _pairs(old, new):
         if _is_binary(before) or _is_binary(after):
@@ -34,7 +35,7 @@ def diff(old: Snapshot, new: Snapshot) -> str:
         else:
             labels = _label("a", name, before), _label("b", name, after)
             lines += unified_diff(_lines(before), _lines(after), *labels, lineterm="")
-    return "".join(f"{line}\n" for line in lines)
+    return redact("".join(f"{line}\n" for line in lines))
 
 
 def patch(old: Snapshot, new: Snapshot, path: str) -> bytes:

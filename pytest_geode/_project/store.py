@@ -14,7 +14,7 @@ from pydantic_core import from_json
 
 from pytest_geode._project.files import exclusive
 from pytest_geode._project.records import STORED_NAMES, AuditResult, AuditRow, Transcript, encodable
-from pytest_geode._project.redaction import redact_json
+from pytest_geode._project.redaction import redact, redact_json
 from pytest_geode._project.runs import Run
 from pytest_geode._project.seeds import Seed
 from pytest_geode._project.snapshot import Snapshot
@@ -254,9 +254,15 @@ class Store:
             db.executemany("INSERT OR IGNORE INTO inputs VALUES (?, ?, ?, ?)", rows)
 
     def add_scaffold(self, snapshot: Snapshot) -> None:
-        row = snapshot.digest, zlib.compress(snapshot.model_dump_json().encode())
+        """Keep a copy without keys, under the original's digest. It is for reports, not audits."""
+        files = {
+            name: redact(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+            for name, data in snapshot.files.items()
+        }
+        text = snapshot.model_copy(update={"files": files}).model_dump_json()
+        row = snapshot.digest, zlib.compress(text.encode())
         with self._transaction() as db:
-            db.execute("INSERT OR IGNORE INTO scaffolds VALUES (?, ?)", row)
+            db.execute("REPLACE INTO scaffolds VALUES (?, ?)", row)
 
     def scaffold(self, digest: str) -> Snapshot | None:
         for (packed,) in self._query("SELECT snapshot FROM scaffolds WHERE digest = ?", [digest]):

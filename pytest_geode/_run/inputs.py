@@ -32,7 +32,8 @@ CLIENT = "client"
 """A provider's SDK was imported."""
 ENV_FILES = "*.env*"
 _LARGEST_HASHED = 100 * MEGABYTE
-# These describe the terminal, the login or the CI job, and differ every time.
+# These describe the terminal, the login or the CI job, and differ every time. They count only if
+# the project's own code asks for one by name.
 _INCIDENTAL = re.compile(
     r"(PYTEST|GEODE|COV|COVERAGE|CI|GITHUB|GITLAB|RUNNER|ACTIONS|BUILDKITE|CIRCLE|SSH|XDG|TERM|TMUX"
     r"|ITERM|VSCODE|DBUS|KITTY|GPG|SYSTEMD|CONDA|VIRTUAL_ENV|UV|PIP)(_.*)?|_|SHLVL|OLDPWD|PWD|PATH"
@@ -118,8 +119,9 @@ class SeenInputs:
                 return [*self._stamped([f"file:{seen.name}"]), *self._if_ignored(seen.name)]
             case "listed":
                 return [f"folder:{seen.name}"]
-            case "variable":
-                return [f"variable:{seen.name}"] * (not _INCIDENTAL.fullmatch(seen.name))
+            case "variable" | "own variable":
+                counts = seen.kind == "own variable" or not _INCIDENTAL.fullmatch(seen.name)
+                return [f"variable:{seen.name}"] * counts
             case "variables":
                 return ["variables:", *self._all_variables()]
             case "started":  # a program's reads cannot be seen, so it may have read anything
@@ -127,7 +129,7 @@ class SeenInputs:
                 return ["started:", "variables:", *self._all_variables(), *others]
             case "server":
                 return ["server:"]
-            case "wrote" | "installed" | "sent":
+            case "wrote" | "installed" | "sent" | "dotenv":
                 return []
         return [f"{seen.kind}:{seen.name}"]
 

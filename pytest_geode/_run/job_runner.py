@@ -19,13 +19,13 @@ from pytest_geode._models.cache import CallCache
 from pytest_geode._project.config import ModelSettings, Settings
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import AuditRow, Usage
-from pytest_geode._project.redaction import learn_keys, redact
+from pytest_geode._project.redaction import key_files, learn_keys, redact
 from pytest_geode._project.runs import Run
 from pytest_geode._project.seeds import Seed
 from pytest_geode._project.store import Store
 from pytest_geode._project.tree import WorkingTree, relative, walk
 from pytest_geode._run.eval_run import EvalRun
-from pytest_geode._run.inputs import ENV_FILES, Seen
+from pytest_geode._run.inputs import Seen
 from pytest_geode._run.job import AuditSource, Eval, Job, Suite
 from pytest_geode._run.machine import GRACE, LocalMachine, Machine
 from pytest_geode._run.messages import Checkpoint, Finished, Start
@@ -88,8 +88,8 @@ class JobRunner:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            root, settings = self.project.root, self.project.settings
-            learn_keys(file for folder in {root, self._tree.top} for file in folder.glob(ENV_FILES))
+            settings, self._key_files = self.project.settings, tuple(key_files(self._tree))
+            learn_keys((self._tree.top / name for name in self._key_files), settings)
             self.store = stack.enter_context(Store.open(self.project.state, create=True))
             self._scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="geode-")))
             self._local = LocalMachine(self._tree, self._variables, settings.setup, workers=1)
@@ -302,6 +302,7 @@ class JobRunner:
             dims=tuple(self.project.dims.values()),
             workerinput=workerinput,
             at_once=self.pool.at_once,
+            key_files=self._key_files,
         )
 
     def _fill(self, runs: Sequence[EvalRun], budget: Budget) -> bool:

@@ -19,7 +19,7 @@ from urllib.parse import unquote, urlsplit
 from pytest_geode._audit.targets.child import process_group
 from pytest_geode._project.checkout import Checkout
 from pytest_geode._project.config import STATE_FOLDER
-from pytest_geode._project.redaction import redact
+from pytest_geode._project.redaction import learning_from, redact
 from pytest_geode._project.tree import WorkingTree
 from pytest_geode._run.messages import Exited, Start, line
 from pytest_geode._run.versions import Code
@@ -98,9 +98,8 @@ class LocalMachine:
         }
         python = Path(variables["PIP_PYTHON"]) if checkout and checkout.environment else None
         Path(suite.cwd).mkdir(parents=True, exist_ok=True)
-        process = _ArmProcess(
-            [str(python or sys.executable), "-P", "-c", _MAIN], suite.cwd, variables
-        )
+        command = [str(python or sys.executable), "-P", "-c", _MAIN]
+        process = _ArmProcess(command, suite.cwd, variables, Path(log), top)
         first = start.model_copy(update=update).model_dump_json(warnings=False).encode() + b"\n"
         threading.Thread(target=process.relay, args=(first, receive), daemon=True).start()
         return process
@@ -180,8 +179,11 @@ def _installed_from(top: Path) -> list[str]:
 class _ArmProcess:
     """It leads a group that Ctrl-C does not reach, and that ends with it or with this process."""
 
-    def __init__(self, command: list[str], folder: str, variables: Mapping[str, str]) -> None:
+    def __init__(
+        self, command: list[str], folder: str, variables: Mapping[str, str], log: Path, top: Path
+    ) -> None:
         self._stack = ExitStack()
+        self._stack.enter_context(learning_from(log, top))
         self._output = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._process = subprocess.Popen(
             command,

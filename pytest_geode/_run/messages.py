@@ -19,6 +19,7 @@ class Start(Record):
     The machine that starts the process fills in its `checkout`, `scratch` and `log`, and lists
     the champion's files and folders that git has `ignored`, and those that have `changed`.
     `workerinput` is what xdist would give a worker, and `at_once` the most audits that it may get.
+    `key_files` are the working tree's files that may hold keys.
     """
 
     type: Literal["start"] = "start"
@@ -31,6 +32,7 @@ class Start(Record):
     pool: str | None = None
     workerinput: dict[str, Any] | None = None
     at_once: int = 1
+    key_files: tuple[str, ...] = ()
     logs: str = ""
     checkout: str = ""
     scratch: str = ""

@@ -21,7 +21,7 @@ from pytest_geode._plugin.collection import Collection
 from pytest_geode._plugin.suite import SuiteBuilder
 from pytest_geode._plugin.xdist import take_specs
 from pytest_geode._project.project import Project
-from pytest_geode._project.redaction import learn_keys, redact
+from pytest_geode._project.redaction import learn_keys, learning_from, redact
 from pytest_geode._run.inputs import ENV_FILES
 from pytest_geode._run.job import Suite
 from pytest_geode._run.messages import Failed, Ready
@@ -191,12 +191,15 @@ def main() -> NoReturn:
     gc.freeze()
     gc.enable()  # the command that starts this process paused it for the imports
     link = Link()
-    suite, root = link.start.suite, Path(link.start.root)
-    learn_keys(root.glob(ENV_FILES))
+    start, suite = link.start, link.start.suite
+    # Not the checkout's copies, whose access times tell what the agent's programs have read.
+    files = (Path(start.tree, name) for name in start.key_files)
+    learn_keys([*files, *Path(start.root).glob(ENV_FILES)], start.settings)
     sys.path[:0] = [path for path in suite.import_paths if path not in sys.path]
     capture_output()
     places = {"--rootdir": suite.rootdir, "--config-file": suite.inifile}
     fixed = [f"{option}={place}" for option, place in places.items() if place]
-    status = pytest.main([*suite.args, *fixed, _ALREADY_IMPORTED], plugins=[ArmPlugin(link)])
+    with learning_from(Path(start.log), Path(start.checkout)):
+        status = pytest.main([*suite.args, *fixed, _ALREADY_IMPORTED], plugins=[ArmPlugin(link)])
     gc.freeze()  # which makes Python exit sooner
     sys.exit(status)

@@ -30,6 +30,7 @@ _HOUSEKEEPING = (
     *("importlib._bootstrap", "_frozen_importlib", "importlib.metadata", "linecache"),
     *("urllib.request", "platform", "ctypes.util", "uuid", "tempfile"),
 )
+_LOOKUPS = ("get", "getenv", "__contains__", "setdefault", "pop", "expandvars")
 _SPAWNS = {"subprocess.Popen": 1, "os.system": 0, "os.exec": 1, "os.posix_spawn": 1}
 
 
@@ -85,7 +86,7 @@ class Watcher:
 
     def event(self, name: str, args: tuple[Any, ...]) -> None:
         if name == "open":
-            self._file("wrote" if args[2] & (os.O_WRONLY | os.O_RDWR) else "read", args[0])
+            self._opened(args[0], args[2], sys._getframe().f_back)
         elif name == "exec":
             self._file("ran", getattr(args[0], "co_filename", None))
         elif name == "import":
@@ -120,6 +121,11 @@ class Watcher:
             pass  # a daemon may close every descriptor; that is no reason to break it
         finally:
             self._busy.now = False
+
+    def _opened(self, place: object, flags: int, opener: FrameType | None) -> None:
+        self._file("wrote" if flags & (os.O_WRONLY | os.O_RDWR) else "read", place)
+        if opener and opener.f_globals.get("__name__") == "dotenv.main":
+            self.note("dotenv", os.path.realpath(str(place)))  # it may hold keys, whatever its name
 
     def _socket(self, event: str, address: Any) -> None:
         """An address says little to a user, so the names that were looked up stand for it.
@@ -211,15 +217,27 @@ def _starts_target(kind: str, module: str) -> bool:
     return kind == "started" and module.startswith("pytest_geode._audit.targets")
 
 
+def _is_own_lookup(frame: FrameType | None) -> bool:
+    """Whether the project's code looks a variable up itself, and not through a library."""
+    while frame and not is_project_file(frame.f_code.co_filename, CHECKOUT):
+        frame = frame.f_back if frame.f_code.co_name in _LOOKUPS else None
+    return frame is not None and not inside(frame.f_code.co_filename, SETTINGS["plugin"])
+
+
 def _watch_variables(watcher: Watcher) -> None:
+    listed = threading.local()  # a copy of the environment looks up the very strings it was given
+
     class Environ(os._Environ):  # type: ignore[type-arg]
         def __getitem__(self, key: str) -> Any:
-            watcher.note("variable", str(key))
+            is_own = vars(listed).get(key) is not key and _is_own_lookup(sys._getframe(1))
+            watcher.note("own variable" if is_own else "variable", str(key))
             return super().__getitem__(key)
 
         def __iter__(self) -> Iterator[str]:
             watcher.note("variables", "")
-            return super().__iter__()
+            names = list(super().__iter__())
+            vars(listed).update(zip(names, names, strict=True))
+            return iter(names)
 
     os.environ.__class__ = Environ
 
