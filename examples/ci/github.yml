@@ -40,7 +40,7 @@ jobs:
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
         run: >-
-          exec pytest evals/ -n 4 --geode-champion "git:HEAD^1" --geode-max-minutes 40
+          exec pytest-geode gate -n 4 --geode-champion "git:HEAD^1" --geode-max-minutes 40
           --junitxml geode-results/junit.xml --geode-html geode-results/report.html
           --geode-markdown geode-results/summary.md
 

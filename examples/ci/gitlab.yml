@@ -18,7 +18,7 @@ geode:
     - git fetch origin "$CHAMPION"
     # No audit starts after 40 minutes. The timeout leaves time to finish and save the last ones.
     - >-
-      pytest evals/ -n 4 --geode-champion "git:$CHAMPION" --geode-max-minutes 40
+      pytest-geode gate -n 4 --geode-champion "git:$CHAMPION" --geode-max-minutes 40
       --junitxml geode-results/junit.xml --geode-html geode-results/report.html
       --geode-markdown geode-results/summary.md
   artifacts:

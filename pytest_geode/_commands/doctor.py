@@ -19,7 +19,7 @@ from pytest_geode._audit.judge import judge
 from pytest_geode._audit.preflight import check_model, preflight
 from pytest_geode._commands.campaign.moves import Move
 from pytest_geode._commands.hooks import ask_hooks, read_pool
-from pytest_geode._commands.init import eval_arguments
+from pytest_geode._commands.init import eval_places
 from pytest_geode._format import clip, dollars
 from pytest_geode._models import Json, Reply, Request, connect
 from pytest_geode._models.endpoint import base_url, is_official, key_variable
@@ -110,13 +110,13 @@ class Doctor:
 
     def _dry_run(self) -> str:
         """pytest itself finds the champion and the gate, so this cannot differ from a real run."""
-        evals = eval_arguments(self._project.root, self._settings)
+        evals = eval_places(self._project.root, self._settings)
         if not (self._project.root / evals[0]).exists():
             raise GeodeError(
                 f"there is no folder {evals[0]} and no marked test in {self._project.root}. Put "
                 "`@pytest.mark.geode` on a test in a git repository, or run `pytest-geode init`."
             )
-        command = "-m", "pytest", *evals, "--geode-dry-run", "--color=no"
+        command = "-m", "pytest", *evals, "-m", "geode", "--geode-dry-run", "--color=no"
         done = subprocess.run(
             [sys.executable, *command, *self._pytest_args],
             cwd=self._project.root,

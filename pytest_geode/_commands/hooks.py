@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import pytest
 
-from pytest_geode._commands.init import eval_arguments
+from pytest_geode._commands.init import eval_places
 from pytest_geode._project.project import Project
 from pytest_geode._project.seeds import Seed, checked_seeds
 from pytest_geode.errors import AuditError, GeodeError
@@ -33,7 +33,7 @@ def ask_hooks(
                 answers.append(ask(config))
             return 0
 
-    evals = eval_arguments(project.root, project.settings)
+    evals = eval_places(project.root, project.settings)
     with chdir(project.root), redirect_stderr(io.StringIO()):
         try:
             pytest.main([*evals, *pytest_args, "--capture=no", "--assert=plain"], [AskAndExit()])

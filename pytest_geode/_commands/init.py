@@ -37,6 +37,12 @@ _COMMENTS = {
     "champion": "what it is compared with; in git, leave this out for the default branch",
     "held_out": "only campaigns use these, to confirm a winner",
 }
+_SHOWS_EVALS = re.compile(
+    rb"mark\.geode|add_marker\(\s*.geode\b"
+    rb"|(def test|@[\w.]*fixture\b[^@]*?def )\w*\([^)]*\baudit\b"
+)
+_IMPORT = rb"(?m)^[ \t]*(from|import|pytest_plugins) .*\b%b\b"
+_HOLDS_TESTS = re.compile(rb"def test|class Test")
 _POOLS = "tool-use", "tool-use-held-out"
 _OWN_DIM = {"quality": {"min": 0, "max": 1, "better": "higher"}}
 _LOCAL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -122,12 +128,17 @@ class Setup:
 
     @property
     def evals(self) -> list[str]:
-        """The arguments by which pytest finds the evals."""
-        return eval_arguments(self.root, self.settings, adding=bool(self.toml))
+        """Arguments by which pytest finds the evals, short enough to type."""
+        folder, marked = f"{self.settings.evals}/", marked_places(self.root, self.settings.evals)
+        if not marked:
+            return [folder]
+        has_evals = bool(self.toml) or any((self.root / folder).rglob("*test*.py"))
+        tops = sorted({name.partition("/")[0] for name in marked})
+        return [*[folder] * has_evals, *tops, "-m", "geode"]
 
     def write(self, ci: str | None, *, library: bool) -> list[str]:
         """Write the files that do not exist, and return their paths. `ci` names a service."""
-        self.files |= ci_files(ci, self.settings, self.evals) if ci else {}
+        self.files |= ci_files(ci, self.settings) if ci else {}
         self.files |= copies(shipped("seeds"), f"{self.settings.evals}/library") if library else {}
         new = [name for name in self.files if not os.path.lexists(self.root / name)]
         for name in new:
@@ -326,31 +337,46 @@ def extended(path: Path, text: str) -> bytes:
 
 
 def marked_places(root: Path, evals: str) -> list[str]:
-    """The folders and files directly in `root` that hold marked tests outside the evals folder."""
-    patterns = "--", ":(glob)**/test_*.py", ":(glob)**/*_test.py"
-    names = (
-        git.records(root, "ls-files", "-co", "--exclude-standard", *patterns)
-        if git.top(root)
-        else []
-    )
-    tests = [
-        path
-        for path in map(Path, names)
-        if not path.is_relative_to(evals) and (root / path).is_file()
-    ]
-    return sorted({path.parts[0] for path in tests if b"mark.geode" in (root / path).read_bytes()})
+    """The files outside the evals folder that may hold evals. They are read, never imported.
 
-
-def eval_arguments(root: Path, settings: Settings, *, adding: bool = False) -> list[str]:
-    """The arguments that make pytest run all the evals and no other test.
-
-    `adding` says that `init` is about to write tests in the evals folder.
+    A marker or the `audit` fixture may also reach a test through a module that it names, or from a
+    conftest.py, whose whole folder then counts.
     """
+    listing = "ls-files", "-co", "--exclude-standard", "--", "*.py"
+    paths = map(Path, git.records(root, *listing) if git.top(root) else [])
+    texts = {path: (root / path).read_bytes() for path in paths if (root / path).is_file()}
+    found: set[Path] = set()
+    new = {path for path, text in texts.items() if _shows_evals(text)}
+    while new:
+        found |= new
+        modules = {path.parent.name if path.stem == "__init__" else path.stem for path in new}
+        new = {
+            path
+            for name in map(os.fsencode, modules - {"conftest"})
+            for path, text in texts.items()
+            if name in text and re.search(_IMPORT % re.escape(name), text)
+        } - found
+    places = {
+        path.parent if path.name == "conftest.py" else path
+        for path in found
+        if (path.name == "conftest.py" or _HOLDS_TESTS.search(texts[path]))
+        and not path.is_relative_to(evals)
+        and not any(has_settings(root / folder) for folder in path.parents[:-1])  # another project
+    }
+    return sorted(path.as_posix() for path in places if places.isdisjoint(path.parents))
+
+
+def _shows_evals(text: bytes) -> bool:
+    return (b"geode" in text or b"audit" in text) and bool(_SHOWS_EVALS.search(text))
+
+
+def eval_places(root: Path, settings: Settings) -> list[str]:
+    """The paths in which pytest finds all the evals, with as few other tests as may be."""
     folder, marked = f"{settings.evals}/", marked_places(root, settings.evals)
-    if not marked:
-        return [folder]
-    has_evals = adding or any((root / folder).rglob("*test*.py"))
-    return [*[folder] * has_evals, *marked, "-m", "geode"]
+    has_evals = any((root / folder).rglob("*.py")) and not any(
+        Path(folder).is_relative_to(place) for place in marked
+    )
+    return [*[folder] * (has_evals or not marked), *marked]
 
 
 def parallel_arguments(settings: Settings) -> list[str]:
@@ -360,8 +386,7 @@ def parallel_arguments(settings: Settings) -> list[str]:
     return ["-n", "auto"] if target.api == "local" else ["--geode-concurrency", "8"]
 
 
-def ci_files(service: str, settings: Settings, evals: list[str]) -> dict[str, bytes]:
-    """`evals` are the arguments by which pytest finds them."""
+def ci_files(service: str, settings: Settings) -> dict[str, bytes]:
     models = [model for _, model in settings.models if isinstance(model, ModelSettings)]
     keys = [name for model in models for name in key_variables(model)[:1]]
     if not isinstance(settings.models.target, ModelSettings):
@@ -370,7 +395,7 @@ def ci_files(service: str, settings: Settings, evals: list[str]) -> dict[str, by
     text = shipped(f"examples/ci/{service}.yml").read_text(encoding="utf-8")
     text = text.replace(f"        env:\n{_SECRET}", secrets and f"        env:\n{secrets}")
     text = text.replace("evals/requirements", f"{settings.evals}/requirements")
-    text = text.replace("evals/ -n 4", shlex.join([*evals, *parallel_arguments(settings)]))
+    text = text.replace("-n 4", shlex.join(parallel_arguments(settings)))
     # The job must outlast the last audit that starts, or nothing is saved.
     minutes = 60 + math.ceil(settings.audit_timeout / 60)
     text = re.sub(r"(timeout(-minutes)?: )\d+", rf"\g<1>{minutes}", text)

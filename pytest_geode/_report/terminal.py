@@ -143,11 +143,12 @@ def runs_table(runs: Sequence[Run]) -> str:
 
 
 def audit_lines(
-    audit: AuditRow, seed: Seed | None, partner: int | None
+    audit: AuditRow, seed: Seed | None, partner: int | None, options: str
 ) -> Iterator[tuple[str, bool]]:
     """Each line, and whether it is a heading. `partner` is the id of the pair's other audit.
 
-    What users and models wrote is indented behind a bar, so it cannot pose as a heading.
+    `options` lead `show` to this store. What users and models wrote is indented behind a bar, so it
+    cannot pose as a heading.
     """
     result = audit.result
     title = f"audit {audit.id}: {audit.seed}, {audit.arm}, replicate {audit.replicate}"
@@ -162,7 +163,7 @@ def audit_lines(
         yield from ((f"  | {line}".rstrip(), False) for line in plain(text).splitlines())
     if partner is not None:
         yield "", False
-        yield f"the other arm of this pair: pytest-geode show {partner}", False
+        yield f"the other arm of this pair: pytest-geode show {partner}{options}", False
 
 
 def _conversation(transcript: Transcript | None) -> Iterator[tuple[str, str]]:

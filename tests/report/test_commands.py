@@ -36,6 +36,20 @@ def test_show_prints_the_whole_audit_and_no_text_poses_as_a_heading(geode):
 
 
 @pytest.mark.usefixtures("stored")
+@pytest.mark.parametrize("place", ["job", "job/.geode", "job/.geode/audits.sqlite"])
+def test_a_downloaded_store_is_read_where_it_lies(geode, project, place):
+    (project.path / "job").mkdir()
+    (project.path / ".geode").rename(project.path / "job/.geode")
+    (project.path / "pyproject.toml").unlink()
+    hint = geode("show", 1, "--store", place).out.splitlines()[-1]
+    assert geode(*shlex.split(hint.partition("pytest-geode")[2])).code == 0
+    assert "rejected" in geode("report", 1, "--markdown", "--store", place).out
+    assert len(geode("runs", "--json", "--store", place).json) == 2
+    assert "is no store" in geode("show", "--store", "seeds").err
+    assert not (project.path / ".geode").exists()
+
+
+@pytest.mark.usefixtures("stored")
 def test_runs_are_listed_newest_first_and_any_can_be_drawn(geode, project):
     assert [(r["id"], r["outcome"]) for r in geode("runs", "--json").json] == [
         (2, "accepted"),

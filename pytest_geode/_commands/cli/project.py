@@ -1,5 +1,7 @@
-"""The commands that set a project up, check it, and read its store."""
+"""The commands that set a project up, check it, gate it, and read its store."""
 
+import os
+import shlex
 import sys
 import textwrap
 import time
@@ -25,6 +27,12 @@ if TYPE_CHECKING:
     from pytest_geode._project.store import Store
     from pytest_geode._stats.dims import Dims
 
+_store_option = click.option(
+    "--store",
+    "place",
+    type=click.Path(exists=True, path_type=Path),
+    help="Read another store, such as a CI job's: its audits.sqlite, or the downloaded folder.",
+)
 _ID = click.IntRange(1, 2**63 - 1)
 _KINDS = {
     "tests": "your own tests, marked @pytest.mark.geode; needs no settings",
@@ -112,6 +120,23 @@ def doctor(no_calls: bool, as_json: bool, pytest_args: tuple[str, ...]) -> int:
     return 0 if ready else EXIT_USAGE
 
 
+@commands.command(
+    context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]}
+)
+@click.argument("pytest_args", nargs=-1, type=click.UNPROCESSED)
+def gate(pytest_args: tuple[str, ...]) -> None:
+    """Run pytest on every eval of the project, in whatever folder, and on no other test."""
+    from pytest_geode._commands.init import eval_places
+    from pytest_geode._project.project import Project
+
+    project = Project.find(required=False)
+    places = eval_places(project.root, project.settings)
+    paths = [os.path.relpath(project.root / place) for place in places]
+    # As under plain `pytest`, the working directory is not on the import path.
+    command = [sys.executable, "-P", "-m", "pytest", *paths, "-m", "geode", *pytest_args]
+    os.execv(sys.executable, command)
+
+
 @commands.command()
 @click.argument("source", required=False, metavar="[RUN | CAMPAIGN_DIR]")
 @click.option(
@@ -122,16 +147,19 @@ def doctor(no_calls: bool, as_json: bool, pytest_args: tuple[str, ...]) -> int:
 )
 @click.option("--markdown", "as_markdown", is_flag=True, help="Print a run's summary instead.")
 @click.option("--open", "launch", is_flag=True, help="Open the report in a browser.")
-def report(source: str | None, out: Path | None, as_markdown: bool, launch: bool) -> None:
+@_store_option
+def report(
+    source: str | None, out: Path | None, as_markdown: bool, launch: bool, place: Path | None
+) -> None:
     """Write the HTML report of a run, by default the latest, or of a campaign."""
     if as_markdown and (out or launch):
         raise click.UsageError("--markdown prints. To keep its text, redirect it: > summary.md")
     if out and out.suffix.lower() not in (".html", ".htm"):
         raise click.UsageError("--out takes a file name ending in .html.")
     if source is None or source.isdecimal():
-        path = _report_run(_ID(source), out, as_markdown)
-    elif as_markdown:
-        raise click.UsageError("--markdown summarizes a run; give its number or none.")
+        path = _report_run(_ID(source), out, as_markdown, place)
+    elif as_markdown or place:
+        raise click.UsageError("--markdown and --store are for a run; give its number or none.")
     else:
         from pytest_geode._commands.campaign.wording import write_campaign
 
@@ -143,20 +171,29 @@ def report(source: str | None, out: Path | None, as_markdown: bool, launch: bool
 
 
 @contextmanager
-def _opened() -> Iterator[tuple["Store", "Dims"]]:
+def _opened(place: Path | None = None) -> Iterator[tuple["Store", "Dims"]]:
+    from pytest_geode._project.config import STATE_FOLDER
     from pytest_geode._project.project import Project
-    from pytest_geode._project.store import Store
+    from pytest_geode._project.store import FILE, Store
 
-    project = Project.find()
-    with Store.open(project.state) as store:
+    project = Project.find(required=not place)
+    state = project.state
+    if place:
+        files = (place / STATE_FOLDER / FILE, place / FILE, place)
+        if not (file := next((f for f in files if f.name == FILE and f.is_file()), None)):
+            raise GeodeError(f"{place} is no store. Give --store a file {FILE}, or its folder.")
+        state = file.parent
+    with Store.open(state) as store:
         yield store, project.dims
 
 
-def _report_run(id: int | None, out: Path | None, as_markdown: bool) -> Path | None:
+def _report_run(
+    id: int | None, out: Path | None, as_markdown: bool, place: Path | None
+) -> Path | None:
     from pytest_geode._report.findings import Findings
     from pytest_geode._report.markdown import summary
 
-    with _opened() as (store, dims):
+    with _opened(place) as (store, dims):
         findings = [Findings(store, run, dims) for run in store.session(store.run(id))]
         if as_markdown:
             click.echo(summary(findings).encode(), nl=False)
@@ -169,37 +206,40 @@ def _report_run(id: int | None, out: Path | None, as_markdown: bool) -> Path | N
 @commands.command()
 @click.argument("id", type=_ID, required=False, metavar="[AUDIT]")
 @json_option
-def show(id: int | None, as_json: bool) -> None:
+@_store_option
+def show(id: int | None, as_json: bool, place: Path | None) -> None:
     """Print an audit's transcript, scores and reasons; by default the latest run's worst case."""
     from pytest_geode._project.records import STORED_NAMES
     from pytest_geode._report.findings import first_to_read, partner
     from pytest_geode._report.terminal import audit_lines
 
-    with _opened() as (store, dims):
+    with _opened(place) as (store, dims):
         id = id or first_to_read(store, dims)
         audit = next(store.audits(transcripts=True, id=id), None)
         if audit is None:
             raise GeodeError(
                 f"{store.path} holds no audit {id}. An id from CI belongs to the store of that "
-                "job: copy its .geode folder here."
+                "job: download its artifact, and name that with --store."
             )
         if as_json:
             echo_json({STORED_NAMES.get(key, key): each for key, each in audit._asdict().items()})
             return
         seed = store.seeds([audit.seed_digest]).get(audit.seed_digest)
-        for line, is_heading in audit_lines(audit, seed, partner(store, audit)):
+        options = f" --store {shlex.quote(str(place))}" if place else ""
+        for line, is_heading in audit_lines(audit, seed, partner(store, audit), options):
             click.secho(line, bold=is_heading or None)
 
 
 @commands.command()
 @click.option("--limit", default=20, type=_ID, metavar="N", help="How many to list.")
 @json_option
-def runs(limit: int, as_json: bool) -> None:
+@_store_option
+def runs(limit: int, as_json: bool, place: Path | None) -> None:
     """List the stored runs, newest first."""
     from pytest_geode._report.findings import standing
     from pytest_geode._report.terminal import runs_table
 
-    with _opened() as (store, _):
+    with _opened(place) as (store, _):
         found = store.runs(limit)
     if as_json:
         echo_json([{"outcome": standing(run), **dict(run)} for run in found])

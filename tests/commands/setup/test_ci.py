@@ -95,6 +95,48 @@ def test_the_command_for_other_services_runs(repository):
     assert repository.verdict.outcome == "rejected"
 
 
+TEST = "def test_topic():\n    assert router.TOPIC == 'yes'\n"
+LATER = {
+    "marker": {"my app/test_it.py": f"import pytest, router\n@pytest.mark.geode\n{TEST}"},
+    "alias": {
+        "marks.py": "import pytest\ngated = pytest.mark.geode",
+        "app/test_it.py": f"import router\nfrom marks import gated\n@gated\n{TEST}",
+    },
+    "hook": {
+        "app/conftest.py": "def pytest_itemcollected(item): item.add_marker('geode')",
+        "app/test_it.py": f"import router\n{TEST}",
+    },
+    "fixture": {
+        "pyproject.toml": "[tool.geode]",
+        "seeds/a.md": "Hello.",
+        "app/test_it.py": "import router\ndef test_topic(audit):\n"
+        "    audit.record({'passed': router.TOPIC == 'yes'})",
+    },
+}
+
+
+@pytest.mark.parametrize("kind", LATER)
+def test_the_job_finds_an_eval_that_was_added_later_and_imports_no_other_test(newcomer, kind):
+    newcomer.commit_marked_tests()
+    newcomer.init("--ci=github")
+    others = {
+        "tests/test_unit.py": "import not_installed\ndef test_it(): pass",
+        "tests/web/conftest.py": "import not_installed",
+        "other/pyproject.toml": "[tool.geode]",
+        "other/test_other.py": "import not_installed\ndef test_it(audit): pass",
+    }
+    for name, text in (LATER[kind] | others | {"router.py": "TOPIC = 'yes'"}).items():
+        newcomer.write(name, text)
+    steps = yaml.safe_load((newcomer.path / WORKFLOW).read_text())["jobs"]["gate"]["steps"]
+    [job] = (step["run"] for step in steps if step.get("name") == "Gate")
+    push = "git add . && git commit -qm Two && sed -i s/yes/no/ router.py && git commit -qam Three"
+    assert newcomer.sh(f"{push}\n{job} -n0 --geode-margin passed=0.3") == 1
+    with Store.open(newcomer.path / ".geode") as store:
+        outcomes = [v.outcome for run in store.runs() for v in run.verdicts.values()]
+    assert sorted(outcomes) == ["accepted", "rejected"]
+    assert "must not run" not in (newcomer.path / "geode-results/junit.xml").read_text()
+
+
 def test_the_workflow_gets_the_projects_keys_and_folder(newcomer):
     newcomer.init("--model=claude-opus-4-8", "--folder=checks", "--ci=github")
     text = (newcomer.path / WORKFLOW).read_text()
@@ -105,7 +147,7 @@ def test_the_workflow_gets_the_projects_keys_and_folder(newcomer):
 
 @pytest.mark.parametrize("service", ["github", "gitlab"])
 def test_the_job_outlasts_its_last_audit(service):
-    text = ci_files(service, Settings(audit_timeout=7200), [])[CI_PATHS[service]].decode()
+    text = ci_files(service, Settings(audit_timeout=7200))[CI_PATHS[service]].decode()
     starts, ends = (re.search(rf"{word}\D+(\d+)", text)[1] for word in ("max-min", "\n +timeout"))
     assert int(ends) > int(starts) + 120
 
