@@ -5,6 +5,7 @@ import inspect
 import pickle
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -18,7 +19,7 @@ from pydantic_core import to_jsonable_python
 
 from pytest_geode._plugin.collection import SEED, Collection, marker, params_of
 from pytest_geode._project import NO_SETTINGS, has_settings
-from pytest_geode._project.records import encodable
+from pytest_geode._project.records import digest, encodable
 from pytest_geode._project.seeds import Seed, checked_seeds, seed_source
 from pytest_geode.errors import GeodeError
 from pytest_geode.protocols import SeedSource
@@ -29,6 +30,7 @@ _ACTIVE_MARKERS = {
     *("asyncio", "anyio", "timeout", "flaky", "repeat", "xdist_group", "no_cover", "geode"),
 }
 _NO_DATA = (SEED, "anyio_backend")
+_SEVERAL = 3
 
 
 class SeedPools:
@@ -109,10 +111,19 @@ class SeedPools:
 def case_tables(item: pytest.Function) -> dict[str, Any]:
     """The module's dicts and lists that a test draws its parameters from and also looks into.
 
-    In `assert f(text) == CASES[text]`, the entry is as much a part of the case as `text` is.
+    In `assert f(text) == CASES[text]`, the entry is as much a part of the case as `text` is. A
+    table with other keys may also hold the agent's prompt, and is left out.
     """
     function = inspect.unwrap(item.function)
-    return {name: function.__globals__[name] for name in _table_names(function)}
+    tables = {name: function.__globals__[name] for name in _table_names(function)}
+    keys = params_of(item).values()
+    return {name: each for name, each in tables.items() if any(_has(each, key) for key in keys)}
+
+
+def _has(table: Any, key: object) -> bool:
+    with suppress(LookupError, TypeError):
+        return table[key] is not table
+    return False
 
 
 @cache
@@ -158,6 +169,12 @@ def own_seed(item: pytest.Function, tables: Mapping[str, Any]) -> tuple[Seed, bo
         data=data,
     )
     return seed, not described
+
+
+def common_values(seeds: Iterable[Seed]) -> set[str]:
+    """A hash of each field and value that several of these seeds have."""
+    counts = Counter((name, str(value)) for seed in seeds for name, value in seed.data.items())
+    return {digest(each) for each, count in counts.items() if count >= _SEVERAL}
 
 
 def must_pass(item: pytest.Function) -> bool:

@@ -9,7 +9,14 @@ from typing import Any
 
 import pytest
 
-from pytest_geode._plugin.cases import case_tables, must_pass, own_seed, pickled, pickled_tables
+from pytest_geode._plugin.cases import (
+    case_tables,
+    common_values,
+    must_pass,
+    own_seed,
+    pickled,
+    pickled_tables,
+)
 from pytest_geode._plugin.collection import SEED, Collection, function_id, marker, params_of
 from pytest_geode._project.config import PluginSettings, Settings
 from pytest_geode._project.seeds import Seed
@@ -41,6 +48,7 @@ class SuiteBuilder:
         self.items: dict[str, pytest.Function] = {}
         self.gate_items: dict[str, pytest.Item] = {}
         self._digests: dict[str, tuple[str, ...]] = {}
+        self._common: dict[str, tuple[str, ...]] = {}
         self._tables: dict[str, dict[str, str]] = {}
         self._dims: dict[str, Dim] = {}
 
@@ -67,6 +75,7 @@ class SuiteBuilder:
             pools=tuple(map(str, sources)),
             evals=tuple(self._with_gates(evals)),
             digests=self._digests,
+            common_values=self._common,
             tables=self._tables,
             places={test: _places(items[0]) for test, items in collection.functions.items()},
             dims=tuple(self._dims.values()),
@@ -133,6 +142,7 @@ class SuiteBuilder:
             params = pickled(params_of(item)) if is_plain else None
             pairs.append((item, Case(seed, test, position, from_pool=False, params=params)))
         self._digests[test] = tuple(case.seed.digest for _, case in pairs)
+        self._common[test] = tuple(sorted(common_values(case.seed for _, case in pairs)))
         return {test: pairs}
 
     def _aimed_at_known_dims(self, seed: Seed) -> Seed:

@@ -79,7 +79,7 @@ class EvalFlow:
         self._in_progress: list[Function] = []
         self._inherited = _NONE
         self._members: list[ast.AST] = []
-        self._used_later: set[Part] = set()
+        self.used_later: set[Part] = set()
         self._took_reply: set[Name] = set()
         self._first_is_answer = False
         self.first_calls: list[frozenset[Part]] = []
@@ -104,7 +104,7 @@ class EvalFlow:
 
     @property
     def others(self) -> set[Part]:
-        return self._used_later.union(*self.first_calls) - self.agent
+        return self.used_later.union(*self.first_calls) - self.agent
 
     def _fixture(self, name: str) -> _Origins:
         if name not in self._places:  # a parameter, `request` or `audit`
@@ -148,7 +148,7 @@ class EvalFlow:
         else:
             found = self._combine(node, scope)
         if self.first_calls:
-            self._used_later |= _parts(found)
+            self.used_later |= _parts(found)
         return found
 
     def _combine(self, node: ast.AST, scope: _Scope) -> _Origins:
@@ -229,7 +229,7 @@ class EvalFlow:
         if own <= set().union(*self.first_calls):  # the next turn
             return inputs
         self._examine(inputs | {_CASE})
-        self._used_later |= _parts(inputs)
+        self.used_later |= _parts(inputs)
         self._took_reply |= own.difference(*self.first_calls)
         return frozenset([_Result(_parts(inputs))])
 

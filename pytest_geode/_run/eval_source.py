@@ -10,7 +10,7 @@ from contextlib import suppress
 from pytest_geode._project.files import normalized
 from pytest_geode._project.records import digest
 from pytest_geode._run.definitions import Definitions, Function, Name, dotted
-from pytest_geode._run.eval_flow import Constant, follow
+from pytest_geode._run.eval_flow import Constant, EvalFlow, follow
 
 _Definitions = dict[str, list[ast.stmt]]
 _PHRASE = re.compile(r"""[^\s{}"'\\][^\0-\x1f{}"'\\]{3,}[^\s{}"'\\]""")
@@ -54,10 +54,10 @@ def changed_inputs(
     places: Mapping[str, tuple[str, int]],
     files: Collection[str],
 ) -> list[str]:
-    """The constants of `files` that a test no longer hands its agent, and new keywords."""
+    """What a test no longer hands its agent, and new keywords and names. Only `files` count."""
     former = {name: _former_place(old, new, *place) for name, place in places.items()}
     was, now = (
-        [each for each in _inputs(code, is_shared, at) if each.file in files]
+        [each for each in _inputs(code, is_shared, at) if each.file in ("", *files)]
         for code, at in ((old, former), (new, places))
     )
     before, after = (Counter(each.text for each in values) for values in (was, now))
@@ -86,11 +86,23 @@ def _inputs(
         for scope in filter(None, (module.functions.get(line), *module.statements.get("", ()))):
             patches = (each for each in ast.walk(scope) if _is_patch(each, module.imports))
             yield from (Constant(file, ast.unparse(each), keyword=True) for each in patches)
-    names = (part for call in flow.first_calls for part in call if isinstance(part, Name))
-    for name in set(code.reach(names)).difference(code.reach(flow.cases)):
+    given = {part for call in flow.first_calls for part in call if isinstance(part, Name)}
+    for name in set(code.reach(given)).difference(code.reach(flow.cases)):
         for statement in code.statements(name) if is_shared(name.file) else ():
+            given |= code.used_by(name.file, [statement])
             constants = (part for part, _ in _parts(statement) if isinstance(part, ast.Constant))
             yield from (Constant(name.file, repr(each.value)) for each in constants)
+    yield from (Constant("", each.name, keyword=True) for each in given if not is_shared(each.file))
+
+
+def changed_for_agent(
+    old: Definitions, new: Definitions, is_shared: Callable[[str], bool], flow: EvalFlow
+) -> set[Name]:
+    """The changed definitions in shared files that the agent's own code uses."""
+    own = (each for each in flow.agent if isinstance(each, Name) and not is_shared(each.file))
+    used = {each for each in new.reach(own) if flow.examines_reply and is_shared(each.file)}
+    files = {each.file for each in used}
+    return used & {Name(f, n) for f in files for n in new.module(f).differences(old.module(f))}
 
 
 def _is_patch(node: ast.AST, imported: Collection[str]) -> bool:

@@ -59,6 +59,8 @@ class Suite(Record):
     pools: tuple[str, ...] = ()
     evals: tuple[Eval, ...] = ()
     digests: dict[str, tuple[str, ...]] = {}
+    common_values: dict[str, tuple[str, ...]] = {}
+    """For each marked test, the hashes of the values that several of its cases have."""
     tables: dict[str, dict[str, str]] = {}
     """For a marked test that looks its cases up in tables, each table's pickle in base64."""
     places: dict[str, dict[str, tuple[str, int]]] = {}

@@ -18,6 +18,7 @@ from pytest_geode._run.definitions import Name
 from pytest_geode._run.edits import Edits
 from pytest_geode._run.eval_flow import EvalFlow, Part, follow
 from pytest_geode._run.inputs import OWN_CASES
+from pytest_geode._run.messages import LOST_CASES
 from pytest_geode._run.versions import Code
 from pytest_geode._run.workspace import Workspace
 from pytest_geode.errors import some
@@ -70,6 +71,13 @@ class Judging:
                 return Doubt(self._message(test, unclear), is_only)
         return None
 
+    def replaced_parameters(self) -> list[str]:
+        """Changed code that makes a test's parameters, where the champion got the candidate's."""
+        has = self._champion.has
+        flows = (each for test, each in self._flows.items() if has(f"{LOST_CASES}:{test}"))
+        edits = (edit for each in flows for edit in self._edits.behind(each.cases))
+        return sorted({edit.file for edit in edits if edit.name})
+
     def phrases(self) -> tuple[str, ...]:
         """The text to look for in the first requests, if that could settle a doubt."""
         may_settle = (
@@ -98,7 +106,7 @@ class Judging:
                 yield _Suspect({edit for edit in found if edit.file == file}, may_prompt=True)
             return
         yield _Suspect(self._helpers(flow), may_prompt=True)
-        for part in flow.others - agent:
+        for part in (flow.others - agent) | (flow.used_later & flow.cases):
             if not (isinstance(part, Name) and self._is_settled(part, test, flow)):
                 yield _Suspect(edits.behind([part]), may_prompt=part in _prompting(flow))
         if flow.looks_up_examiner:
@@ -146,8 +154,8 @@ class Judging:
             f"{test.rpartition('::')[2]} may be judging the agent by {some(names, 6)}, which "
             "changed. Each arm has its own copy, so the arms may be judged differently. Under "
             "[tool.geode], list the files or folders of scoring code and answers as `shared`, and "
-            f"the agent's as `agent`, each in the form {json.dumps([places[0][0]])}. Split a file "
-            "that holds both."
+            f"the agent's own files as `agent`, each in the form {json.dumps([places[0][0]])}. "
+            "Split a file that holds both."
         )
 
     @cached_property

@@ -119,6 +119,13 @@ class Reach:
             )
         if self._old.code.commit:
             yield from self._shared_causes(self._inputs[0], self._unread)
+            if files := self.judging.replaced_parameters():
+                yield (
+                    f"a change in {self._tree.listed(files)} alters or removes cases, and both "
+                    "arms ran today's. If that file holds only cases, list it as `shared` under "
+                    "[tool.geode]. If it is the agent's, parametrize the test by fixed names, and "
+                    "look each value up in its body."
+                )
             if modules := self._agent_among_evals():
                 yield (
                     f"{self._tree.listed(modules)} changed among the evals, which both arms share, "

@@ -87,6 +87,12 @@ class CodeChecks:
                 "today's tests. If it is the agent's, such as a prompt or a model, it would pass "
                 f"untested: {_WHOSE} list the file or its folder as `shared` there."
             )
+        for file, name in self._versions.shared_with_agent(code):
+            raise GeodeError(
+                f"`{name}` in {self._tree.shown(file)} has changed, and the agent uses it. That "
+                "file is listed as `shared`, so the change would pass untested. Give the agent a "
+                "copy of its own, in another file."
+            )
         if isinstance(target, CommandSettings):
             self.seen(code, [Seen("started", " ".join(target.command))])
 

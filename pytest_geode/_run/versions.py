@@ -29,8 +29,10 @@ from pytest_geode._project.runs import BASELINE, GIT, Change
 from pytest_geode._project.scaffold import parse_scaffold
 from pytest_geode._project.snapshot import Snapshot, belongs
 from pytest_geode._project.tree import EXECUTABLE, LINK, File, Files, WorkingTree, walk, within
-from pytest_geode._run.definitions import Definitions
+from pytest_geode._run.definitions import Definitions, Name
+from pytest_geode._run.eval_flow import follow
 from pytest_geode._run.eval_source import (
+    changed_for_agent,
     changed_inputs,
     changed_phrases,
     changed_values,
@@ -171,19 +173,27 @@ class Versions:
     def changed_values(self, code: Code) -> list[str]:
         """How the evals' values that may be the agent's differ from a commit's.
 
-        Among the declared evals, that is only what a test hands to the agent.
+        Among the declared evals and in assertions, that is only what a test hands to the agent.
         """
         names = {name for name in self.test_files if not within(name, self._evals)}
         tests = {case.test for each in self._suite.evals for case in each.cases.values()}
         found = []
         if not names.isdisjoint(code.shared):
             found += changed_values({*map(_function, tests)}, *self._before_and_after(names, code))
-        modules = {n for n in code.shared if n.endswith(".py") and n not in names}
+        modules = {name for name in code.shared if name.endswith(".py")}
         if unlisted := {name for name in modules if not within(name, self.listed_as_shared)}:
             old, new = self.definitions(self.with_own_evals(code)), self.definitions(code)
             for test in sorted(tests):
                 found += changed_inputs(old, new, self.is_shared, self.places(test), unlisted)
         return found
+
+    def shared_with_agent(self, code: Code) -> list[Name]:
+        """What changed in the files listed as `shared`, although the agent uses it too."""
+        if not any(n.endswith(".py") and within(n, self.listed_as_shared) for n in code.shared):
+            return []
+        old, new = self.definitions(self.with_own_evals(code)), self.definitions(code)
+        flows = (follow(new, self.is_shared, self.places(test)) for test in self._suite.places)
+        return sorted({n for f in flows for n in changed_for_agent(old, new, self.is_shared, f)})
 
     def definitions(self, code: Code) -> Definitions:
         files = {*self._tree.tracked, *self._tree.untracked, *(code.overlay or ())}

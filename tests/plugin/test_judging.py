@@ -152,7 +152,7 @@ def test_a_second_step_of_the_agent_can_be_declared(repository):
     start(repository, "agent.double(grading.same(n, n) * 0 + n) == 2 * n", factor=3)
     repository.write("agent.py", AGENT.format(2))
     assert repository.gate(GAIN) == "inconclusive"
-    assert "the agent's as `agent`" in repository.verdict.reason
+    assert "the agent's own files as `agent`" in repository.verdict.reason
     repository.write("pyproject.toml", "[tool.geode]\nagent = ['agent.py']")
     assert repository.gate(GAIN) == "accepted"
 
@@ -220,3 +220,52 @@ def test_a_value_that_an_eval_hands_to_the_agent_is_not_shared(repository, old, 
         assert f"({shown})" in repository.gate()
         repository.write("pyproject.toml", "[tool.geode]\nagent = ['evals/test_it.py']")
     assert repository.gate() == "accepted"
+
+
+PARAMETERS = """
+import json, pytest, agent
+SPEC = json.load(open("spec.json"))
+@pytest.mark.geode
+@pytest.mark.parametrize({})
+def test_double(n, factor): assert agent.times(n, {}) == 2 * n
+"""
+SPEC = {"factors": [2, 2.0], "factor": 2, "rows": [[n, None] for n in range(1, 9)]}
+TIMES = "FACTORS = [2, 2.0]\ndef times(n, factor): return n * factor\n"
+GRID = "'n, factor', [(n, f) for n in range(1, 9) for f in {}]"
+
+
+@pytest.mark.parametrize(
+    ("cases", "factor", "outcome"),
+    [
+        (GRID.format("agent.FACTORS"), "factor", "rejected"),
+        (GRID.format("SPEC['factors']"), "factor", "rejected"),
+        ("'n, factor', SPEC['rows']", "SPEC['factor']", "rejected"),
+        ("'n, factor', list(zip([1, 2], agent.FACTORS))", "factor", "inconclusive"),
+    ],
+)
+def test_the_agents_settings_among_the_cases_are_not_shared(repository, cases, factor, outcome):
+    files = {"agent.py": TIMES, "spec.json": json.dumps(SPEC)}
+    repository.start(files | {"tests/test_agent.py": PARAMETERS.format(cases, factor)})
+    if "agent." in cases:
+        repository.write("agent.py", TIMES.replace("2.0", "2" if "zip" in cases else "3"))
+    else:
+        repository.write("spec.json", json.dumps(SPEC | {"factors": [2, 3], "factor": 3}))
+    assert repository.gate() == outcome
+    assert ("alters or removes cases" in repository.verdict.reason) == (outcome == "inconclusive")
+
+
+def test_an_eval_that_turns_to_another_name_of_the_agents_tests_nothing(repository):
+    test = TEST.format("agent.times(n, agent.OLD) == 2 * n")
+    files = {"agent.py": f"{TIMES}OLD = 2\nNEW = 3", "tests/test_agent.py": test}
+    repository.start(FILES | files)
+    repository.write("tests/test_agent.py", test.replace("OLD", "NEW"))
+    assert "(it was OLD)" in repository.gate()
+
+
+def test_what_the_agent_uses_cannot_be_shared(repository):
+    agent = "import grading\ndef double(n): return grading.KEY[n]"
+    files = {"agent.py": agent, "pyproject.toml": "[tool.geode]\nshared = ['grading.py']"}
+    test = TEST.format("agent.double(n) == grading.KEY[n]")
+    repository.start(FILES | files | {"tests/test_agent.py": test})
+    repository.write("grading.py", TRIPLED["grading.py"])
+    assert "`KEY` in grading.py has changed, and the agent uses it" in repository.gate()

@@ -440,7 +440,7 @@ LOOKED_UP = """
 
 
 def answers(count, wrong=()):
-    return json.dumps({n: -1 if n in wrong else 2 * n for n in range(count)})
+    return json.dumps({n: -1 - n if n in wrong else 2 * n for n in range(count)})
 
 
 @pytest.mark.parametrize("options", [(), ("--geode-concurrency=4",)])

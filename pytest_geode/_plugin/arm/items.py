@@ -9,20 +9,28 @@ from unittest import TestCase
 
 import pytest
 
-from pytest_geode._plugin.cases import case_tables, own_seed, pickled_tables, unpickled
+from pytest_geode._plugin.cases import (
+    case_tables,
+    common_values,
+    own_seed,
+    pickled_tables,
+    unpickled,
+)
 from pytest_geode._plugin.collection import SEED, Collection, params_of
+from pytest_geode._run.inputs import OWN_CASES
 from pytest_geode._run.job import Case, Suite
-from pytest_geode._run.messages import AuditRequest
+from pytest_geode._run.messages import LOST_CASES, AuditRequest
 from pytest_geode.errors import GeodeError
 
 
 class Items:
     def __init__(self, collection: Collection, suite: Suite) -> None:
         self._collection, self._digests, self._pickles = collection, suite.digests, suite.tables
+        self._common = suite.common_values
         self._tables = cache(self._share_tables)
-        self._has_case_in_common = cache(self._overlaps)
-        self.with_own_cases: set[str] = set()
-        """The tests that have run here on other cases than the candidate's."""
+        self._takes_candidates = cache(self._differs_case_by_case)
+        self.seen: dict[str, str] = {}
+        """The tests that have run here on cases of their own, or without some of those."""
 
     def make(self, request: AuditRequest) -> tuple[pytest.Function, pytest.Function]:
         """A new item, and the collected one that it is a copy of."""
@@ -61,33 +69,40 @@ class Items:
     ) -> tuple[pytest.Function, dict[str, object]]:
         """The cases are the candidate's in both arms, so a dataset may be edited and may grow.
 
-        If no case at all is the same, what changed is common to them, such as a prompt that the
-        agent's code puts in each. That is the change under test, so each arm keeps its own.
+        A changed value that is common to several may be a prompt or a model, and so the change
+        under test. Each arm then keeps its own.
         """
         original = items[case.position] if case.position < len(items) else items[0]
         is_same = own_seed(original, self._tables(case.test))[0].digest == case.seed.digest
-        if not is_same and case.params and self._has_case_in_common(case.test):
-            return self._unmarked(items), unpickled(case.params)
-        if is_same or len(items) == len(self._digests[case.test]):
-            self.with_own_cases.update([] if is_same else [case.test])
+        surplus = len(items) - len(self._digests[case.test])
+        if (surplus > 0 or not is_same) and case.params and self._takes_candidates(case.test):
+            return original if is_same else self._unmarked(items), unpickled(case.params)
+        if is_same or not surplus:
+            self.seen |= {} if is_same else {case.test: OWN_CASES}
             params = params_of(original)
             return original, copy.deepcopy(params) if case.params else params  # a test may alter it
         raise GeodeError(
             f"the champion's code gives {case.test} other cases than the candidate's, and they "
-            "cannot be matched. Put the files of cases in a folder for both arms to share, "
-            'and name it under [tool.geode], as in evals = "golden".'
+            "cannot be matched. List the files of cases as `shared` under [tool.geode]. If the "
+            "agent's code chooses the cases, choose them in the test."
         )
 
-    def _overlaps(self, test: str) -> bool:
+    def _differs_case_by_case(self, test: str) -> bool:
+        """Whether some case is the candidate's too, and no value of several cases is gone."""
         digests, items = set(self._digests[test]), self._collection.functions[test]
         tables = case_tables(items[0])
-        return any(own_seed(item, tables)[0].digest in digests for item in items)
+        seeds = [own_seed(item, tables)[0] for item in items]
+        lost = [seed for seed in seeds if seed.digest not in digests]
+        is_so = len(lost) < len(seeds) and common_values(lost).issubset(self._common[test])
+        if lost and (is_so or len(items) > len(self._digests[test])):
+            self.seen[test] = LOST_CASES
+        return is_so
 
     def _share_tables(self, test: str) -> dict[str, Any]:
         """The tables that the test looks into, once its module has been given the candidate's."""
         item = self._collection.functions[test][0]
         own, theirs = case_tables(item), self._pickles.get(test)
-        if theirs and theirs != pickled_tables(own) and self._has_case_in_common(test):
+        if theirs and theirs != pickled_tables(own) and self._takes_candidates(test):
             tables = {name: unpickled(text) for name, text in theirs.items()}
             inspect.unwrap(item.function).__globals__.update(tables)
         return case_tables(item)

@@ -30,7 +30,6 @@ from pytest_geode._plugin.suite import project_scorers, target_factory
 from pytest_geode._project.config import CommandSettings, Settings
 from pytest_geode._project.redaction import redact
 from pytest_geode._project.scaffold import Scaffold, parse_scaffold
-from pytest_geode._run.inputs import OWN_CASES
 from pytest_geode._run.job import Suite
 from pytest_geode._run.machine import relocate
 from pytest_geode._run.messages import (
@@ -132,8 +131,8 @@ class AuditRunner:
         execution = Execution(
             self._link, self._agent_calls, request, assignment, marked=bool(marker(item))
         )
-        if request.case.test in self._items.with_own_cases:
-            execution.used(OWN_CASES, request.case.test)
+        if kind := self._items.seen.get(request.case.test):
+            execution.used(kind, request.case.test)
         item.stash[AUDIT], self._last = execution.audit, original
         self._outcome, self._deferred = (None, True), None
         # A command's first process starts before the options are read, and so before its share.
