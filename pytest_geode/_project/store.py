@@ -166,6 +166,19 @@ class Store:
         )
         return [id for (id,) in rows]
 
+    def expire(self, cache_key: str, comparison_id: str) -> None:
+        """Note that a comparison found the champion's audits so far to be out of date."""
+        self.begin(f"expired {comparison_id}", f"expired {cache_key}")
+
+    def expired(self, cache_key: str, comparison_id: str) -> float:
+        """The Unix time when this comparison found that, or another before this began, or 0."""
+        [(when,)] = self._query(
+            "SELECT ifnull(max(started), 0) FROM series WHERE salt = 'expired ' || ?1 AND "
+            "(id = 'expired ' || ?2 OR started <= (SELECT started FROM series WHERE id = ?2))",
+            (cache_key, comparison_id),
+        )
+        return float(when)
+
     def history(self, cache_key: str, comparison_id: str, limit: int) -> list[AuditRow]:
         """The latest scored champion audits that other comparisons had counted when this began."""
         self.begin(comparison_id, "")
