@@ -1,11 +1,12 @@
 """Which audit starts next. The gates decide what is needed; this keeps the workers busy."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 from pytest_geode._stats.comparison import CHAMPION, Comparison
 from pytest_geode._stats.dims import Scores
 from pytest_geode._stats.race import Race
+from pytest_geode._stats.recheck import RECHECK, Recheck
 from pytest_geode._stats.verdict import AuditKey
 
 _LEAST_AHEAD = 8
@@ -15,13 +16,21 @@ class AuditQueue:
     """First what a gate's next look needs, then the measurements, then what it may need later.
 
     `gates` has a comparison for each gate test, and `measurements` lists the audits under no gate.
+    `doubts` has a recheck for each acceptance whose `borrowed` audits are not yet borne out.
     """
 
     def __init__(
-        self, gates: Mapping[str, Comparison | Race], measurements: Iterable[AuditKey]
+        self,
+        gates: Mapping[str, Comparison | Race],
+        measurements: Iterable[AuditKey],
+        borrowed: Container[AuditKey] = (),
     ) -> None:
         self.gates = gates
         self.running: set[AuditKey] = set()
+        self.doubts: list[Recheck] = []
+        self._borrowed = borrowed
+        self._reused: dict[AuditKey, Scores] = {}
+        self._fresh: dict[AuditKey, Scores | None] = {}
         self._measurements = list(measurements)
         self._backlog = deque(self._measurements)
         self._left = set(self._measurements)
@@ -32,12 +41,18 @@ class AuditQueue:
 
     @property
     def finished(self) -> bool:
-        return not (self._open() or self._left)
+        return not (self._open() or self._left or self.doubts)
+
+    @property
+    def outdated(self) -> bool:
+        """Whether a recheck has had all its audits, and the champion now does better."""
+        return not all(doubt.wanted(self._fresh) for doubt in self.doubts)
 
     def upcoming(self, concurrency: int) -> Iterator[AuditKey]:
         """The audits to start now, most urgent first. Call `start` for each before the next."""
         for gate in self._open():
             yield from (key for key in gate.wanted() if key not in self.running)
+        yield from (key for key in self._rechecks() if key not in self.running)
         while self._backlog:
             if self._backlog[0] in self._left and self._backlog[0] not in self.running:
                 yield self._backlog[0]
@@ -75,22 +90,35 @@ class AuditQueue:
             self._stored.add(key)
         self.running.discard(key)
         self._left.discard(key)
+        if key.arm == RECHECK:
+            self._fresh[key] = scores
+        elif scores and key in self._borrowed:
+            self._reused[key] = scores
         for gate in self._open():
             gate.tell(key, scores)
+            if gate.verdict is not None and gate.verdict.accepted:
+                reused = ((each, self._reused[each]) for each in gate.used if each in self._reused)
+                self.doubts.append(Recheck(gate.verdict, gate.dims, reused))
+        self.doubts = [doubt for doubt in self.doubts if doubt.doubted(self._fresh)]
 
     def is_needed(self, key: AuditKey) -> bool:
-        return key in self._left or bool(self._open())
+        return key in self._left or bool(self._open()) or key in self._rechecks()
 
     def used(self) -> set[AuditKey]:
         """The audits that the verdicts, or the looks so far, and the measurements rest on."""
         measured = (key for key in self._measurements if key not in self._left)
-        return {*measured, *(key for gate in self.gates.values() for key in gate.used)}
+        compared = (key for gate in self.gates.values() for key in gate.used)
+        return {*measured, *compared, *self._fresh}
 
     def likely_audits(self) -> int:
-        return len(self._left) + max((gate.likely_audits() for gate in self._open()), default=0)
+        likely = max((gate.likely_audits() for gate in self._open()), default=0)
+        return len(self._left) + len(self._rechecks()) + likely
 
     def most_audits(self) -> int:
         return len(self._left) + sum(gate.budget - len(gate.used) for gate in self._open())
+
+    def _rechecks(self) -> list[AuditKey]:
+        return [key for doubt in self.doubts for key in doubt.wanted(self._fresh)]
 
     def _open(self) -> list[Comparison | Race]:
         return [gate for gate in self.gates.values() if gate.verdict is None]

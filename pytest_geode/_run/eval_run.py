@@ -23,6 +23,7 @@ from pytest_geode._stats.comparison import CHAMPION, Comparison
 from pytest_geode._stats.dims import PASSED, Scores
 from pytest_geode._stats.gate import Gate
 from pytest_geode._stats.race import Race
+from pytest_geode._stats.recheck import RECHECK
 from pytest_geode._stats.schedule import OutageDetector
 from pytest_geode._stats.verdict import AuditKey, Verdict
 from pytest_geode.errors import GeodeError, StopError, StopReason, count, did_you_mean, some
@@ -30,6 +31,7 @@ from pytest_geode.errors import GeodeError, StopError, StopReason, count, did_yo
 MAX_HISTORY = 5000
 _MISSED_AFTER = 20  # audits that did not meet the change, after which no more are paid for
 _DOUBTED_AFTER = 10  # scored audits of a candidate that left it open whose a change is
+_UNCHECKED = "The candidate passes against reused audits of the champion, not yet rechecked."
 
 
 class EvalRun:
@@ -99,6 +101,8 @@ class EvalRun:
     def upcoming(self, concurrency: int) -> Iterator[AuditKey]:
         """The audits to start now. Call `queue.start` for each before taking the next."""
         if not self.stop:
+            if self.queue.outdated and not self.queue.running:
+                self._start_afresh()
             yield from self.queue.upcoming(concurrency)
             yield from self._from_source()
 
@@ -176,7 +180,9 @@ class EvalRun:
         if self.identical:
             return {name: _unchanged(gate, self._ignored) for name, gate in self.gates.items()}
         return {
-            name: each.standing(unfinished) if each.verdict is None else self.tested(each.verdict)
+            name: each.standing(unfinished)
+            if each.verdict is None
+            else self.tested(each.verdict, unfinished)
             for name, each in self.queue.gates.items()
         }
 
@@ -332,14 +338,25 @@ class EvalRun:
         contest, retry = self._job.contest, self.workspace.suite.retry_unscored
         hours = self.workspace.project.settings.reuse_hours
         if contest and self._may_borrow(contest) and hours:
-            self.results.borrow(self.arms[CHAMPION].spec, hours)
+            champion = self.arms[CHAMPION]
+            self.results.borrow(champion.spec, hours)
+            apart = digest(champion.spec.comparison_id, RECHECK)
+            self._add_arm(RECHECK, CHAMPION, champion.version, champion.cases, apart)
         self._restart()
         verdicts = [each.verdict for each in self.queue.gates.values()]
         settled = all(v is not None and v.outcome != "inconclusive" for v in verdicts)
-        gated = {CHAMPION, *self.candidates}
+        gated = {CHAMPION, RECHECK, *self.candidates}
         arms = {name for name in self.arms if retry or not (settled and name in gated)}
         if self.results.forget_repeatable(arms, everything=retry):
             self._restart()
+
+    def _start_afresh(self) -> None:
+        self.results.expire(self.arms[CHAMPION].spec)
+        self.notes.append(
+            "a fresh sample of the champion did not bear out its earlier audits, which could have "
+            "hidden a regression. They are no longer reused, and both arms were audited afresh."
+        )
+        self._restart()
 
     def _may_borrow(self, contest: Contest) -> bool:
         """An improvement is accepted only on fresh audits, since drift could pass for a gain."""
@@ -363,7 +380,7 @@ class EvalRun:
             if replicate <= each.fewer.get(seed, each.k)
         ]
         compared = {name: self._compare(gate, contest) for name, gate in gates.items() if contest}
-        self.queue = AuditQueue(compared, [*self._added, *measurements])
+        self.queue = AuditQueue(compared, [*self._added, *measurements], self.results.borrowed)
         for key in self.results.rows:
             self.queue.tell(key, self._scores(key))
 
@@ -425,6 +442,8 @@ class EvalRun:
         Seconds differ from run to run, so they enter a verdict only if a gate rests on them.
         """
         result = self.results.rows[key].result
+        if key.arm == RECHECK and result.met_outage:
+            return None
         measures = {
             n: x for n, x in result.measures.items() if n != "seconds" or self._gates_seconds
         }
@@ -458,7 +477,11 @@ class EvalRun:
         causes = (each.misjudged(seeks_gain, before_audits=before_audits) for each in reaches)
         return next(filter(None, causes), None)
 
-    def tested(self, verdict: Verdict) -> Verdict:
+    def tested(self, verdict: Verdict, unfinished: str = "") -> Verdict:
+        if verdict.accepted and self.queue.doubts:
+            return replace(
+                verdict, outcome="inconclusive", reason=f"{_UNCHECKED} {unfinished}".strip()
+            )
         reach = self._reaches.get(verdict.candidate)
         return reach.applied(verdict, self.reached()) if reach else verdict
 

@@ -1,5 +1,6 @@
 """A run's results, stored and new, and which of the unscored ones may be repeated."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Container, Iterable
@@ -26,6 +27,7 @@ class Results:
 
     `rows` are the audits that count, without their transcripts. `paid` has those that this run
     made, and `borrowed` the champion's from other comparisons. A row's usage covers every attempt.
+    `paid_in_vain` counts the audits that this run made and then dropped.
     """
 
     def __init__(self, store: Store, eval: str, scoring_config: str) -> None:
@@ -34,6 +36,7 @@ class Results:
         self.rows: dict[AuditKey, AuditRow] = {}
         self.paid: set[AuditKey] = set()
         self.borrowed: set[AuditKey] = set()
+        self.paid_in_vain = 0
         self.usage: dict[Role, Usage] = {}
         self._earlier: dict[AuditKey, AuditRow] = {}
         self._loaded: list[tuple[AuditKey, AuditRow]] = []
@@ -57,12 +60,30 @@ class Results:
 
     def borrow(self, arm: ArmSpec, hours: float) -> None:
         """Fill the champion's gaps with its earliest recent audits, whatever they scored."""
+        expired = self._store.expired(arm.cache_key, arm.comparison_id)
+        self._drop(arm, expired)
         ids = self._store.recent_champion(arm.cache_key, arm.comparison_id, hours)
         for key, row in self._current(arm, self._store.audits(id=ids)):
-            is_sound = row.scores and not row.result.met_outage
+            is_sound = row.scores and not row.result.met_outage and row.created > expired
             if is_sound and key not in self.rows and key not in self._earlier:
                 self.rows[key] = row
                 self.borrowed.add(key)
+
+    def expire(self, arm: ArmSpec) -> None:
+        """Start the comparison afresh, and keep later ones from the champion's audits so far."""
+        self._store.expire(arm.cache_key, arm.comparison_id)
+        while self.borrowed:
+            del self.rows[self.borrowed.pop()]
+        self._drop(arm, math.inf)
+
+    def _drop(self, arm: ArmSpec, before: float) -> None:
+        """The candidate's audits go too, since they share cached calls with the champion's."""
+        own = (key for key, row in self.rows.items() if row.comparison_id == arm.comparison_id)
+        old = {key for key in own if self.rows[key].created <= before}
+        self._earlier |= {key: self.rows.pop(key) for key in old}
+        self.paid_in_vain += len(self.paid & old)
+        self.paid -= old
+        self._transcripts.clear()
 
     def forget_repeatable(self, arms: Container[str], *, everything: bool) -> bool:
         """Set aside the unscored audits of `arms` that may be made again; say if there are any.

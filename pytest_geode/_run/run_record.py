@@ -9,6 +9,7 @@ from pytest_geode._project.records import Usage, total_by_role
 from pytest_geode._project.runs import Run
 from pytest_geode._run.eval_run import EvalRun
 from pytest_geode._stats.race import Race
+from pytest_geode._stats.recheck import RECHECK
 from pytest_geode._stats.verdict import AuditKey
 from pytest_geode.errors import StopError, StopReason, count, some
 
@@ -33,6 +34,7 @@ def record_of(run: EvalRun, stop: StopError | None, notes: Sequence[str], **how:
         arms={
             name: arm.spec.model_copy(update={"audits": tuple(ids[name])})
             for name, arm in run.arms.items()
+            if name != RECHECK
         },
         change=run.change,
         verdicts=run.verdicts(str(stop or "")),
@@ -41,7 +43,7 @@ def record_of(run: EvalRun, stop: StopError | None, notes: Sequence[str], **how:
             for name, race in races.items()
         },
         reached=run.reached(),
-        paid=len(results.paid),
+        paid=len(results.paid) + results.paid_in_vain,
         spare=len(results.paid - used) if run.finished else 0,
         reused=len(used - results.paid),
         usage=results.usage,
@@ -64,6 +66,8 @@ def _notes(run: EvalRun, used: set[AuditKey]) -> Iterator[str]:
             f"{count(borrowed, 'audit')} of the champion came from the last {hours:g} hours "
             "and cost nothing (reuse_hours changes that)."
         )
+    if sampled := sum(key.arm == RECHECK for key in used):
+        yield f"the champion's earlier audits were rechecked by {count(sampled, 'fresh audit')}."
     rows = (results.rows[key] for key in used)
     if met := sum(bool(row.scores) and row.result.met_outage for row in rows):
         yield f"{count(met, 'audit')} got scores though the agent's last model call had failed."
