@@ -53,7 +53,7 @@ class Claim:
         self._horizon, self._noise = horizon, Noise()
         self._scales: list[float] = []
         self._unmatched: dict[int, float] = {}  # gains without a champion, by their place in bets
-        self._old_sum = self._new_sum = self._largest_harm = 0.0
+        self._old_sum = self._new_sum = self._largest_harm = self._largest_gain = 0.0
         self._highest = [0.0, 0.0]  # the champion's second highest score, and its highest
         self._sign, self._bounded, self._best = dim.sign, dim.bounded, dim.best
         self._scale = dim.span if dim.bounded else CAP * self.width.units
@@ -103,15 +103,25 @@ class Claim:
     def proved(self) -> bool:
         """Whether the scored pairs rule out the bad harm, and their plain means pass too.
 
-        Later pairs or the cap could contradict the proof. A guard with no upper end is forgiven
-        its one worst pair.
+        Later pairs could contradict the proof, and so could a runaway that the cap cut off.
         """
         if self.support.peak < self.needed:
             return False
-        count, harm = len(self.old), self._sign * (self._new_sum - self._old_sum)
         if self.role == "target":
-            return harm < 0
-        return harm - self._largest_harm <= count * self.width.of(self._old_sum / count)
+            return self._sign * (self._new_sum - self._old_sum) < 0
+        return not self.pairs_to_offset
+
+    @property
+    def pairs_to_offset(self) -> float:
+        """How many harmless pairs would bring a guard's plain totals within its margin.
+
+        With no upper end, the worst pair counts twice, as far as the champion has none like it:
+        a gate that looks after every pair would otherwise accept in the lull between runaways.
+        """
+        harm = self._sign * (self._new_sum - self._old_sum)
+        harm += max(self._largest_harm - self._largest_gain, 0)
+        count, width = len(self.old), self.width.of(self.means[0])
+        return max(harm - count * width, 0) / (width or harm or 1)
 
     @property
     def against(self) -> float:
@@ -192,6 +202,7 @@ class Claim:
             return
         self._noise.add(*(min(score / (scale or math.inf), 1.0) for score in (old, new)))
         self._largest_harm = max(self._largest_harm, self._sign * (new - old))
+        self._largest_gain = max(self._largest_gain, self._sign * (old - new))
         self._highest = sorted([*self._highest, old])[1:]
         mean = self.means[0]
         usual_high = min(self._highest[0], WIDEST_CAP * mean)

@@ -186,6 +186,7 @@ class Evidence:
                 continue
             tests = claim.support, claim.cautious
             to_accept += [test.pairs_to(claim.needed, claim.hoped) for test in tests]
+            to_accept.append(claim.pairs_to_offset if claim.role == "guard" else 0)
             if claim.against > max(claim.support.evidence, 0):
                 to_reject.append(claim.doubt.pairs_to(self.give_up_at(claim), claim.hoped))
         return min(max(to_accept), *to_reject)

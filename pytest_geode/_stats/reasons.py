@@ -91,11 +91,6 @@ def _held(evidence: Evidence) -> str:
             f" For {listed(capped)}, that is a mean in which no pair counts for more than "
             f"{CAP:g} to {WIDEST_CAP:g} times the champion's mean."
         )
-    for claim in claims:
-        if claim.role == "guard" and claim.gain < -1:
-            text += (
-                f" One pair was far beyond that, and with it {claim.dim.name} went {_moved(claim)}."
-            )
     if any(claim.needs_excuse for claim in claims):
         text += (
             f" With {_counts(evidence)}, it assumes that chance loses audits in both arms alike: "
@@ -203,4 +198,7 @@ def _open(evidence: Evidence) -> str:
     text = f"{' and '.join(unknown or ['a change'])} {verb} neither shown nor ruled out"
     if any(arm.scored < arm.audits for arm in evidence.arms):
         text += f", with {_counts(evidence)}"
+    for claim in evidence.open:
+        if claim.support.peak >= claim.needed and not (claim.proved or claim.dim.bounded):
+            text += f": with its largest pairs, {claim.dim.name} went {_moved(claim)}"
     return f"{text[0].upper()}{text[1:]}."

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from benchmarks.runaways import trial
 from benchmarks.worlds import falls_short, fooled, measure, misses
 from benchmarks.worlds_attacks import ATTACKS
 from benchmarks.worlds_catalog import WORLDS
@@ -46,6 +47,23 @@ def test_noise_in_a_large_pool_vetoes_nothing(must_pass):
 
     runs = (Gate.no_regression().run(audit, seeds, must_pass=seeds[:must_pass]) for _ in range(8))
     assert not any(verdict.broken_seeds for verdict in runs)
+
+
+def test_a_runaway_that_was_drawn_is_not_forgiven():
+    runs = [trial((0, 0.01, 100, 0.06), luck) for luck in range(40)]
+    assert {verdict.outcome for verdict, drawn in runs if drawn} == {"rejected"}
+
+
+@pytest.mark.parametrize(
+    ("champion", "outcome"), [(100, "inconclusive"), (3000, "accepted")], ids=["alone", "alike"]
+)
+def test_a_runaway_counts_twice_unless_the_champion_has_one(champion, outcome):
+    runaways = {("seed-001", "champion"): champion, ("seed-002", "candidate"): 3000}
+    gate = Gate.no_regression(margin={"tokens": "10%"})
+    verdict = gate.run(lambda *audit: {"tokens": runaways.get(audit, 100)}, pool(400), k=1)
+    assert verdict.outcome == outcome
+    assert verdict.accepted or "tokens went from 100 to 107" in verdict.reason
+    assert verdict.accepted or verdict.more_audits == 2 * (580 - 400)
 
 
 def test_a_fixed_k_keeps_alpha():

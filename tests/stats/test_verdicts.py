@@ -371,7 +371,7 @@ def spending(factor, luck=0):
     [
         (lambda rng: 1, "accepted"),
         (lambda rng: 1.47, "rejected"),
-        (lambda rng, once=[1000]: once.pop() if once and rng.random() < 0.1 else 1, "accepted"),
+        (lambda rng, once=[1000]: once.pop() if once and rng.random() < 0.1 else 1, "inconclusive"),
     ],
     ids=["same", "more", "one long reply"],
 )
