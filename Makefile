@@ -29,6 +29,7 @@ benchmarks: $(VENV)/.test $(VENV)/.frameworks $(VENV)/.others
 	$(BIN)/python -m benchmarks.workers
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.dataset
+	$(BIN)/python -m benchmarks.reuse
 	$(BIN)/python -m benchmarks.evalsig_gate
 
 $(BIN)/python:
