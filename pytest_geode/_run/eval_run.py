@@ -141,7 +141,7 @@ class EvalRun:
             self.bounds(key).get(role, used) if used.cost is None else used
             for role, used in result.usage.items()
         )
-        return sum(usage.cost or 0.0 for usage in known)
+        return sum((usage.cost or 0.0) + usage.uncounted_cost for usage in known)
 
     def final(self, key: AuditKey, result: AuditResult, stop: StopError | None) -> AuditResult:
         """Drop the scores if the change is untested. A failure during an interrupt is an outage."""
@@ -442,8 +442,6 @@ class EvalRun:
         Seconds differ from run to run, so they enter a verdict only if a gate rests on them.
         """
         result = self.results.rows[key].result
-        if key.arm == RECHECK and result.met_outage:
-            return None
         measures = {
             n: x for n, x in result.measures.items() if n != "seconds" or self._gates_seconds
         }

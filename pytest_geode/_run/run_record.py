@@ -68,9 +68,6 @@ def _notes(run: EvalRun, used: set[AuditKey]) -> Iterator[str]:
         )
     if sampled := sum(key.arm == RECHECK for key in used):
         yield f"the champion's earlier audits were rechecked by {count(sampled, 'fresh audit')}."
-    rows = (results.rows[key] for key in used)
-    if met := sum(bool(row.scores) and row.result.met_outage for row in rows):
-        yield f"{count(met, 'audit')} got scores though the agent's last model call had failed."
     if results.replicates_are_copies():
         yield (
             "every replicate of a seed has the same transcript, so replicates add no evidence. "

@@ -150,6 +150,7 @@ class Execution(Keeper):
             update={
                 "seconds": seconds,
                 "transcript": result.transcript or calls.transcript(),
+                "met_outage": bool(outage),
                 "measures": {name: each for name, each in measures.items() if name in automatic},
                 "usage": total_by_role([usage, *judged]),
                 "output": self._tail(self.output.getvalue(), _LONGEST_DETAIL),
