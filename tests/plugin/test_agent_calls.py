@@ -419,8 +419,8 @@ def ask(prompt, n):
 """
     repository.write("agent.py", (repository.path / "agent.py").read_text() + extra)
     standin.respond = lambda seen: Hang() if seen.size > 9000 and how != "urllib" else "OK."
+    assert repository.gate("--geode-max-cost=0.2") == "inconclusive"
+    assert "The cost cap" in repository.verdict.reason
     assert repository.gate("--geode-margin=tokens=10%") == "inconclusive"
     measured = {row.arm for row in repository.stored if "tokens" in row.result.measures}
     assert measured == {"champion"}
-    assert repository.gate("--geode-max-cost=0.2") == "inconclusive"
-    assert "The cost cap" in repository.verdict.reason
