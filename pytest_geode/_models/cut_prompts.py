@@ -48,11 +48,10 @@ def ask_ollama(settings: ModelSettings, request: Request, usage: Usage, seconds:
         return transport.send(settings, url, settings.headers, body, seconds)
 
     try:
-        loaded = send("ps", None)["models"]
-    except (RequestError, KeyError):  # a gateway, or another server on that port
+        windows = {each["name"]: each.get("context_length") for each in send("ps", None)["models"]}
+    except (RequestError, KeyError, TypeError):  # a gateway, or another server on that port
         return
-    names = settings.model, f"{settings.model}:latest"
-    window = next((each.get("context_length") for each in loaded if each["name"] in names), None)
+    window = windows.get(settings.model) or windows.get(f"{settings.model}:latest")
     body = _uncut_chat(settings.model, request)
     if window and usage.input_tokens + usage.output_tokens > window:
         summary = f"the prompt and the reply overflow a window of {window:,} tokens"

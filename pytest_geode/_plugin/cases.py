@@ -122,7 +122,7 @@ def case_tables(item: pytest.Function) -> dict[str, Any]:
 
 def _has(table: Any, key: object) -> bool:
     with suppress(LookupError, TypeError):
-        return table[key] is not table
+        return key in table if isinstance(table, dict) else table[key] is not table
     return False
 
 
@@ -146,7 +146,7 @@ def own_seed(item: pytest.Function, tables: Mapping[str, Any]) -> tuple[Seed, bo
     """The seed that a test's parameters make with `case_tables`, and whether it is plain data."""
     params = {name: value for name, value in params_of(item).items() if name not in _NO_DATA}
     for key, (name, table) in product(params.values(), tables.items()):
-        with suppress(LookupError, TypeError):
+        if _has(table, key):
             params = params | {name: table[key]}
     described: list[object] = []
 

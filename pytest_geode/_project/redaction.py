@@ -7,6 +7,7 @@ import io
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -25,7 +26,7 @@ _SHORTEST = 8
 _KEY_WORD = r"(?i)(key|token|secret|password|passwd|credentials?|(?<![a-z])(pass|pat|auth))"
 _ONE_KEY_NAME = re.compile(rf"{_KEY_WORD}(?![a-z])")
 _KEY_NAME = re.compile(rf"{_KEY_WORD}s?(?![a-z])")
-# These leave no doubt, as PROMPT_KEY and MAX_TOKENS do.
+# These names surely mean a key, unlike PROMPT_KEY and MAX_TOKENS.
 _SURE_NAME = re.compile(
     r"(?i)((api|access|auth|secret|private)[_-]?(key|token)(s|_id)?|secret|passw(or)?ds?|_pass)"
     r"[_\d]*$"
@@ -46,7 +47,9 @@ _SETTINGS_FILE = re.compile(
 _ASSIGNMENT = re.compile(
     r"""(?<![\w-])([\w-]++)["']?[ \t]*[:=][ \t]*("[^"\n]*"|'[^'\n]*'|\[[^][{]*\]|[^\s,{[]+)"""
 )
-_LONGEST_FILE, _FILES_OF_IGNORED_FOLDER = 200_000, 100
+# Quoted, and neither a variable's name nor a placeholder such as "${KEY}" or "<your key>".
+_LITERAL = re.compile(r"""(["'])(?![A-Z_]+\1|\$\{|[<{]|(?i:password|changeme)\1).*\1""")
+_LONGEST_FILE, _FILES_OF_IGNORED_FOLDER, _MOST_REPEATS = 200_000, 100, 50
 _learned: dict[str, str] = {}
 """The name of each key that no variable named like one holds, by its value."""
 _logs: dict[tuple[Path, Path], int] = {}
@@ -130,9 +133,14 @@ def _keys_in(name: str, value: str) -> dict[str, str]:
 
 
 def _keys_in_file(file: str, text: str) -> Iterator[tuple[str, str]]:
-    """Outside an env file, a value without a digit is mostly a placeholder or a variable's name."""
-    for name, value in _ASSIGNMENT.findall(text):
-        for each in _items(value):
+    """The keys that a file assigns. A name that it repeats many times is a field of some data."""
+    assignments = _ASSIGNMENT.findall(text)
+    repeats = Counter(name for name, _ in assignments)
+    for name, value in assignments:
+        is_sure = _SURE_NAME.search(name)
+        if is_sure and _LITERAL.fullmatch(value) and not file.endswith(_TEMPLATES):
+            yield value[1:-1], name
+        for each in _items(value) if is_sure or repeats[name] <= _MOST_REPEATS else ():
             if is_key(f"{file} {name}", each) and (_is_random(each) or re.search(r"\d", each)):
                 yield each, name
     if not file.endswith((*_SETTINGS, *_TEMPLATES)):

@@ -41,12 +41,12 @@ class AuditQueue:
 
     @property
     def finished(self) -> bool:
-        return not (self._open() or self._left or self.doubts)
+        return not (self._open() or self._left or self._rechecks() or self.outdated)
 
     @property
     def outdated(self) -> bool:
         """Whether a recheck has had all its audits, and the champion now does better."""
-        return not all(doubt.wanted(self._fresh) for doubt in self.doubts)
+        return any(doubt.refuted(self._fresh) for doubt in self.doubts)
 
     def upcoming(self, concurrency: int) -> Iterator[AuditKey]:
         """The audits to start now, most urgent first. Call `start` for each before the next."""

@@ -29,6 +29,8 @@ class Site:
 
 
 Part = Name | Site
+Places = Mapping[str, tuple[str, int]]
+"""The file and first line of each fixture of a test, and its own under the empty name."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,11 @@ class _Result:
 
 @dataclass(frozen=True, eq=False)
 class Constant:
-    """A constant in the evals, as in `0.5` or, where it is passed by `keyword`, `top_k=5`."""
+    """A constant in the evals. A setting, such as `top_k=5`, is a change even when it is added."""
 
     file: str
     text: str
-    keyword: bool = False
+    is_setting: bool = False
 
 
 _CASE, _REPLY = "case", "reply"
@@ -61,7 +63,6 @@ class _Scope(NamedTuple):
 class EvalFlow:
     """One pass through a test, and through its fixtures and the shared functions that it calls.
 
-    `places` has the file and first line of each fixture, and of the test under the empty name.
     With `literal_case`, the case is written in the test's body.
     """
 
@@ -69,7 +70,7 @@ class EvalFlow:
         self,
         definitions: Definitions,
         is_shared: Callable[[str], bool],
-        places: Mapping[str, tuple[str, int]],
+        places: Places,
         *,
         literal_case: bool,
     ) -> None:
@@ -122,7 +123,7 @@ class EvalFlow:
                 self._members = list(ast.walk(each))
                 self._inherited = frozenset(self._definitions.used_by(file, each.bases))
         self.cases |= self._definitions.used_by(file, node.decorator_list)
-        given = {each: self._fixture(each) for each in _parameters(node)}
+        given = {each: self._fixture(each) for each in parameters(node)}
         if is_test or self._is_shared(file):
             return self._enter(file, node, given)
         return self._hand_over(_NONE.union([Name(file, node.name)], *given.values()))
@@ -183,14 +184,14 @@ class EvalFlow:
 
     def _call(self, node: ast.Call, scope: _Scope) -> _Origins:
         words = dotted(node.func)
-        arguments = [self._visit(each, scope) for each in node.args]
+        verb = getattr(node.func, "attr", "") or "".join(words)
+        arguments = [self._argument(each, verb, scope) for each in node.args]
         named = {each.arg or "": self._keyword(each, scope) for each in node.keywords}
         given = _NONE.union(*arguments, *named.values())
         if function := self._shared_function(words, scope):
-            names = _parameters(function[1])
+            names = parameters(function[1])
             bound = dict.fromkeys(names, given) | dict(zip(names, arguments, strict=False)) | named
             return self._enter(*function, bound)
-        verb = getattr(node.func, "attr", "") or "".join(words)
         callee = self._visit(node.func, scope)
         inputs = given | callee | {Site(scope.file, node)}
         is_shaping, is_sending = verb in _SHAPING or verb[:1].isupper(), _SENDING.match(verb)
@@ -211,9 +212,14 @@ class EvalFlow:
             scope.values[receiver] |= inputs
         return inputs
 
+    def _argument(self, node: ast.expr, verb: str, scope: _Scope) -> _Origins:
+        if isinstance(node, ast.Constant) and not (self._literal or verb in _SHAPING):
+            return frozenset([Constant(scope.file, repr(node.value), is_setting=True)])
+        return self._visit(node, scope)
+
     def _keyword(self, node: ast.keyword, scope: _Scope) -> _Origins:
         if isinstance(node.value, ast.Constant):
-            return self._literal | {Constant(scope.file, ast.unparse(node), keyword=True)}
+            return self._literal | {Constant(scope.file, ast.unparse(node), is_setting=True)}
         return self._visit(node.value, scope)
 
     def _hand_over(self, inputs: _Origins) -> _Origins:
@@ -260,7 +266,7 @@ class EvalFlow:
 def follow(
     definitions: Definitions,
     is_shared: Callable[[str], bool],
-    places: Mapping[str, tuple[str, int]],
+    places: Places,
 ) -> EvalFlow:
     flow = EvalFlow(definitions, is_shared, places, literal_case=False)
     return flow if flow.first_calls else EvalFlow(definitions, is_shared, places, literal_case=True)
@@ -274,7 +280,7 @@ def _has_reply(origins: _Origins) -> bool:
     return any(each == _REPLY or isinstance(each, _Result) for each in origins)
 
 
-def _parameters(node: Function) -> list[str]:
+def parameters(node: Function) -> list[str]:
     names = (each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg))
     return [name for name in names if name != "self"]
 

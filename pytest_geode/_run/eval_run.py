@@ -347,7 +347,9 @@ class EvalRun:
         settled = all(v is not None and v.outcome != "inconclusive" for v in verdicts)
         gated = {CHAMPION, RECHECK, *self.candidates}
         arms = {name for name in self.arms if retry or not (settled and name in gated)}
-        if self.results.forget_repeatable(arms, everything=retry):
+        doubted = [RECHECK] if self.queue.doubts else []
+        lost_rechecks = self.results.forget_repeatable(doubted, everything=True)
+        if self.results.forget_repeatable(arms, everything=retry) or lost_rechecks:
             self._restart()
 
     def _start_afresh(self) -> None:
@@ -477,9 +479,8 @@ class EvalRun:
 
     def tested(self, verdict: Verdict, unfinished: str = "") -> Verdict:
         if verdict.accepted and self.queue.doubts:
-            return replace(
-                verdict, outcome="inconclusive", reason=f"{_UNCHECKED} {unfinished}".strip()
-            )
+            cause = unfinished or "The fresh audits went unscored. Run again to repeat them."
+            return replace(verdict, outcome="inconclusive", reason=f"{_UNCHECKED} {cause}")
         reach = self._reaches.get(verdict.candidate)
         return reach.applied(verdict, self.reached()) if reach else verdict
 

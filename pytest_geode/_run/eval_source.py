@@ -4,13 +4,14 @@ import ast
 import re
 import tomllib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from pathlib import PurePosixPath
 
 from pytest_geode._project.files import normalized
 from pytest_geode._project.records import digest
 from pytest_geode._run.definitions import Definitions, Function, Name, dotted
-from pytest_geode._run.eval_flow import Constant, EvalFlow, follow
+from pytest_geode._run.eval_flow import Constant, EvalFlow, Places, follow, parameters
 
 _Definitions = dict[str, list[ast.stmt]]
 _PHRASE = re.compile(r"""[^\s{}"'\\][^\0-\x1f{}"'\\]{3,}[^\s{}"'\\]""")
@@ -51,48 +52,98 @@ def changed_inputs(
     old: Definitions,
     new: Definitions,
     is_shared: Callable[[str], bool],
-    places: Mapping[str, tuple[str, int]],
+    places: Places,
     files: Collection[str],
 ) -> list[str]:
-    """What a test no longer hands its agent, and new keywords and names. Only `files` count."""
-    former = {name: _former_place(old, new, *place) for name, place in places.items()}
-    was, now = (
-        [each for each in _inputs(code, is_shared, at) if each.file in ("", *files)]
-        for code, at in ((old, former), (new, places))
-    )
-    before, after = (Counter(each.text for each in values) for values in (was, now))
-    added = (each.text for each in now if each.keyword and each.text not in before)
-    found = [f"it was {each}" for each in before - after] + [f"{each} is new" for each in added]
-    return found if former[""][1] else []
+    """How what a test hands its agent has changed. Only the values written in `files` count."""
+
+    def inputs(code: Definitions, at: Places) -> list[Constant]:
+        found = _inputs(code, lambda file: file in files or is_shared(file), at)
+        return [each for each in found if each.file in ("", *files)]
+
+    now, changes = inputs(new, places), []
+    for test in _former_tests(old, new, places[""], files):
+        was = inputs(old, _former_places(old, new, places, test))
+        agent = {each.text for each in was if not each.file}
+        is_renamed = not _former_line(old, new, *places[""])
+        if is_renamed and agent and agent.isdisjoint(each.text for each in now):
+            continue  # an eval of something else was removed
+        before = Counter(each.text for each in was)
+        lost = before - Counter(each.text for each in now)
+        added = (each.text for each in now if each.is_setting and each.text not in before)
+        changes.append([f"it was {each}" for each in lost] + [f"{each} is new" for each in added])
+    return min(changes, key=len, default=[])
 
 
-def _former_place(old: Definitions, new: Definitions, file: str, line: int) -> tuple[str, int]:
-    """Where a function was before. Line 0 means that it is new."""
+def _former_tests(
+    old: Definitions, new: Definitions, test: tuple[str, int], files: Collection[str]
+) -> list[tuple[str, int]]:
+    """Where a test was before. One with a new name or file may be any eval that is gone."""
+    if line := _former_line(old, new, *test):
+        return [(test[0], line)]
+    return [
+        (file, line)
+        for file in sorted(files)
+        for line, node in old.module(file).functions.items()
+        if _is_eval(node) and not (_is_fixture(node) or _former_line(new, old, file, line))
+    ]
+
+
+def _former_places(
+    old: Definitions, new: Definitions, today: Places, test: tuple[str, int]
+) -> Places:
+    """The old test's fixtures: those of today that existed, and those that it named or got."""
+    lines = {name: (file, _former_line(old, new, file, at)) for name, (file, at) in today.items()}
+    places = {name: place for name, place in lines.items() if place[1]} | {"": test}
+    conftests = (str(each / "conftest.py") for each in reversed(PurePosixPath(test[0]).parents))
+    fixtures = {
+        node.name: (node, (file, line))
+        for file in (*conftests, test[0])
+        for line, node in old.module(file).functions.items()
+        if _is_fixture(node)
+    }
+    wanted = [name for name, (node, _) in fixtures.items() if _is_autouse(node)]
+    wanted += parameters(old.module(test[0]).functions[test[1]])
+    while wanted:
+        if fixture := fixtures.pop(name := wanted.pop(), None):
+            places.setdefault(name, fixture[1])
+            wanted += parameters(fixture[0])
+    return places
+
+
+def _former_line(old: Definitions, new: Definitions, file: str, line: int) -> int:
+    """Where a function was before, in the same file. 0 means that it is new there."""
     name = getattr(new.module(file).functions.get(line), "name", "")
     then, now = (
         sorted(at for at, node in each.module(file).functions.items() if node.name == name)
         for each in (old, new)
     )
-    return file, dict(zip(now, then, strict=False)).get(line, 0)
+    return dict(zip(now, then, strict=False)).get(line, 0)
 
 
 def _inputs(
-    code: Definitions, is_shared: Callable[[str], bool], places: Mapping[str, tuple[str, int]]
+    code: Definitions, is_shared: Callable[[str], bool], places: Places
 ) -> Iterator[Constant]:
+    """The constants in the agent's calls and in patches, and the project's names that they use."""
     flow = follow(code, is_shared, places)
     yield from flow.values
-    for file, line in places.values():
-        module = code.module(file)
-        for scope in filter(None, (module.functions.get(line), *module.statements.get("", ()))):
-            patches = (each for each in ast.walk(scope) if _is_patch(each, module.imports))
-            yield from (Constant(file, ast.unparse(each), keyword=True) for each in patches)
     given = {part for call in flow.first_calls for part in call if isinstance(part, Name)}
+    scopes = {
+        (file, scope)
+        for file, line in places.values()
+        for scope in (code.module(file).functions.get(line), *code.statements(Name(file, "")))
+        if scope and is_shared(file)
+    }
+    for file, scope in scopes:
+        for patch in (n for n in ast.walk(scope) if _is_patch(n, code.module(file).imports)):
+            yield Constant(file, ast.unparse(patch), is_setting=True)
+            given |= {each for each in code.used_by(file, [patch]) if is_shared(each.file)}
     for name in set(code.reach(given)).difference(code.reach(flow.cases)):
         for statement in code.statements(name) if is_shared(name.file) else ():
             given |= code.used_by(name.file, [statement])
             constants = (part for part, _ in _parts(statement) if isinstance(part, ast.Constant))
             yield from (Constant(name.file, repr(each.value)) for each in constants)
-    yield from (Constant("", each.name, keyword=True) for each in given if not is_shared(each.file))
+    yield from (Constant("", n.name, is_setting=True) for n in given if not is_shared(n.file))
 
 
 def changed_for_agent(
@@ -106,11 +157,11 @@ def changed_for_agent(
 
 
 def _is_patch(node: ast.AST, imported: Collection[str]) -> bool:
-    """Whether it sets a constant from outside, as `agent.DEPTH = 2` does."""
+    """Whether it sets a value from outside, as `agent.DEPTH = 2` does."""
     match node:
-        case ast.Assign([ast.Attribute(owner) | ast.Subscript(owner)], ast.Constant()):
+        case ast.Assign([ast.Attribute(owner) | ast.Subscript(owner)]):
             return any(name in imported for name in dotted(owner)[:1])
-        case ast.Call(function, [_, *_, ast.Constant()]):
+        case ast.Call(function, [_, _, *_]):
             return not {"setattr", "setenv", "setitem", "patch"}.isdisjoint(dotted(function))
     return False
 
@@ -151,10 +202,8 @@ def _definitions(sources: Sequence[bytes]) -> _Definitions:
             found[node.name].append(node)
             body += node.body
         elif isinstance(node, Function):
-            unasked = any("autouse" in ast.unparse(each) for each in node.decorator_list)
-            found["" if unasked or node.name.lower().startswith("setup") else node.name].append(
-                node
-            )
+            is_unasked = _is_autouse(node) or node.name.lower().startswith("setup")
+            found["" if is_unasked else node.name].append(node)
         else:
             for each in ast.walk(node):
                 if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store):
@@ -164,6 +213,14 @@ def _definitions(sources: Sequence[bytes]) -> _Definitions:
 
 def _decorators(node: ast.AST) -> list[ast.expr]:
     return getattr(node, "decorator_list", [])
+
+
+def _is_fixture(node: Function) -> bool:
+    return any(dotted(getattr(n, "func", n))[-1:] == ["fixture"] for n in node.decorator_list)
+
+
+def _is_autouse(node: Function) -> bool:
+    return any("autouse" in ast.unparse(each) for each in node.decorator_list)
 
 
 def _is_eval(node: ast.stmt) -> bool:

@@ -17,8 +17,7 @@ from typing import NamedTuple
 from pytest_geode._run.definitions import Name
 from pytest_geode._run.edits import Edits
 from pytest_geode._run.eval_flow import EvalFlow, Part, follow
-from pytest_geode._run.inputs import OWN_CASES
-from pytest_geode._run.messages import LOST_CASES
+from pytest_geode._run.inputs import LOST_CASES, OWN_CASES
 from pytest_geode._run.versions import Code
 from pytest_geode._run.workspace import Workspace
 from pytest_geode.errors import some

@@ -11,13 +11,6 @@ from pytest_geode._run.inputs import Seen
 from pytest_geode._run.job import Case, Suite
 from pytest_geode._stats.dims import Dim
 
-LOST_CASES = "lost cases"
-"""Seen when the champion's code gives a test some case that the candidate's does not."""
-SILENT = "silent"
-"""Seen when an audit got scores without calling a model."""
-CACHED = "cached"
-"""Seen when a process calls a model for a seed only once."""
-
 
 class Start(Record):
     """The first message. With `describe`, the process reports the evals that it collects.

@@ -13,9 +13,8 @@ from pytest_geode._project.records import digest
 from pytest_geode._project.scaffold import Scaffold, parse_scaffold
 from pytest_geode._project.seeds import Seed
 from pytest_geode._project.tree import within
-from pytest_geode._run.inputs import CALLER, CLIENT, SeenInputs
+from pytest_geode._run.inputs import CACHED, CALLER, CLIENT, SILENT, SeenInputs
 from pytest_geode._run.judging import Judging
-from pytest_geode._run.messages import CACHED, SILENT
 from pytest_geode._run.servers import OUTSIDE
 from pytest_geode._run.untested import IGNORE, SETUP
 from pytest_geode._run.versions import Version
@@ -112,8 +111,9 @@ class Reach:
                 "`audit.scaffold.prompt`, or the files at `audit.scaffold.path`."
             )
         if self._seen(f"{CACHED}:"):
+            who = "agent" if self._inputs[1].has(f"{CACHED}:") else "champion"
             yield (
-                "the agent calls the model only the first time that it meets a seed, so later "
+                f"the {who} calls the model only the first time that it meets a seed, so later "
                 "audits repeat that answer. Turn its cache off for the evals, or clear it in a "
                 "fixture. A fixture that calls the model must have function scope."
             )

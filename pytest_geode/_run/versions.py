@@ -30,7 +30,7 @@ from pytest_geode._project.scaffold import parse_scaffold
 from pytest_geode._project.snapshot import Snapshot, belongs
 from pytest_geode._project.tree import EXECUTABLE, LINK, File, Files, WorkingTree, walk, within
 from pytest_geode._run.definitions import Definitions, Name
-from pytest_geode._run.eval_flow import follow
+from pytest_geode._run.eval_flow import Places, follow
 from pytest_geode._run.eval_source import (
     changed_for_agent,
     changed_inputs,
@@ -43,6 +43,7 @@ from pytest_geode._run.job import Suite
 from pytest_geode.errors import GeodeError
 
 _MOST_DIFFS, _LONGEST_DIFF = 200, 200_000
+_TEST_FILE = re.compile(r"test[^/]*\.py$")
 
 
 class Code(Record):
@@ -173,7 +174,8 @@ class Versions:
     def changed_values(self, code: Code) -> list[str]:
         """How the evals' values that may be the agent's differ from a commit's.
 
-        Among the declared evals and in assertions, that is only what a test hands to the agent.
+        Outside the `evals` folder, any constant that is not in an assertion may be a prompt.
+        Everywhere, what a test hands to the agent counts.
         """
         names = {name for name in self.test_files if not within(name, self._evals)}
         tests = {case.test for each in self._suite.evals for case in each.cases.values()}
@@ -182,16 +184,17 @@ class Versions:
             found += changed_values({*map(_function, tests)}, *self._before_and_after(names, code))
         modules = {name for name in code.shared if name.endswith(".py")}
         if unlisted := {name for name in modules if not within(name, self.listed_as_shared)}:
-            old, new = self.definitions(self.with_own_evals(code)), self.definitions(code)
+            old, new = self._old_and_new_evals(code)
+            files = unlisted.union(self._removed_tests(code))
             for test in sorted(tests):
-                found += changed_inputs(old, new, self.is_shared, self.places(test), unlisted)
+                found += changed_inputs(old, new, self.is_shared, self.places(test), files)
         return found
 
     def shared_with_agent(self, code: Code) -> list[Name]:
         """What changed in the files listed as `shared`, although the agent uses it too."""
         if not any(n.endswith(".py") and within(n, self.listed_as_shared) for n in code.shared):
             return []
-        old, new = self.definitions(self.with_own_evals(code)), self.definitions(code)
+        old, new = self._old_and_new_evals(code)
         flows = (follow(new, self.is_shared, self.places(test)) for test in self._suite.places)
         return sorted({n for f in flows for n in changed_for_agent(old, new, self.is_shared, f)})
 
@@ -199,8 +202,17 @@ class Versions:
         files = {*self._tree.tracked, *self._tree.untracked, *(code.overlay or ())}
         return Definitions(files, lambda file: self.content(file, code))
 
-    def places(self, test: str) -> dict[str, tuple[str, int]]:
-        """The file and first line of each of its fixtures, and its own under the empty name."""
+    def _old_and_new_evals(self, code: Code) -> tuple[Definitions, Definitions]:
+        """A commit's code with its own evals, and with today's."""
+        overlay = (code.overlay or {}) | dict.fromkeys(self._removed_tests(code))
+        today = code.model_copy(update={"overlay": overlay})
+        return self.definitions(self.with_own_evals(code)), self.definitions(today)
+
+    def _removed_tests(self, code: Code) -> list[str]:
+        names = filter(_TEST_FILE.search, code.overlay or ())
+        return [name for name in names if self.content(name, self.working) is None]
+
+    def places(self, test: str) -> Places:
         places = self._suite.places[test].items()
         return {name: (self._tree.name(Path(file)), line) for name, (file, line) in places}
 

@@ -20,8 +20,8 @@ LEVEL = 0.05  # three gains and no loss are enough: a false alarm only costs aud
 class Recheck:
     """A sign test of fresh audits against a sample of the `reused` ones, on each guarded dim.
 
-    A fresh audit that is missing or unscored counts as the best score. Each one can therefore only
-    lessen the doubt, so the test may end as soon as none is left, in whatever order they come.
+    A fresh audit counts as the best score until it has one. A score can therefore only lessen the
+    doubt, so the test may end as soon as there is none, in whatever order the audits come.
     """
 
     def __init__(
@@ -38,6 +38,11 @@ class Recheck:
     def doubted(self, fresh: Mapping[AuditKey, Scores | None]) -> list[Dim]:
         """The dims on which the champion may now be better by half the margin, and beyond noise."""
         return self._gained(fresh, LEVEL / max(len(self._guards), 1))
+
+    def refuted(self, fresh: Mapping[AuditKey, Scores | None]) -> bool:
+        """Whether the sample is complete, and its scored audits alone show the gain."""
+        scored = {key: fresh.get(key) or old for key, old in self._stored.items()}
+        return not self.wanted(fresh) and bool(self.doubted(scored))
 
     def wanted(self, fresh: Mapping[AuditKey, Scores | None]) -> list[AuditKey]:
         """First the audits that could show a gain: they alone often end the doubt."""

@@ -400,6 +400,18 @@ def test_a_spent_quota_stops_the_run_and_a_plain_rerun_goes_on(repository, stand
     assert (asked.content.startswith("Be "), reply.content) == (True, "Hello.")
 
 
+def test_a_failed_log_line_that_names_a_model_voids_no_score(repository, standin):
+    with_fallback(repository, standin)
+    logging = """
+    finally:
+        with contextlib.suppress(httpx2.HTTPError):
+            httpx2.post(f"{URL}/log", json={"model": "gpt-4o", "event": body}, timeout=0)
+"""
+    agent = (repository.path / "agent.py").read_text().rstrip()
+    repository.write("agent.py", f"import contextlib\n{agent}{logging}")
+    assert repository.gate() == "accepted"
+
+
 EXTRA_CALLS = {
     "urllib": "urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode()))",
     "timed out": "with contextlib.suppress(Exception): httpx2.post(url, json=body, timeout=0.02)",
@@ -419,7 +431,7 @@ def ask(prompt, n):
 """
     repository.write("agent.py", (repository.path / "agent.py").read_text() + extra)
     standin.respond = lambda seen: Hang() if seen.size > 9000 and how != "urllib" else "OK."
-    assert repository.gate("--geode-max-cost=0.2") == "inconclusive"
+    assert repository.gate("--geode-max-cost=0.1") == "inconclusive"
     assert "The cost cap" in repository.verdict.reason
     assert repository.gate("--geode-margin=tokens=10%") == "inconclusive"
     measured = {row.arm for row in repository.stored if "tokens" in row.result.measures}

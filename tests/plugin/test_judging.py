@@ -206,6 +206,9 @@ def test_double(case, depth):
         ("tries=3", "tries=3, fast=True", "fast=True is new"),
         ("HEAT, LIMIT =", "agent.DEPTH = 1\nHEAT, LIMIT =", "agent.DEPTH = 1 is new"),
         ("return 5", "setattr(agent, 'D', 1); return 5", "setattr(agent, 'D', 1) is new"),
+        ("depth, tries", "depth, 9, tries", "9 is new"),
+        ("depth", "levels", None),
+        ("test_double", "test_twice", None),
         ("< LIMIT", "< LIMIT - 1", None),
         ('"n"', '"number"', None),
         ("2}]", "7}]", None),
@@ -219,6 +222,53 @@ def test_a_value_that_an_eval_hands_to_the_agent_is_not_shared(repository, old, 
     if shown:
         assert f"({shown})" in repository.gate()
         repository.write("pyproject.toml", "[tool.geode]\nagent = ['evals/test_it.py']")
+    assert repository.gate() == "accepted"
+
+
+PATCHING = """
+import pytest, agent
+DEPTH = 2
+@pytest.fixture(autouse=True)
+def tuned(monkeypatch): monkeypatch.setattr(agent, "DEPTH", DEPTH)
+"""
+PLAIN = """
+import pytest, agent
+@pytest.mark.geode
+@pytest.mark.parametrize("n", [1, 2])
+def test_double(n): assert agent.double(n, tries=3) == 2 * n
+"""
+RETRYING = PLAIN.replace("tries=3", "tries=1")
+
+
+@pytest.mark.parametrize("folder", ["evals", "tests"])
+@pytest.mark.parametrize(
+    ("files", "shown"),
+    [
+        ({"test_a.py": PATCHING + RETRYING.replace("test_double", "test_twice")}, "it was tries=3"),
+        ({"test_b.py": PATCHING + RETRYING}, "it was tries=3"),
+        ({"test_a.py": PLAIN}, "it was "),
+        ({"test_a.py": PATCHING.replace("= 2", "= 4") + PLAIN}, "it was 2"),
+        ({"test_b.py": PATCHING.replace("tuned", "deep") + PLAIN}, None),
+        ({"test_a.py": PLAIN, "conftest.py": PATCHING}, None),
+    ],
+)
+def test_values_are_followed_through_a_rename_or_a_move(repository, folder, files, shown):
+    (repository.path / "tests/test_agent.py").unlink()
+    agent = "DEPTH = 1\ndef double(n, tries): return 2 * n"
+    repository.start({f"{folder}/test_a.py": PATCHING + PLAIN, "agent.py": agent})
+    (repository.path / folder / "test_a.py").unlink()
+    for name, text in files.items():
+        repository.write(f"{folder}/{name}", text)
+    assert (shown or "accepted") in repository.gate()
+
+
+def test_cases_may_be_removed_whatever_their_place(repository):
+    rows = [[n, "b" if n < 5 else "a"] for n in range(13)]
+    test = PARAMETERS.format("'n, factor', SPEC", 2)
+    repository.start(
+        {"agent.py": TIMES, "spec.json": json.dumps(rows), "tests/test_agent.py": test}
+    )
+    repository.write("spec.json", json.dumps(rows[3:]))
     assert repository.gate() == "accepted"
 
 

@@ -1,5 +1,6 @@
 """Keys reach no output, and only a variable that is no key starts a new comparison."""
 
+import json
 import os
 import re
 
@@ -40,6 +41,22 @@ def test_a_key_from_a_file_reaches_no_output(repository, tmp_path, key, name, te
     found = outputs(repository)
     assert re.search(r"got (MAPS|maps|\W+maps)", found)
     assert key[:12] not in found
+
+
+@pytest.mark.parametrize("password", ["correcthorsebattery", "Xy7;k2,Qp9zz;Lm"])
+def test_a_password_of_any_form_reaches_no_output(repository, password):
+    text = f'db_password = "{password}"\napi_key = "NAME_OF_A_VARIABLE"'
+    repository.start({"secrets.toml": text}, "secrets.toml")
+    repository.write("agent.py", AGENT.format("assert 0, open('secrets.toml').read()"))
+    found = outputs(repository)
+    assert (password in found, "NAME_OF_A_VARIABLE" in found) == (False, True)
+
+
+def test_the_hashes_in_a_cache_are_no_keys(repository):
+    hashes = [os.urandom(32).hex() for _ in range(100)]
+    repository.start({"cache.json": json.dumps([{"key": n} for n in hashes])}, "cache.json")
+    repository.write("agent.py", AGENT.format("assert 0, open('cache.json').read(90)"))
+    assert hashes[0] in outputs(repository)
 
 
 def test_a_key_that_a_dying_arm_prints_reaches_no_output(repository, tmp_path, key):

@@ -99,9 +99,24 @@ def test_an_interrupt_in_the_recheck_gives_no_acceptance(project):
 
 def test_a_sample_that_goes_unscored_bears_nothing_out(project):
     start(project, 'assert audit.arm != "champion" or not os.path.exists("calls.log.down")')
-    project.write("calls.log.down", "")
-    assert push(project, "5.5 worse").ret != 0
+    flag = project.write("calls.log.down", "")
+    result = push(project, "5.5 worse")
+    assert (result.ret != 0, DROPPED in said(result)) == (True, False)
     assert project.verdict.outcome == "inconclusive"
+    flag.unlink()
+    project.run()
+    assert project.verdict.outcome == "rejected"
+
+
+def test_an_outage_in_the_recheck_loses_no_paid_audit(project):
+    down = 'audit.arm == "champion" and os.path.exists("calls.log.down")'
+    start(project, f'if {down}: raise AuditError("503", kind="outage")', degraded=False)
+    flag = project.write("calls.log.down", "")
+    assert push(project, "3 second").ret != 0
+    flag.unlink()
+    result = project.run()
+    assert (result.ret, DROPPED in said(result)) == (0, False)
+    assert champion_calls(project) == len(project.calls) > 0
 
 
 def test_calls_that_were_shared_with_dropped_audits_are_made_again(project, standin):

@@ -18,8 +18,8 @@ from pytest_geode._project.chats import chat_messages
 from pytest_geode._project.config import ModelSettings
 from pytest_geode._project.files import MEGABYTE
 from pytest_geode._project.records import Failure, Transcript, Usage, digest, encodable
-from pytest_geode._run.inputs import ASKED, CALLER, CLIENT, Seen
-from pytest_geode._run.messages import CACHED, SILENT, ArmSetup
+from pytest_geode._run.inputs import ASKED, CACHED, CALLER, CLIENT, SILENT, Seen
+from pytest_geode._run.messages import ArmSetup
 
 # The methods through which each HTTP library reads a reply. Most providers' SDKs use the first two.
 _READERS = {
@@ -36,7 +36,7 @@ _FORMATS = {
     "output_tokens": ("anthropic", "default"),
 }
 _SDKS = "openai", "anthropic", "google.genai", "litellm"
-_TO_A_MODEL = re.compile(rb'"(model|contents)"\s*:')
+_INPUT_FIELDS = {"messages", "input", "inputs", "prompt", "texts", "documents"}
 _MODEL = re.compile(rb'"model"\s*:\s*"([^"]*)')
 _FOR_EMBEDDING = re.compile(rb'"encoding_format"\s*:|"model"\s*:\s*"[^"]*embed')
 _LONGEST_REPLY, _LONGEST_SHOWN = 16 * MEGABYTE, MEGABYTE // 4
@@ -164,7 +164,7 @@ class AgentCalls:
         self._asking_seeds: dict[str, set[str]] = {}
         self._have_asked: set[tuple[str, str]] = set()
         self._repeats = Counter[bool]()
-        """By whether they called a model."""
+        """The audits of seeds that had called a model before, by whether they called one again."""
         self._watch_imported()
         sys.addaudithook(self._on_event)
 
@@ -178,7 +178,7 @@ class AgentCalls:
         return calls
 
     def signs_of_a_cache(self, calls: AuditCalls) -> Iterator[Seen]:
-        """What an audit that got scores shows."""
+        """Whether a scored audit called no model, and whether no repeat of a seed ever does."""
         if not calls.is_exact:
             return
         self._repeats[calls.has_asked] += calls.is_repeat
@@ -240,7 +240,7 @@ class AgentCalls:
 
         On a thread that the agent started itself, it may be that of any audit in flight.
         """
-        if not _TO_A_MODEL.search(body):
+        if not (fields := _model_request(body)):
             return []
         known = self._audits.get(self._current())
         for audit in (owners := [known] if known else list(self._audits.values())):
@@ -250,9 +250,8 @@ class AgentCalls:
             if is_first:
                 audit.has_asked = True
                 audit.seen.update(_callers())
-            with suppress(ValueError, RecursionError):
-                if audit.setup.phrases or (is_first and audit.setup.prompts):
-                    self._search(audit, json.dumps(json.loads(body), ensure_ascii=False), is_first)
+            if audit.setup.phrases or (is_first and audit.setup.prompts):
+                self._search(audit, json.dumps(fields, ensure_ascii=False), is_first)
         return owners
 
     def _search(self, audit: AuditCalls, request: str, is_first: bool) -> None:
@@ -264,6 +263,15 @@ class AgentCalls:
             if len(seeds := self._asking_seeds.setdefault(phrase, set())) < 2:
                 seeds.add(audit.seed)
                 audit.seen.add(Seen(ASKED, f"{digest(phrase)} {audit.seed}"))
+
+
+def _model_request(body: bytes) -> dict[str, Any] | None:
+    """Its fields, if it asks a model. A log line or a trace may merely name one."""
+    with suppress(ValueError, TypeError, AttributeError, RecursionError):
+        fields: dict[str, Any] = json.loads(body)
+        if fields.get("contents") or ("model" in fields and _INPUT_FIELDS & fields.keys()):
+            return fields
+    return None
 
 
 def _as_bytes(body: object) -> bytes:

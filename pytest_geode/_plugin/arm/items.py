@@ -17,9 +17,9 @@ from pytest_geode._plugin.cases import (
     unpickled,
 )
 from pytest_geode._plugin.collection import SEED, Collection, params_of
-from pytest_geode._run.inputs import OWN_CASES
+from pytest_geode._run.inputs import LOST_CASES, OWN_CASES
 from pytest_geode._run.job import Case, Suite
-from pytest_geode._run.messages import LOST_CASES, AuditRequest
+from pytest_geode._run.messages import AuditRequest
 from pytest_geode.errors import GeodeError
 
 
@@ -30,7 +30,7 @@ class Items:
         self._tables = cache(self._share_tables)
         self._takes_candidates = cache(self._differs_case_by_case)
         self.seen: dict[str, str] = {}
-        """The tests that have run here on cases of their own, or without some of those."""
+        """OWN_CASES or LOST_CASES, for each test whose cases here are not the candidate's."""
 
     def make(self, request: AuditRequest) -> tuple[pytest.Function, pytest.Function]:
         """A new item, and the collected one that it is a copy of."""
@@ -88,12 +88,16 @@ class Items:
         )
 
     def _differs_case_by_case(self, test: str) -> bool:
-        """Whether some case is the candidate's too, and no value of several cases is gone."""
+        """Whether the candidate's cases serve here too.
+
+        They do if it only removed some, or kept some and every value that several have in common.
+        """
         digests, items = set(self._digests[test]), self._collection.functions[test]
         tables = case_tables(items[0])
         seeds = [own_seed(item, tables)[0] for item in items]
         lost = [seed for seed in seeds if seed.digest not in digests]
-        is_so = len(lost) < len(seeds) and common_values(lost).issubset(self._common[test])
+        is_edit = len(lost) < len(seeds) and common_values(lost).issubset(self._common[test])
+        is_so = is_edit or digests <= {seed.digest for seed in seeds}
         if lost and (is_so or len(items) > len(self._digests[test])):
             self.seen[test] = LOST_CASES
         return is_so
