@@ -171,7 +171,10 @@ class Store:
         self.begin(f"expired {comparison_id}", f"expired {cache_key}")
 
     def expired(self, cache_key: str, comparison_id: str) -> float:
-        """The Unix time when this comparison found that, or another before this began, or 0."""
+        """The Unix time up to which the champion's audits are out of date, or 0.
+
+        Another comparison's finding counts only if it came before this one began.
+        """
         [(when,)] = self._query(
             "SELECT ifnull(max(started), 0) FROM series WHERE salt = 'expired ' || ?1 AND "
             "(id = 'expired ' || ?2 OR started <= (SELECT started FROM series WHERE id = ?2))",

@@ -146,10 +146,7 @@ class EvalRun:
     def final(self, key: AuditKey, result: AuditResult, stop: StopError | None) -> AuditResult:
         """Drop the scores if the change is untested. A failure during an interrupt is an outage."""
         workspace = self.workspace
-        try:
-            workspace.edits.check()
-        except GeodeError as error:
-            workspace.untested = workspace.untested or str(error)
+        workspace.check_edits()
         if workspace.untested:
             self.results.discard_checkpoint(key)
             return result.unscored(Failure(kind="fatal", message=workspace.untested))
@@ -478,6 +475,8 @@ class EvalRun:
         return next(filter(None, causes), None)
 
     def tested(self, verdict: Verdict, unfinished: str = "") -> Verdict:
+        if verdict.accepted and (cause := self.workspace.untested):
+            return replace(verdict, outcome="inconclusive", reason=f"The run stopped: {cause}")
         if verdict.accepted and self.queue.doubts:
             cause = unfinished or "The fresh audits went unscored. Run again to repeat them."
             return replace(verdict, outcome="inconclusive", reason=f"{_UNCHECKED} {cause}")

@@ -33,6 +33,7 @@ _MANIFESTS: dict[str, Callable[[str], Any]] = {
 }
 _DEPENDENCY_KEY = re.compile("[dD]ependenc|^(sources|overrides|resolutions)$")
 _PROGRAM_SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".py", ".pyz", ".sh", ".jar", ".dll", ".wasm")
+_FEW_FILES = 100
 SETUP = (
     'Add the command that builds a checkout under [tool.geode], such as setup = ["uv", "sync"] or '
     '["npm", "run", "build"].'
@@ -250,9 +251,13 @@ class EditWatch:
             if self._times[name] >= self._tree.since:  # it may have been edited since it was hashed
                 self._times[name], self._next_check = 0, 0.0
 
-    def check(self) -> None:
-        """Raise if a watched file was edited. Calls are skipped, to take 2% of the time at most."""
-        if (began := time.monotonic()) < self._next_check:
+    def check(self, *, is_last: bool = False) -> None:
+        """Raise if a watched file was edited.
+
+        With many files, calls before the last are skipped, to take 2% of the time at most.
+        """
+        began = time.monotonic()
+        if began < self._next_check and len(self._times) > _FEW_FILES and not is_last:
             return
         watched = self._times.keys() - self._written
         if touched := [name for name in watched if self._tree.modified(name) != self._times[name]]:

@@ -81,6 +81,12 @@ class Workspace:
             self._inputs[code.key].add(self._seen.pop(code.key, ()))
         return self._inputs[code.key]
 
+    def check_edits(self, *, is_last: bool = False) -> None:
+        try:
+            self.edits.check(is_last=is_last)
+        except GeodeError as error:
+            self.untested = self.untested or str(error)
+
     def add_seen(self, code: Code, lines: list[Seen]) -> None:
         """Record what a checkout's process read. Raises if that leaves the change untested."""
         servers = (server for each in lines for server in self._servers.of(each))

@@ -288,6 +288,15 @@ def test_code_edited_in_mid_run_stops_it_and_is_not_scored(repository):
     assert not any(audit.scores for audit in repository.stored if audit.arm == "candidate")
 
 
+def test_an_edit_in_the_last_audit_of_a_large_repository_is_not_accepted(repository):
+    edit = "echo >> calls.log; [ $(wc -l < calls.log) = 9 ] && echo >> agent.py"
+    agent = f"import os\ndef double(n):\n    os.system({edit!r})\n    return 2 * n"
+    repository.start({f"data/{n}.txt": "" for n in range(3000)}, "calls.log")
+    repository.write("agent.py", agent)
+    assert repository.gate() == "inconclusive"
+    assert "agent.py changed in mid-run" in repository.verdict.reason
+
+
 def test_an_edit_before_a_files_first_read_stops_the_run(repository):
     agent = """
         import os

@@ -225,7 +225,9 @@ def _is_own_lookup(frame: FrameType | None) -> bool:
 
 
 def _watch_variables(watcher: Watcher) -> None:
-    listed = threading.local()  # a copy of the environment looks up the very strings it was given
+    # Copying the environment looks up the same string objects that listing it gave. That tells
+    # a copy from code that asks for a variable by name.
+    listed = threading.local()
 
     class Environ(os._Environ):  # type: ignore[type-arg]
         def __getitem__(self, key: str) -> Any:
