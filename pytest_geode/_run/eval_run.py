@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from pytest_geode._format import clip
 from pytest_geode._project.baseline import Baseline, load_baseline
 from pytest_geode._project.records import AuditResult, AuditRow, Failure, Role, Usage, digest
 from pytest_geode._project.runs import BASELINE, ArmSpec, Change
@@ -154,6 +155,12 @@ class EvalRun:
         if result.failure and result.failure.kind == "audit" and interrupted:
             return result.failed_as("outage")
         return result
+
+    def void_edited(self) -> None:
+        """Withdraw the scores that the working tree may have got from an edit in mid-run."""
+        workspace = self.workspace
+        in_place = [name for name, arm in self.arms.items() if arm.version.code.overlay is None]
+        self.results.void(in_place, workspace.edited_since, workspace.untested or "")
 
     def finish(self, key: AuditKey, result: AuditResult) -> AuditRow:
         row = self.results.add(key, result)
@@ -344,6 +351,7 @@ class EvalRun:
         settled = all(v is not None and v.outcome != "inconclusive" for v in verdicts)
         gated = {CHAMPION, RECHECK, *self.candidates}
         arms = {name for name in self.arms if retry or not (settled and name in gated)}
+        # Repeating a lost recheck can hide no fault of the candidate's, whatever lost it.
         doubted = [RECHECK] if self.queue.doubts else []
         lost_rechecks = self.results.forget_repeatable(doubted, everything=True)
         if self.results.forget_repeatable(arms, everything=retry) or lost_rechecks:
@@ -478,7 +486,12 @@ class EvalRun:
         if verdict.accepted and (cause := self.workspace.untested):
             return replace(verdict, outcome="inconclusive", reason=f"The run stopped: {cause}")
         if verdict.accepted and self.queue.doubts:
-            cause = unfinished or "The fresh audits went unscored. Run again to repeat them."
+            rows = (row for key, row in self.results.rows.items() if key.arm == RECHECK)
+            lost = next((row.result.failure.message for row in rows if row.result.failure), "")
+            cause = unfinished or (
+                f"The fresh audits went unscored: {clip(lost, 200).rstrip('.')}. Run again to "
+                "repeat them, or set `reuse_hours = 0` under [tool.geode]."
+            )
             return replace(verdict, outcome="inconclusive", reason=f"{_UNCHECKED} {cause}")
         reach = self._reaches.get(verdict.candidate)
         return reach.applied(verdict, self.reached()) if reach else verdict

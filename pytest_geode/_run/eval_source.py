@@ -10,11 +10,12 @@ from pathlib import PurePosixPath
 
 from pytest_geode._project.files import normalized
 from pytest_geode._project.records import digest
-from pytest_geode._run.definitions import Definitions, Function, Name, dotted
+from pytest_geode._run.definitions import Definitions, Function, Module, Name, dotted
 from pytest_geode._run.eval_flow import Constant, EvalFlow, Places, follow, parameters
 
 _Definitions = dict[str, list[ast.stmt]]
 _PHRASE = re.compile(r"""[^\s{}"'\\][^\0-\x1f{}"'\\]{3,}[^\s{}"'\\]""")
+_PATCH = re.compile(r"\bset(attr|env|item)$|(^|mock\w*\.)patch\b")
 _MOST_PHRASES = 2000
 
 
@@ -33,7 +34,7 @@ def changed_phrases(old: bytes, new: bytes) -> list[str]:
 def former_names(tests: set[str], old: Sequence[bytes], new: Sequence[bytes]) -> set[str]:
     """What `tests` were called in the old files. A new name may be that of a test that is gone."""
     before, after = _definitions(old), _definitions(new)
-    gone = {name for name in before.keys() - after if any(map(_is_eval, before[name]))}
+    gone = {node.name for source in old for node in _evals(Module("", source).tree)} - after.keys()
     return (tests & before.keys()) | (gone if tests - before.keys() else set())
 
 
@@ -52,63 +53,84 @@ def changed_inputs(
     old: Definitions,
     new: Definitions,
     is_shared: Callable[[str], bool],
-    places: Places,
+    tests: Sequence[Places],
     files: Collection[str],
-) -> list[str]:
-    """How what a test hands its agent has changed. Only the values written in `files` count."""
+) -> Iterator[str]:
+    """How what the tests hand their agent has changed. Only the values written in `files` count.
+
+    A test with a new name or file is paired with the eval that is gone and most like it.
+    """
 
     def inputs(code: Definitions, at: Places) -> list[Constant]:
         found = _inputs(code, lambda file: file in files or is_shared(file), at)
         return [each for each in found if each.file in ("", *files)]
 
-    now, changes = inputs(new, places), []
-    for test in _former_tests(old, new, places[""], files):
-        was = inputs(old, _former_places(old, new, places, test))
-        agent = {each.text for each in was if not each.file}
-        is_renamed = not _former_line(old, new, *places[""])
-        if is_renamed and agent and agent.isdisjoint(each.text for each in now):
-            continue  # an eval of something else was removed
-        before = Counter(each.text for each in was)
-        lost = before - Counter(each.text for each in now)
-        added = (each.text for each in now if each.is_setting and each.text not in before)
-        changes.append([f"it was {each}" for each in lost] + [f"{each} is new" for each in added])
-    return min(changes, key=len, default=[])
-
-
-def _former_tests(
-    old: Definitions, new: Definitions, test: tuple[str, int], files: Collection[str]
-) -> list[tuple[str, int]]:
-    """Where a test was before. One with a new name or file may be any eval that is gone."""
-    if line := _former_line(old, new, *test):
-        return [(test[0], line)]
-    return [
-        (file, line)
+    gone = [
+        (node.name, (file, line))
         for file in sorted(files)
+        for evals in [set(_evals(old.module(file).tree))]
         for line, node in old.module(file).functions.items()
-        if _is_eval(node) and not (_is_fixture(node) or _former_line(new, old, file, line))
+        if node in evals and not _former_line(new, old, file, line)
     ]
+    pairs = []
+    for number, places in enumerate(tests):
+        now, (file, line) = inputs(new, places), places[""]
+        if former := _former_line(old, new, file, line):
+            yield from _changes(inputs(old, _former_places(old, new, places, (file, former))), now)
+            continue
+        for name, test in gone:
+            was = inputs(old, _former_places(old, new, places, test))
+            agent = {each.text for each in was if not each.file}
+            is_renamed = name != getattr(new.module(file).functions.get(line), "name", "")
+            if not (is_renamed and agent and agent.isdisjoint(each.text for each in now)):
+                changes = _changes(was, now)
+                pairs.append((is_renamed, len(changes), number, test, changes))
+    paired: set[object] = set()
+    for *_, number, test, changes in sorted(pairs):
+        if paired.isdisjoint([number, test]):
+            paired |= {number, test}
+            yield from changes
+
+
+def _changes(was: list[Constant], now: list[Constant]) -> list[str]:
+    before = Counter(each.text for each in was)
+    lost = before - Counter(each.text for each in now)
+    added = (each.text for each in now if each.is_setting and each.text not in before)
+    return [f"it was {each}" for each in lost] + [f"{each} is new" for each in added]
 
 
 def _former_places(
     old: Definitions, new: Definitions, today: Places, test: tuple[str, int]
 ) -> Places:
-    """The old test's fixtures: those of today that existed, and those that it named or got."""
-    lines = {name: (file, _former_line(old, new, file, at)) for name, (file, at) in today.items()}
-    places = {name: place for name, place in lines.items() if place[1]} | {"": test}
+    """Where an old test and its fixtures were.
+
+    pytest knows only today's fixtures, so any that was renamed or removed is found in the source.
+    """
+    places = {name: (file, _former_line(old, new, file, at)) for name, (file, at) in today.items()}
+    function = old.module(test[0]).functions[test[1]]
     conftests = (str(each / "conftest.py") for each in reversed(PurePosixPath(test[0]).parents))
     fixtures = {
         node.name: (node, (file, line))
         for file in (*conftests, test[0])
+        for visible in [set(_visible(old.module(file).tree, function))]
         for line, node in old.module(file).functions.items()
-        if _is_fixture(node)
+        if node in visible and _is_fixture(node)
     }
     wanted = [name for name, (node, _) in fixtures.items() if _is_autouse(node)]
-    wanted += parameters(old.module(test[0]).functions[test[1]])
+    wanted += parameters(function)
     while wanted:
         if fixture := fixtures.pop(name := wanted.pop(), None):
-            places.setdefault(name, fixture[1])
+            places[name] = places[name] if places.get(name, ("", 0))[1] else fixture[1]
             wanted += parameters(fixture[0])
-    return places
+    return places | {"": test}
+
+
+def _visible(scope: ast.Module | ast.ClassDef, test: Function) -> Iterator[ast.stmt]:
+    """The statements of a module, and of the classes around a test."""
+    for node in scope.body:
+        yield node
+        if isinstance(node, ast.ClassDef) and test in ast.walk(node):
+            yield from _visible(node, test)
 
 
 def _former_line(old: Definitions, new: Definitions, file: str, line: int) -> int:
@@ -135,9 +157,17 @@ def _inputs(
         if scope and is_shared(file)
     }
     for file, scope in scopes:
-        for patch in (n for n in ast.walk(scope) if _is_patch(n, code.module(file).imports)):
-            yield Constant(file, ast.unparse(patch), is_setting=True)
-            given |= {each for each in code.used_by(file, [patch]) if is_shared(each.file)}
+        for patch in ast.walk(scope):
+            if not (value := _patched_value(patch, code.module(file).imports)):
+                continue
+            # A name counts by what it stands for, so that a rename is no change.
+            named = code.resolve(file, words) if (words := dotted(value)) else set()
+            text = ast.unparse(patch)
+            text = "…".join(text.rsplit(ast.unparse(value), 1)) if named else text
+            kinds = {type(each) for each in ast.walk(value)}
+            is_literal = ast.Constant in kinds and ast.Name not in kinds
+            yield Constant(file, text, is_setting=is_literal or bool(named))
+            given |= named | {each for each in code.used_by(file, [patch]) if is_shared(each.file)}
     for name in set(code.reach(given)).difference(code.reach(flow.cases)):
         for statement in code.statements(name) if is_shared(name.file) else ():
             given |= code.used_by(name.file, [statement])
@@ -156,14 +186,14 @@ def changed_for_agent(
     return used & {Name(f, n) for f in files for n in new.module(f).differences(old.module(f))}
 
 
-def _is_patch(node: ast.AST, imported: Collection[str]) -> bool:
-    """Whether it sets a value from outside, as `agent.DEPTH = 2` does."""
+def _patched_value(node: ast.AST, imported: Collection[str]) -> ast.expr | None:
+    """The value that it sets from outside, if it does, as `agent.DEPTH = 2` sets 2."""
     match node:
-        case ast.Assign([ast.Attribute(owner) | ast.Subscript(owner)]):
-            return any(name in imported for name in dotted(owner)[:1])
-        case ast.Call(function, [_, _, *_]):
-            return not {"setattr", "setenv", "setitem", "patch"}.isdisjoint(dotted(function))
-    return False
+        case ast.Assign([ast.Attribute(owner) | ast.Subscript(owner)], value):
+            return value if any(name in imported for name in dotted(owner)[:1]) else None
+        case ast.Call(function, [_, *_, value]) if _PATCH.search(".".join(dotted(function))):
+            return value
+    return None
 
 
 def _constants(sources: Sequence[bytes], tests: set[str]) -> tuple[set[str], set[str]]:
@@ -223,9 +253,22 @@ def _is_autouse(node: Function) -> bool:
     return any("autouse" in ast.unparse(each) for each in node.decorator_list)
 
 
-def _is_eval(node: ast.stmt) -> bool:
-    head = (*node.decorator_list, node.args) if isinstance(node, Function) else ()
-    return any(re.search(r"\b(geode|audit)\b", ast.unparse(each)) for each in head)
+def _evals(scope: ast.Module | ast.ClassDef, is_marked: bool = False) -> Iterator[Function]:
+    """The tests that take `audit` or have our mark, from their class or module too."""
+    marks = (n for n in scope.body if isinstance(n, ast.Assign))
+    shared = (n.value for n in marks if dotted(n.targets[0]) == ["pytestmark"])
+    is_marked |= _names_geode(*_decorators(scope), *shared)
+    for node in scope.body:
+        if isinstance(node, ast.ClassDef):
+            yield from _evals(node, is_marked)
+        elif isinstance(node, Function) and not _is_fixture(node):
+            inherits = is_marked and node.name.startswith("test")
+            if inherits or _names_geode(*node.decorator_list, node.args):
+                yield node
+
+
+def _names_geode(*nodes: ast.AST) -> bool:
+    return any(re.search(r"\b(geode|audit)\b", ast.unparse(each)) for each in nodes)
 
 
 def _parts(node: ast.AST, is_asserted: bool = False) -> Iterator[tuple[ast.AST, bool]]:

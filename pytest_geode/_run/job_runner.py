@@ -234,7 +234,10 @@ class JobRunner:
                 self.fail(str(error))
                 self._poll_until_idle((), budget, on_audit)  # those in flight are paid for
                 raise
-        self.workspace.check_edits(is_last=True)
+            finally:
+                self.workspace.check_edits(is_last=True)
+                for run in unfinished:
+                    run.void_edited()
 
     def _poll_until_idle(self, runs: Sequence[EvalRun], budget: Budget, on_audit: OnAudit) -> None:
         while self._fill(runs, budget):

@@ -8,6 +8,7 @@ from collections.abc import Container, Iterable
 from pytest_geode._project.records import (
     AuditResult,
     AuditRow,
+    Failure,
     Role,
     Transcript,
     Usage,
@@ -118,6 +119,12 @@ class Results:
         if result.transcript and result.scores:
             self._transcripts[key.arm, key.seed].append(digest(result.transcript))
         return self.rows[key]
+
+    def void(self, arms: Container[str], since: float, cause: str) -> None:
+        """Have later runs repeat the audits of `arms` that this one stored since that time."""
+        for key in self.paid & self.rows.keys():
+            if key.arm in arms and (row := self.rows[key]).created >= since:
+                self._put(key, row.result.unscored(Failure(kind="fatal", message=cause)))
 
     def add_attempt(self, key: AuditKey, result: AuditResult) -> None:
         """Store what an attempt spent before a rate limit ended it."""

@@ -1,6 +1,7 @@
 """Changes that the audits would not test, and that must therefore not pass."""
 
 import json
+import math
 import re
 import time
 import tomllib
@@ -232,6 +233,8 @@ class EditWatch:
         self._untracked: dict[str, str | None] = {}
         self._written: set[str] = set()
         self._next_check = 0.0
+        self.skipped_since = math.inf
+        """The Unix time of the first check that was skipped after the last one that passed."""
 
     def add(self, lines: Iterable[Seen]) -> None:
         tree, code = self._tree, self._versions.working
@@ -258,6 +261,7 @@ class EditWatch:
         """
         began = time.monotonic()
         if began < self._next_check and len(self._times) > _FEW_FILES and not is_last:
+            self.skipped_since = min(self.skipped_since, time.time())
             return
         watched = self._times.keys() - self._written
         if touched := [name for name in watched if self._tree.modified(name) != self._times[name]]:
@@ -268,7 +272,7 @@ class EditWatch:
                     f"{some(names)} changed in mid-run. Put that back to continue, or start afresh."
                 )
             self._times |= {name: self._tree.modified(name) for name in touched}
-        self._next_check = began + 50 * (time.monotonic() - began)
+        self._next_check, self.skipped_since = began + 50 * (time.monotonic() - began), math.inf
 
     def _hash(self, name: str) -> str | None:
         return file_digest(self._tree.top / name) if self._tree.modified(name) else None

@@ -43,7 +43,7 @@ from pytest_geode._run.job import Suite
 from pytest_geode.errors import GeodeError
 
 _MOST_DIFFS, _LONGEST_DIFF = 200, 200_000
-_TEST_FILE = re.compile(r"test[^/]*\.py$")
+_TEST_FILE = re.compile(r"(^|/)(test_[^/]*|conftest)\.py$|_test\.py$")
 
 
 class Code(Record):
@@ -186,8 +186,8 @@ class Versions:
         if unlisted := {name for name in modules if not within(name, self.listed_as_shared)}:
             old, new = self._old_and_new_evals(code)
             files = unlisted.union(self._removed_tests(code))
-            for test in sorted(tests):
-                found += changed_inputs(old, new, self.is_shared, self.places(test), files)
+            places = [self.places(test) for test in sorted(tests)]
+            found += changed_inputs(old, new, self.is_shared, places, files)
         return found
 
     def shared_with_agent(self, code: Code) -> list[Name]:

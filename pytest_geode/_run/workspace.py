@@ -1,5 +1,6 @@
 """What all the jobs of one pytest run or command share: the project as it was when that began."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
@@ -54,6 +55,8 @@ class Workspace:
         self.versions = Versions(project, tree, suite, scratch)
         self.code_checks = CodeChecks(tree, self.versions, has_setup=bool(project.settings.setup))
         self.edits = EditWatch(tree, self.versions)
+        self.edited_since = math.inf
+        """The Unix time from which audits may have met an edit that was noticed late."""
         self.untested: str | None = None
         """Why the audits no longer test the change, once that has been seen."""
         self._variables, self._say, self._collect = variables, say, collect
@@ -86,6 +89,7 @@ class Workspace:
             self.edits.check(is_last=is_last)
         except GeodeError as error:
             self.untested = self.untested or str(error)
+            self.edited_since = min(self.edited_since, self.edits.skipped_since)
 
     def add_seen(self, code: Code, lines: list[Seen]) -> None:
         """Record what a checkout's process read. Raises if that leaves the change untested."""

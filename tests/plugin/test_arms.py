@@ -295,6 +295,7 @@ def test_an_edit_in_the_last_audit_of_a_large_repository_is_not_accepted(reposit
     repository.write("agent.py", agent)
     assert repository.gate() == "inconclusive"
     assert "agent.py changed in mid-run" in repository.verdict.reason
+    assert sum(bool(each.scores) for each in repository.stored if each.arm == "candidate") < 9
 
 
 def test_an_edit_before_a_files_first_read_stops_the_run(repository):

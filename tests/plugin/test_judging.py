@@ -206,6 +206,9 @@ def test_double(case, depth):
         ("tries=3", "tries=3, fast=True", "fast=True is new"),
         ("HEAT, LIMIT =", "agent.DEPTH = 1\nHEAT, LIMIT =", "agent.DEPTH = 1 is new"),
         ("return 5", "setattr(agent, 'D', 1); return 5", "setattr(agent, 'D', 1) is new"),
+        ("return 5", "setattr(agent, 'CACHE', {}); return 5", None),
+        ("return 5", "setattr(agent, 'HOME', str(__file__)); return 5", None),
+        ("return 5", "setattr(agent, 'D', LIMIT); return 5", "setattr(agent, 'D', …) is new"),
         ("depth, tries", "depth, 9, tries", "9 is new"),
         ("depth", "levels", None),
         ("test_double", "test_twice", None),
@@ -249,6 +252,8 @@ RETRYING = PLAIN.replace("tries=3", "tries=1")
         ({"test_a.py": PLAIN}, "it was "),
         ({"test_a.py": PATCHING.replace("= 2", "= 4") + PLAIN}, "it was 2"),
         ({"test_b.py": PATCHING.replace("tuned", "deep") + PLAIN}, None),
+        ({"test_a.py": PATCHING.replace("DEPTH =", "D =").replace(", DEPTH", ", D") + PLAIN}, None),
+        ({"test_b.py": PATCHING + PLAIN + RETRYING.replace("test_double", "test_more")}, None),
         ({"test_a.py": PLAIN, "conftest.py": PATCHING}, None),
     ],
 )
@@ -260,6 +265,36 @@ def test_values_are_followed_through_a_rename_or_a_move(repository, folder, file
     for name, text in files.items():
         repository.write(f"{folder}/{name}", text)
     assert (shown or "accepted") in repository.gate()
+
+
+TWO = RETRYING.replace("test_double", "test_fast") + PLAIN
+BY_MODULE = PLAIN.replace("@pytest.mark.geode", "pytestmark = pytest.mark.geode")
+WITH_FOLDER = PLAIN.replace("(n): ", "(n, tmp_path): agent.use(tmp_path); ")
+BESIDE_CLASS = PLAIN + (
+    "class TestUnits:\n"
+    "    @pytest.fixture(autouse=True)\n"
+    "    def tuned(self, monkeypatch): monkeypatch.setattr(agent, 'DEPTH', 7)\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "shown"),
+    [
+        (TWO, TWO.replace("=3", "=1"), "it was tries=3"),
+        (TWO, TWO.replace("=3", "=1").replace("test_", "test_it_"), "it was tries=3"),
+        (TWO, TWO.replace("test_", "test_it_"), "accepted"),
+        (BY_MODULE, BY_MODULE.replace("=3", "=1").replace("test_", "test_it_"), "it was tries=3"),
+        (WITH_FOLDER, WITH_FOLDER.replace(", tries=3", ""), "it was tries=3"),
+        (BESIDE_CLASS, BESIDE_CLASS, "accepted"),
+    ],
+)
+def test_each_moved_eval_is_compared_with_its_own_past(repository, before, after, shown):
+    (repository.path / "tests/test_agent.py").unlink()
+    agent = "use = str\ndef double(n, tries=0): return 2 * n"
+    repository.start({"evals/test_a.py": before, "agent.py": agent})
+    (repository.path / "evals/test_a.py").unlink()
+    repository.write("evals/test_b.py", after)
+    assert shown in repository.gate()
 
 
 def test_cases_may_be_removed_whatever_their_place(repository):

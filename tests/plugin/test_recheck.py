@@ -103,6 +103,7 @@ def test_a_sample_that_goes_unscored_bears_nothing_out(project):
     result = push(project, "5.5 worse")
     assert (result.ret != 0, DROPPED in said(result)) == (True, False)
     assert project.verdict.outcome == "inconclusive"
+    assert "AssertionError" in project.verdict.reason
     flag.unlink()
     project.run()
     assert project.verdict.outcome == "rejected"

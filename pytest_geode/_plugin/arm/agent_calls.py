@@ -178,7 +178,7 @@ class AgentCalls:
         return calls
 
     def signs_of_a_cache(self, calls: AuditCalls) -> Iterator[Seen]:
-        """Whether a scored audit called no model, and whether no repeat of a seed ever does."""
+        """SILENT for a scored audit with no model call; CACHED if repeated seeds never make one."""
         if not calls.is_exact:
             return
         self._repeats[calls.has_asked] += calls.is_repeat

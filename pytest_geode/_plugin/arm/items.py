@@ -90,7 +90,8 @@ class Items:
     def _differs_case_by_case(self, test: str) -> bool:
         """Whether the candidate's cases serve here too.
 
-        They do if it only removed some, or kept some and every value that several have in common.
+        They do if it only removed cases. They do too if it edited some, but no value that several
+        of ours hold is gone: such a value may be a setting of the agent.
         """
         digests, items = set(self._digests[test]), self._collection.functions[test]
         tables = case_tables(items[0])
