@@ -269,7 +269,7 @@ def test_values_are_followed_through_a_rename_or_a_move(repository, folder, file
 
 TWO = RETRYING.replace("test_double", "test_fast") + PLAIN
 BY_MODULE = PLAIN.replace("@pytest.mark.geode", "pytestmark = pytest.mark.geode")
-WITH_FOLDER = PLAIN.replace("(n): ", "(n, tmp_path): agent.use(tmp_path); ")
+WITH_FOLDER = PLAIN.replace("(n): assert agent", "(n, tmp_path): assert agent.load(tmp_path)")
 BESIDE_CLASS = PLAIN + (
     "class TestUnits:\n"
     "    @pytest.fixture(autouse=True)\n"
@@ -290,7 +290,7 @@ BESIDE_CLASS = PLAIN + (
 )
 def test_each_moved_eval_is_compared_with_its_own_past(repository, before, after, shown):
     (repository.path / "tests/test_agent.py").unlink()
-    agent = "use = str\ndef double(n, tries=0): return 2 * n"
+    agent = "import agent\ndef load(path): return agent\ndef double(n, tries=0): return 2 * n"
     repository.start({"evals/test_a.py": before, "agent.py": agent})
     (repository.path / "evals/test_a.py").unlink()
     repository.write("evals/test_b.py", after)
