@@ -169,7 +169,7 @@ def _likely_cost(runs: Sequence[EvalRun]) -> float | None:
 def _dearest(run: EvalRun) -> Usage | None:
     """The most that the engine can use in any one audit. In a large pool, long seeds stand in."""
     cases = sorted(run.eval.cases.items(), key=lambda pair: -len(pair[1].seed.text))
-    keys = (AuditKey("", id, arm, 1) for id, _ in cases[:_PRICED_SEEDS] for arm in run.arms)
+    keys = (AuditKey("", id, arm, 1) for id, _ in cases[:_PRICED_SEEDS] for arm in run.main_arms)
     usages = [sum(by_role.values(), Usage()) for by_role in map(run.bounds, keys) if by_role]
     if not usages:
         return None

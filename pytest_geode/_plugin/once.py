@@ -1,16 +1,18 @@
 """--geode-once: each eval runs once in this process, as a plain test, for debugging."""
 
+from collections.abc import Generator
+
 import pytest
 
 from pytest_geode._audit.assignment import Assignment
-from pytest_geode._plugin.audit import Audit
+from pytest_geode._plugin.audit import Audit, recorded
 from pytest_geode._plugin.cases import case_tables, own_seed
 from pytest_geode._plugin.collection import AUDIT, SEED, Collection, params_of
 from pytest_geode._plugin.controller import usage_errors
 from pytest_geode._plugin.event_loop import EventLoop
 from pytest_geode._plugin.suite import project_scorers, target_factory
 from pytest_geode._project.scaffold import Scaffold, load_scaffold
-from pytest_geode._stats.dims import Dims
+from pytest_geode._stats.dims import PASSED, Dims
 
 
 class Once(Collection):
@@ -48,3 +50,11 @@ class Once(Collection):
             model=next(iter(config.option.geode_model or ()), None),
         )
         item.stash[AUDIT] = Audit(assignment, "candidate", 1, from_pool=bool(seed))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        """With no gate to count a missed answer, it fails its own test."""
+        yield
+        result = recorded(item.stash[AUDIT]) if AUDIT in item.stash else None
+        if result and (result.scores or {}).get(PASSED.name) == PASSED.min:
+            pytest.fail(result.reasons.get(PASSED.name) or "`passed` is 0", pytrace=False)

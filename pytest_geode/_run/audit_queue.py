@@ -1,10 +1,11 @@
 """Which audit starts next. The gates decide what is needed; this keeps the workers busy."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Container, Iterable, Iterator, Mapping
 
 from pytest_geode._stats.comparison import CHAMPION, Comparison
 from pytest_geode._stats.dims import Scores
+from pytest_geode._stats.former_check import FormerEvalsCheck
 from pytest_geode._stats.race import Race
 from pytest_geode._stats.recheck import RECHECK, Recheck
 from pytest_geode._stats.verdict import AuditKey
@@ -17,6 +18,7 @@ class AuditQueue:
 
     `gates` has a comparison for each gate test, and `measurements` lists the audits under no gate.
     `doubts` has a recheck for each acceptance whose `borrowed` audits are not yet borne out.
+    `checks` has one for each gate whose acceptance must also hold against the former evals.
     """
 
     def __init__(
@@ -24,8 +26,9 @@ class AuditQueue:
         gates: Mapping[str, Comparison | Race],
         measurements: Iterable[AuditKey],
         borrowed: Container[AuditKey] = (),
+        checks: Mapping[str, FormerEvalsCheck] | None = None,
     ) -> None:
-        self.gates = gates
+        self.gates, self.checks = gates, checks or {}
         self.running: set[AuditKey] = set()
         self.doubts: list[Recheck] = []
         self._borrowed = borrowed
@@ -37,7 +40,7 @@ class AuditQueue:
         self._unused: set[AuditKey] = set()
         self._stored: set[AuditKey] = set()
         self._beside_stored: set[AuditKey] = set()
-        self._counted = dict.fromkeys(gates, 0)
+        self._counted = Counter[Comparison | Race]()
 
     @property
     def finished(self) -> bool:
@@ -94,7 +97,9 @@ class AuditQueue:
             self._fresh[key] = scores
         elif scores and key in self._borrowed:
             self._reused[key] = scores
-        for gate in self._open():
+        for check in self.checks.values():
+            check.tell(key, scores)
+        for gate in (gate for gate in self.gates.values() if gate.verdict is None):
             gate.tell(key, scores)
             if gate.verdict is not None and gate.verdict.accepted:
                 reused = ((each, self._reused[each]) for each in gate.used if each in self._reused)
@@ -107,7 +112,7 @@ class AuditQueue:
     def used(self) -> set[AuditKey]:
         """The audits that the verdicts, or the looks so far, and the measurements rest on."""
         measured = (key for key in self._measurements if key not in self._left)
-        compared = (key for gate in self.gates.values() for key in gate.used)
+        compared = (key for gate in self._begun() for key in gate.used)
         return {*measured, *compared, *self._fresh}
 
     def likely_audits(self) -> int:
@@ -120,8 +125,11 @@ class AuditQueue:
     def _rechecks(self) -> list[AuditKey]:
         return [key for doubt in self.doubts for key in doubt.wanted(self._fresh)]
 
+    def _begun(self) -> list[Comparison | Race]:
+        return [*self.gates.values(), *(c for check in self.checks.values() for c in check.begun)]
+
     def _open(self) -> list[Comparison | Race]:
-        return [gate for gate in self.gates.values() if gate.verdict is None]
+        return [gate for gate in self._begun() if gate.verdict is None]
 
     def _most_unused(self, concurrency: int) -> int:
         """How many audits may be paid for ahead of the looks: about what the verdict will take.
@@ -129,9 +137,9 @@ class AuditQueue:
         With a fixed K every audit is needed. Otherwise one slow audit, which holds the looks up,
         would let the others pile up behind it.
         """
-        for name, gate in self.gates.items():
-            self._unused.difference_update(gate.used[self._counted[name] :])
-            self._counted[name] = len(gate.used)
+        for gate in self._begun():
+            self._unused.difference_update(gate.used[self._counted[gate] :])
+            self._counted[gate] = len(gate.used)
         likely = max(gate.likely_audits() for gate in self._open())
         if all(gate.k for gate in self._open()):
             return likely

@@ -4,7 +4,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from pytest_geode._format import clip
 from pytest_geode._project.baseline import Baseline, load_baseline
@@ -14,7 +14,7 @@ from pytest_geode._project.seeds import resolve_target
 from pytest_geode._project.tables import SUFFIXES
 from pytest_geode._run.arm import Arm
 from pytest_geode._run.audit_queue import AuditQueue
-from pytest_geode._run.job import AuditSource, Case, Contest, Eval, Job, Measurement
+from pytest_geode._run.job import AuditSource, Case, Contest, Eval, GateChanges, Job, Measurement
 from pytest_geode._run.messages import AuditRequest
 from pytest_geode._run.reach import Reach
 from pytest_geode._run.results import Results
@@ -22,6 +22,12 @@ from pytest_geode._run.versions import Version
 from pytest_geode._run.workspace import Workspace
 from pytest_geode._stats.comparison import CHAMPION, Comparison
 from pytest_geode._stats.dims import PASSED, Scores
+from pytest_geode._stats.former_check import (
+    FORMER_ARMS,
+    FORMER_CANDIDATE,
+    FORMER_CHAMPION,
+    FormerEvalsCheck,
+)
 from pytest_geode._stats.gate import Gate
 from pytest_geode._stats.race import Race
 from pytest_geode._stats.recheck import RECHECK
@@ -92,9 +98,14 @@ class EvalRun:
     def tests(self) -> set[str]:
         return {case.test for case in self.eval.cases.values()}
 
+    @property
+    def main_arms(self) -> dict[str, Arm]:
+        """All but those that only check an acceptance."""
+        return {n: arm for n, arm in self.arms.items() if n not in (RECHECK, *FORMER_ARMS)}
+
     def check_ready(self) -> None:
         """Look for missing roles, keys and programs. A verdict from the store needs none."""
-        for arm in self.arms.values():
+        for arm in self.main_arms.values():
             arm.check_ready()
         if cause := self._misjudged(self.candidates, before_audits=True):
             raise GeodeError(cause)
@@ -114,8 +125,9 @@ class EvalRun:
     def request(self, key: AuditKey) -> AuditRequest:
         arm, results = self.arms[key.arm], self.results
         partner = key._replace(arm=CHAMPION)
-        is_borrowed = key.arm in self._reaches and partner in results.borrowed
-        origin = results.rows[partner].comparison_id if is_borrowed else arm.spec.comparison_id
+        origin = (self.arms[CHAMPION] if key.arm in FORMER_ARMS else arm).spec.comparison_id
+        if key.arm in (*self._reaches, *FORMER_ARMS) and partner in results.borrowed:
+            origin = results.rows[partner].comparison_id
         pair = digest(origin, key.seed, key.replicate)
         # A repeated audit must not be given the replies that failed it.
         last = results.last_attempt(key)
@@ -186,7 +198,7 @@ class EvalRun:
         return {
             name: each.standing(unfinished)
             if each.verdict is None
-            else self.tested(each.verdict, unfinished)
+            else self._checked(name, self.tested(each.verdict, unfinished), unfinished)
             for name, each in self.queue.gates.items()
         }
 
@@ -249,11 +261,28 @@ class EvalRun:
             capped = any(gate.max_audits for gate in self.gates.values())
             if (champion.code.shared or self.change.files) and only_data and not capped:
                 self._run_added_seeds(champion, cases)
+            if len(candidates) == 1 and self._changes_both(champion, candidates["candidate"]):
+                self._add_former_arms(cases)
         self._note_rejections(comparison_id)
+
+    def _changes_both(self, old: Version, new: Version) -> bool:
+        """Whether the agent differs, and the evals have changed by more than additions."""
+        same_evals = replace(old, code=old.code.model_copy(update={"shared": ()}))
+        edited = old.code.shared and self.workspace.versions.edited_evals(old.code)
+        return bool(edited) and not self._are_alike(same_evals, new)
+
+    def _add_former_arms(self, cases: dict[str, Case]) -> None:
+        champion, evals = self.arms[CHAMPION].version.code, self.workspace.former_evals
+        if former := evals.cases(champion, self.eval.id, cases):
+            for name, label in (FORMER_CHAMPION, CHAMPION), (FORMER_CANDIDATE, "candidate"):
+                version, spec = self.arms[label].version, self.arms[label].spec
+                version = replace(version, code=evals.checkout(champion, version.code))
+                apart = digest(spec.comparison_id, self._cache_key(version))
+                self._add_arm(name, label, version, former, apart)
 
     def _run_added_seeds(self, champion: Version, cases: dict[str, Case]) -> None:
         """A change that only adds seeds runs each once, though the gate may not draw it."""
-        if added := self.workspace.added_seeds(champion.code, self.eval.id, cases):
+        if added := self.workspace.former_evals.added_seeds(champion.code, self.eval.id, cases):
             self._added = [AuditKey(self.eval.id, id, self.candidates[0], 1) for id in added]
             self.notes.append(f"each added seed runs at least once: {some(added)}.")
 
@@ -349,7 +378,8 @@ class EvalRun:
         self._restart()
         verdicts = [each.verdict for each in self.queue.gates.values()]
         settled = all(v is not None and v.outcome != "inconclusive" for v in verdicts)
-        gated = {CHAMPION, RECHECK, *self.candidates}
+        settled &= all(check.holds for check in self.queue.checks.values())
+        gated = {CHAMPION, RECHECK, *FORMER_ARMS, *self.candidates}
         arms = {name for name in self.arms if retry or not (settled and name in gated)}
         # Repeating a lost recheck can hide no fault of the candidate's, whatever lost it.
         doubted = [RECHECK] if self.queue.doubts else []
@@ -387,18 +417,22 @@ class EvalRun:
             if replicate <= each.fewer.get(seed, each.k)
         ]
         compared = {name: self._compare(gate, contest) for name, gate in gates.items() if contest}
-        self.queue = AuditQueue(compared, [*self._added, *measurements], self.results.borrowed)
+        checks = {
+            name: FormerEvalsCheck(each, partial(self._compare_with_former, gates[name], contest))
+            for name, each in compared.items()
+            if FORMER_CHAMPION in self.arms and isinstance(each, Comparison) and contest
+        }
+        borrowed = self.results.borrowed
+        self.queue = AuditQueue(compared, [*self._added, *measurements], borrowed, checks)
         for key in self.results.rows:
             self.queue.tell(key, self._scores(key))
 
     def _compare(self, gate: Gate, contest: Contest) -> Comparison | Race:
         first = self.arms[self.candidates[0]]
-        # In the same order, a later candidate meets the champion's audits that are already paid.
-        champion = self.arms[CHAMPION].spec.cache_key if self._may_borrow(contest) else None
         options = {
             "dims": self.workspace.dims,
             "eval": self.eval.id,
-            "order": digest(champion or first.spec.comparison_id, contest.salt),
+            "order": self._order(contest),
             "history": self._history(contest) if gate.kind == "improvement" else (),
             "k": contest.k,
             "baseline": [r for r in self.baseline.audits if r[0] in first.cases]
@@ -411,6 +445,23 @@ class EvalRun:
         if len(self.candidates) == 1:
             return Comparison(gate, list(first.cases), **options)  # type: ignore[arg-type]
         return Race(gate, list(first.cases), self.candidates, **options)  # type: ignore[arg-type]
+
+    def _compare_with_former(self, gate: Gate, contest: Contest, arm: str) -> Comparison:
+        return Comparison(
+            GateChanges(kind="no-regression").applied(gate),
+            list(self.arms[FORMER_CHAMPION].cases),
+            dims=self.workspace.dims,
+            eval=self.eval.id,
+            champion=FORMER_CHAMPION,
+            candidate=arm,
+            common_dims=True,
+            order=self._order(contest),
+        )
+
+    def _order(self, contest: Contest) -> str:
+        """In the same order, a later candidate meets the champion's stored audits."""
+        champion = self.arms[CHAMPION].spec.cache_key if self._may_borrow(contest) else None
+        return digest(champion or self.arms[self.candidates[0]].spec.comparison_id, contest.salt)
 
     def _history(self, contest: Contest) -> list[tuple[str, Scores]]:
         if not (contest.history and CHAMPION in self.arms):
@@ -452,7 +503,8 @@ class EvalRun:
         measures = {
             n: x for n, x in result.measures.items() if n != "seconds" or self._gates_seconds
         }
-        return result.scores and measures | result.scores
+        known = self.workspace.dims  # the former evals may score others
+        return result.scores and measures | {n: x for n, x in result.scores.items() if n in known}
 
     def _tell(self, key: AuditKey) -> None:
         scores = self._scores(key)
@@ -464,7 +516,7 @@ class EvalRun:
     def _watch_for_outage(self, key: AuditKey, row: AuditRow) -> None:
         """A measurement has no gate to notice an outage before it has eaten the budget."""
         expendable = any(m.expendable and m.name == key.arm for m in self._job.measurements)
-        if expendable or key.arm in (CHAMPION, *self.candidates):
+        if expendable or key.arm in (CHAMPION, *FORMER_ARMS, *self.candidates):
             return
         watched = "" if key in self._asked else key.arm  # one bad proposal is no outage
         if self._outages[watched].add(bool(row.scores)) and row.result.failure:
@@ -495,6 +547,13 @@ class EvalRun:
             return replace(verdict, outcome="inconclusive", reason=f"{_UNCHECKED} {cause}")
         reach = self._reaches.get(verdict.candidate)
         return reach.applied(verdict, self.reached()) if reach else verdict
+
+    def _checked(self, gate: str, verdict: Verdict, unfinished: str) -> Verdict:
+        if not verdict.accepted or not (check := self.queue.checks.get(gate)) or check.holds:
+            return verdict
+        edited = self.workspace.versions.edited_evals(self.arms[CHAMPION].version.code)
+        reason = check.doubt(self.workspace.tree.listed(edited), unfinished)
+        return replace(verdict, outcome="inconclusive", reason=reason)
 
     def _note_rejections(self, comparison_id: str) -> None:
         earlier = self.workspace.store.rejections(self.eval.id, self.change.branch)

@@ -31,6 +31,15 @@ def changed_phrases(old: bytes, new: bytes) -> list[str]:
     return sorted(added)[:_MOST_PHRASES]
 
 
+def is_edited(name: str, old: bytes, new: bytes) -> bool:
+    """Whether a definition or, outside Python, a line is gone or altered."""
+    if name.endswith(".py"):
+        module = Module(name, old)
+        return bool(module.differences(Module(name, new)) & {*module.statements, *module.imports})
+    before, after = ({line.strip(b", \t") for line in each.splitlines()} for each in (old, new))
+    return bool(before - after)
+
+
 def former_names(tests: set[str], old: Sequence[bytes], new: Sequence[bytes]) -> set[str]:
     """What `tests` were called in the old files. A new name may be that of a test that is gone."""
     before, after = _definitions(old), _definitions(new)
@@ -96,7 +105,9 @@ def _changes(was: list[Constant], now: list[Constant]) -> list[str]:
     before = Counter(each.text for each in was)
     lost = before - Counter(each.text for each in now)
     added = (each.text for each in now if each.is_setting and each.text not in before)
-    return [f"it was {each}" for each in lost] + [f"{each} is new" for each in added]
+    names = {each.text for each in was if not each.file}
+    gone = [f"it no longer uses `{each}`" if each in names else f"it was {each}" for each in lost]
+    return gone + [f"{each} is new" for each in added]
 
 
 def _former_places(
@@ -182,6 +193,7 @@ def changed_for_agent(
     """The changed definitions in shared files that the agent's own code uses."""
     own = (each for each in flow.agent if isinstance(each, Name) and not is_shared(each.file))
     used = {each for each in new.reach(own) if flow.examines_reply and is_shared(each.file)}
+    used = set(filter(new.statements, used))  # a test's import of the agent is not the agent's
     files = {each.file for each in used}
     return used & {Name(f, n) for f in files for n in new.module(f).differences(old.module(f))}
 

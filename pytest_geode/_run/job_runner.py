@@ -221,9 +221,8 @@ class JobRunner:
             return
         for run in unfinished:
             run.check_ready()
-        codes = {
-            arm.version.code.id: arm.version.code for r in unfinished for arm in r.arms.values()
-        }
+        arms = (arm for run in unfinished for arm in run.main_arms.values())
+        codes = {arm.version.code.id: arm.version.code for arm in arms}
         self.pool.keep_only([*codes, self.workspace.versions.working.id])
         for code in sorted(codes.values(), key=lambda code: code.overlay is not None):
             self.pool.warm(code)
@@ -296,10 +295,11 @@ class JobRunner:
             self._pooled[id(suite)] = suite.pooled()
         return self._pooled[id(suite)]
 
-    def _start(self, number: int) -> Start:
+    def _start(self, number: int, code: Code | None = None) -> Start:
+        former = code and self.workspace.former_evals.suites.get(code.key)
         workerinput = self._workerinput and self._workerinput | {"workerid": f"gw{number}"}
         return Start(
-            suite=self._call,
+            suite=former or self._call,
             root=str(self.project.root.resolve()),
             tree=str(self._tree.top),
             settings=self.project.settings,

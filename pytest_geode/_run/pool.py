@@ -129,7 +129,7 @@ class ProcessPool:
     def __init__(
         self,
         machines: Sequence[Machine],
-        start: Callable[[int], Start],
+        start: Callable[[int, Code], Start],
         cache: CallCache,
         on_seen: Callable[[Code, list[Seen]], None],
     ) -> None:
@@ -301,7 +301,8 @@ class ProcessPool:
                 worker.calls.close()
             self._inbox.put((worker, message))
 
-        worker.process = machine.start(code, start or self._start(next(self._numbers)), receive)
+        start = start or self._start(next(self._numbers), code)
+        worker.process = machine.start(code, start, receive)
         self._workers.append(worker)
         return worker
 

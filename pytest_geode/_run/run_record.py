@@ -8,6 +8,7 @@ from typing import Any
 from pytest_geode._project.records import Usage, total_by_role
 from pytest_geode._project.runs import Run
 from pytest_geode._run.eval_run import EvalRun
+from pytest_geode._stats.former_check import FORMER_ARMS
 from pytest_geode._stats.race import Race
 from pytest_geode._stats.recheck import RECHECK
 from pytest_geode._stats.verdict import AuditKey
@@ -33,8 +34,7 @@ def record_of(run: EvalRun, stop: StopError | None, notes: Sequence[str], **how:
         scoring_config=run.workspace.scoring_config,
         arms={
             name: arm.spec.model_copy(update={"audits": tuple(ids[name])})
-            for name, arm in run.arms.items()
-            if name != RECHECK
+            for name, arm in run.main_arms.items()
         },
         change=run.change,
         verdicts=run.verdicts(str(stop or "")),
@@ -68,6 +68,15 @@ def _notes(run: EvalRun, used: set[AuditKey]) -> Iterator[str]:
         )
     if sampled := sum(key.arm == RECHECK for key in used):
         yield f"the champion's earlier audits were rechecked by {count(sampled, 'fresh audit')}."
+    if former := sum(key.arm in FORMER_ARMS for key in used):
+        yield f"the evals changed too, so {count(former, 'audit')} ran the former ones as a check."
+    tree = run.workspace.tree
+    read = {name for arm in run.arms.values() for name in arm.inputs.named("file")}
+    if ignored := sorted(n for n in read if tree.is_ignored(n) and n in tree.tracked):
+        yield (
+            f"the audits read {tree.listed(ignored)}, which `ignore` lists, so a change there "
+            "would pass untested."
+        )
     if results.replicates_are_copies():
         yield (
             "every replicate of a seed has the same transcript, so replicates add no evidence. "

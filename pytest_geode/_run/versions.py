@@ -38,6 +38,7 @@ from pytest_geode._run.eval_source import (
     changed_values,
     digest_without_gates,
     former_names,
+    is_edited,
 )
 from pytest_geode._run.job import Suite
 from pytest_geode.errors import GeodeError
@@ -148,12 +149,19 @@ class Versions:
         """Whether the settings name a file as the agent's."""
         return within(name, self._agent)
 
-    def with_own_evals(self, code: Code) -> Code:
-        """A commit's checkout in which the evals and seeds are that commit's too."""
-        then = self._tree.at(code.commit)
-        own = {n: self._tree.read(n, then[n]) if n in then else None for n in code.shared}
+    def with_former_evals(self, champion: Code, code: Code | None = None) -> Code:
+        """The champion's checkout, or that of `code`, with the champion's own evals and seeds."""
+        then, code = self._tree.at(champion.commit), code or champion
+        own = {n: self._tree.read(n, then[n]) if n in then else None for n in champion.shared}
+        key = digest(code.key, champion.commit, "former evals")
+        self._covered[key] = self._covered[code.key] | own.keys()
         overlay = (code.overlay or {}) | own
-        return code.model_copy(update={"key": digest(code.key, "own"), "overlay": overlay})
+        return code.model_copy(update={"key": key, "overlay": overlay, "shared": ()})
+
+    def edited_evals(self, code: Code) -> list[str]:
+        """The shared files in which something of a commit's was altered, and not only added to."""
+        texts = zip(code.shared, *self._before_and_after(code.shared, code), strict=True)
+        return [name for name, old, new in texts if is_edited(name, old, new)]
 
     def new_phrases(self, code: Code, tests: Collection[str]) -> dict[str, str]:
         """The text that changed in shared files and is in no other, mapped to its file.
@@ -206,7 +214,7 @@ class Versions:
         """A commit's code with its own evals, and with today's."""
         overlay = (code.overlay or {}) | dict.fromkeys(self._removed_tests(code))
         today = code.model_copy(update={"overlay": overlay})
-        return self.definitions(self.with_own_evals(code)), self.definitions(today)
+        return self.definitions(self.with_former_evals(code)), self.definitions(today)
 
     def _removed_tests(self, code: Code) -> list[str]:
         names = filter(_TEST_FILE.search, code.overlay or ())
@@ -217,7 +225,7 @@ class Versions:
         return {name: (self._tree.name(Path(file)), line) for name, (file, line) in places}
 
     def _before_and_after(self, names: Collection[str], code: Code) -> list[list[bytes]]:
-        codes = self.with_own_evals(code), code
+        codes = self.with_former_evals(code), code
         return [[self.content(name, each) or b"" for name in names] for each in codes]
 
     def change(self, champion: Version, candidate: Version) -> Change:

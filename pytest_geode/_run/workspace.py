@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -14,8 +14,9 @@ from pytest_geode._project.records import digest
 from pytest_geode._project.store import Store
 from pytest_geode._project.tree import WorkingTree
 from pytest_geode._run.edits import readers
+from pytest_geode._run.former_evals import FormerEvals
 from pytest_geode._run.inputs import Seen, SeenInputs
-from pytest_geode._run.job import Case, Eval, Suite
+from pytest_geode._run.job import Case, Suite
 from pytest_geode._run.servers import Servers
 from pytest_geode._run.untested import CodeChecks, EditWatch
 from pytest_geode._run.versions import Code, Versions
@@ -54,14 +55,14 @@ class Workspace:
         self.scoring = digest(self.scoring_config, listed)
         self.versions = Versions(project, tree, suite, scratch)
         self.code_checks = CodeChecks(tree, self.versions, has_setup=bool(project.settings.setup))
+        self.former_evals = FormerEvals(self.versions, suite, collect)
         self.edits = EditWatch(tree, self.versions)
         self.edited_since = math.inf
         """The Unix time from which audits may have met an edit that was noticed late."""
         self.untested: str | None = None
         """Why the audits no longer test the change, once that has been seen."""
-        self._variables, self._say, self._collect = variables, say, collect
+        self._variables, self._say = variables, say
         self._servers = Servers(tree, self.versions)
-        self._committed: dict[str, tuple[Eval, ...]] = {}
         self._inputs: dict[str, SeenInputs] = {}
         self._seen: dict[str, dict[Seen, None]] = {}
         self._digests: dict[int, tuple[object, str]] = {}
@@ -109,21 +110,6 @@ class Workspace:
             if id(case.seed) not in self._digests:
                 self._digests[id(case.seed)] = case.seed, case.seed.digest
         return {name: self._digests[id(case.seed)][1] for name, case in cases.items()}
-
-    def added_seeds(self, code: Code, eval: str, cases: Mapping[str, Case]) -> list[str]:
-        """The ids of the cases that `code`'s commit lacks, by content, since ids can shift."""
-        for old in (each.cases for each in self._evals_at(code) if each.id == eval):
-            known = {digest(case.seed.text, case.seed.data) for case in old.values()}
-            new = (id for id, c in cases.items() if digest(c.seed.text, c.seed.data) not in known)
-            return sorted(new, key=old.__contains__)[: len(cases.keys() - old)]
-        return []
-
-    def _evals_at(self, code: Code) -> tuple[Eval, ...]:
-        if code.commit and code.key not in self._committed:
-            self._committed[code.key] = ()
-            with suppress(GeodeError):  # the commit has no such evals
-                self._committed[code.key] = self._collect(self.versions.with_own_evals(code)).evals
-        return self._committed.get(code.key, ())
 
     def lock(self, name: str) -> None:
         """Two runs of the same audits would pay twice, and could reach two verdicts."""

@@ -46,6 +46,7 @@ class Comparison:
     `scored` names dims that are known to be scored, so acceptance waits for them.
     `declared` names dims that only a few seeds may score, so every seed runs if they are not met.
     `replicates` is a K for each seed, for audits that exist already.
+    With `common_dims`, only the dims that both arms score count, whichever the gate names.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class Comparison:
         *,
         dims: Dims,
         eval: str = "",
+        champion: str = CHAMPION,
         candidate: str = "candidate",
         order: str | SeedOrder = "",
         history: Audited = (),
@@ -64,11 +66,12 @@ class Comparison:
         scored: Iterable[str] = (),
         declared: Collection[str] = (),
         replicates: Mapping[str, int] | None = None,
+        common_dims: bool = False,
     ) -> None:
         k = max(replicates.values()) if replicates else k
-        self._existing = replicates
+        self._existing, self._common_dims = replicates, common_dims
         self.seeds, self.dims, self.k = distinct(seeds, "seed"), dims, k
-        self.eval, self.candidate = eval, candidate
+        self.eval, self._champion, self.candidate = eval, champion, candidate
         self.verdict: Verdict | None = None
         self.used: list[AuditKey] = []
         """The audits of the completed looks, without a baseline's."""
@@ -79,7 +82,7 @@ class Comparison:
         scored, size = list(scored), len(self.seeds)
         horizon = sum(replicates.values()) if replicates else k and k * size
         self.budget = 2 * horizon if horizon and replicates else gate.budget(size, dims, k, scored)
-        self.evidence = Evidence(gate, dims, size, scored, horizon)
+        self.evidence = Evidence(gate, dims, size, scored, horizon, awaits_named=not common_dims)
         self._told: dict[AuditKey, Scores | None] = {}
         self._baseline = self._load_baseline(baseline)
         if self._baseline and (k or gate.max_audits is None):
@@ -93,7 +96,7 @@ class Comparison:
         self._read: set[AuditKey] = set()
         self._replicates: Counter[str] = Counter()
         self._position = 0
-        self._arms = (candidate,) if self._baseline else (CHAMPION, candidate)
+        self._arms = (candidate,) if self._baseline else (self._champion, candidate)
         self._to_check: list[str] | None = None
         self._checked = 0
         self._trail: list[Look] = []
@@ -178,7 +181,7 @@ class Comparison:
         """Test each arm against the history. True if that leaves no room for a gain."""
         evidence, name = self.evidence, history.dim.name
         tests = {
-            CHAMPION: Departure(history, +1, evidence.target_miss * CHAMPION_SHARE),
+            self._champion: Departure(history, +1, evidence.target_miss * CHAMPION_SHARE),
             self.candidate: Departure(history, -1, evidence.target_miss * CANDIDATE_SHARE),
         }
         while tests and not any(test.useless for test in tests.values()):
@@ -196,7 +199,10 @@ class Comparison:
                 evidence.least_pairs = screened
             return False
         for key in self.used:  # for the report
-            if key.arm == CHAMPION and (other := key._replace(arm=self.candidate)) in self._read:
+            if (
+                key.arm == self._champion
+                and (other := key._replace(arm=self.candidate)) in self._read
+            ):
                 self._take([key, other], only_open=False)
         evidence.claims[name].failed = True
         return True
@@ -237,6 +243,8 @@ class Comparison:
 
     def _take(self, keys: Keys, *, only_open: bool) -> None:
         seed, audits = keys[0].seed, [self._told[key] for key in keys]
+        if self._common_dims and (old := audits[0]) and (new := audits[-1]):
+            audits = [{name: each[name] for name in old.keys() & new} for each in (old, new)]
         if len(keys) == 1:
             self.evidence.add_unmatched(audits[0])
         else:
@@ -280,7 +288,7 @@ class Comparison:
         replicates = max(self._replicates[seed], least)
         while True:
             new = self._keys(seed, self.candidate, replicates)
-            old = self._keys(seed, CHAMPION, self._baseline.get(seed, replicates))
+            old = self._keys(seed, self._champion, self._baseline.get(seed, replicates))
             yield new
             if check.is_clean([self._told[key] for key in new]):
                 return None
@@ -318,7 +326,7 @@ class Comparison:
     def _pair(self, position: int) -> list[AuditKey]:
         seed, replicate = self._order.at(position), position // len(self.seeds) + 1
         return [
-            AuditKey(self.eval, seed, CHAMPION, replicate),
+            AuditKey(self.eval, seed, self._champion, replicate),
             AuditKey(self.eval, seed, self.candidate, replicate),
         ]
 
@@ -391,8 +399,10 @@ class Comparison:
 
     def _verdict(self, outcome: Outcome, reason: str, more: int | None) -> Verdict:
         gate, claims = self.gate, self.evidence.measured()
-        counts = Counter((key.arm == CHAMPION, self._told[key] is not None) for key in self._read)
-        rounds = Counter(key.seed for key in self._read if key.arm != CHAMPION)
+        counts = Counter(
+            (key.arm == self._champion, self._told[key] is not None) for key in self._read
+        )
+        rounds = Counter(key.seed for key in self._read if key.arm != self._champion)
         main = reasons.main_claim(claims)
         harms = sorted(main.seed_harms().items(), key=lambda item: -abs(item[1])) if main else []
         end = {"accepted": 1.0, "rejected": -1.0}.get(outcome, self.evidence.progress())
@@ -454,7 +464,7 @@ class Comparison:
         for seed, scores in baseline:
             if seed in pool:
                 counts[seed] += 1
-                key = AuditKey(self.eval, seed, CHAMPION, counts[seed])
+                key = AuditKey(self.eval, seed, self._champion, counts[seed])
                 self._told[key] = None if scores is None else self.dims.check(scores)
                 have |= {seed} if scores else set()
         if lacking := sorted(pool - have):

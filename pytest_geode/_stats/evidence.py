@@ -25,7 +25,10 @@ _NOTHING: Scores = {}
 
 
 class Evidence:
-    """`scored` names dims that are known to be scored. `horizon` is a fixed number of pairs."""
+    """`scored` names dims that are known to be scored. `horizon` is a fixed number of pairs.
+
+    Without `awaits_named`, a dim that the gate names counts only once it is scored.
+    """
 
     def __init__(
         self,
@@ -34,6 +37,8 @@ class Evidence:
         seed_count: int,
         scored: Collection[str],
         horizon: int | None,
+        *,
+        awaits_named: bool = True,
     ) -> None:
         self.gate, self.dims, self.pairs = gate, dims, 0
         self.claims: dict[str, Claim] = {}
@@ -48,7 +53,7 @@ class Evidence:
         self._guards = 0
         self.open: list[Claim] = []
         """The claims that acceptance still waits for."""
-        for dim in gate.claimed(dims, scored):
+        for dim in gate.claimed(dims, scored) if awaits_named else ():
             self._claim(dim.name)
 
     def add(self, seed: str, old: Scores | None, new: Scores | None, *, only_open: bool) -> None:

@@ -441,3 +441,11 @@ def test_a_folder_of_evals_that_its_conftest_skips_fails_the_run(repository):
     files = {"evals/conftest.py": skip, "evals/test_it.py": MARKED}
     repository.start(files | {"tests/test_agent.py": "def test_plain(): pass"})
     assert "evals holds evals, but was skipped" in repository.gate()
+
+
+def test_a_tracked_file_that_is_ignored_but_read_is_named(repository):
+    settings = "[tool.geode]\nignore = ['docs/**']"
+    repository.start({"pyproject.toml": settings, "docs/factor.txt": "2"})
+    repository.write("agent.py", "def double(n): return int(open('docs/factor.txt').read()) * n")
+    assert repository.gate() == "accepted"
+    assert "the audits read docs/factor.txt, which `ignore` lists" in said(repository.result)

@@ -344,7 +344,7 @@ def test_an_eval_that_turns_to_another_name_of_the_agents_tests_nothing(reposito
     files = {"agent.py": f"{TIMES}OLD = 2\nNEW = 3", "tests/test_agent.py": test}
     repository.start(FILES | files)
     repository.write("tests/test_agent.py", test.replace("OLD", "NEW"))
-    assert "(it was OLD)" in repository.gate()
+    assert "(it no longer uses `OLD`)" in repository.gate()
 
 
 def test_what_the_agent_uses_cannot_be_shared(repository):

@@ -55,7 +55,7 @@ class Machine:
 def run(seeds, behave, *, concurrency, workers=1):
     """`behave` gets each process that has audits, and ends them. Returns the seeds' results."""
     machine = Machine(workers)
-    pool = ProcessPool([machine], lambda _: None, None, lambda *_: None)
+    pool = ProcessPool([machine], lambda *_: None, None, lambda *_: None)
     pool.limit = pool.concurrency = concurrency
     for seed in seeds:
         case = Case(Seed(id=seed, text=""), "t")

@@ -215,7 +215,7 @@ class AuditRunner:
 
     def _drain(self) -> None:
         if self._loop and self._tasks:
-            self._loop.run_until_complete(asyncio.wait(self._tasks))
+            self._loop.run_until_complete(asyncio.wait([*self._tasks]))
 
     def _leave(self, following: pytest.Item | None) -> None:
         """Tear down the fixtures of the last audit's module that `following` does not share."""

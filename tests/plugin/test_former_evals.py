@@ -1,0 +1,128 @@
+"""A change of answers or scorer that trips the champion hides no regression of the agent."""
+
+import json
+
+import pytest
+
+from tests.sample_project import said
+
+TEST = """
+import json, pathlib, pytest, agent
+CASES = json.loads((pathlib.Path(__file__).parent / "cases.json").read_text())
+
+@pytest.mark.geode
+@pytest.mark.parametrize("n, label", CASES)
+def test_label(n, label):
+    assert agent.label(n) == label
+"""
+LOOKING_UP = TEST.replace("= json", "= dict(json").replace("text())", "text()))")
+LOOKING_UP = LOOKING_UP.replace("n, label", "n").replace("== label", "== CASES[n]")
+CHECKED = "ran the former ones as a check"
+
+
+def agent(word, right_of_ten=10):
+    return f"def label(n): return f'{word}{{n}}' if n % 10 < {right_of_ten} else ''\n"
+
+
+def cases(word, size=20):
+    return json.dumps([[n, f"{word}{n}"] for n in range(size)]).replace("], ", "],\n")[:-1] + "\n]"
+
+
+def start(repository, test=TEST, files=()):
+    (repository.path / "tests/test_agent.py").unlink()
+    own = {"evals/test_it.py": test, "evals/cases.json": cases("no"), "agent.py": agent("no")}
+    repository.start(own | dict(files))
+
+
+@pytest.mark.parametrize("test", [TEST, LOOKING_UP])
+@pytest.mark.parametrize("option", ["-n0", "-n2", "--geode-gate=improvement", "--geode-k=2"])
+def test_new_answers_hide_no_regression(repository, test, option):
+    start(repository, test)
+    repository.write("evals/cases.json", cases("number"))
+    repository.write("agent.py", agent("number", 4))
+    assert repository.gate(option) == "inconclusive"
+    assert "the champion scored 1.00 under its own evals" in repository.verdict.reason
+    assert (repository.gate(option), repository.last_run.paid) == ("inconclusive", 0)
+    repository.write("agent.py", agent("number"))
+    assert repository.gate(option) == "accepted"
+    assert CHECKED in said(repository.result)
+    assert (repository.gate(option), repository.last_run.paid) == ("accepted", 0)
+
+
+@pytest.mark.parametrize(("right", "outcome"), [(4, "inconclusive"), (10, "accepted")])
+@pytest.mark.parametrize(("file", "name"), [("test_it", "test_label"), ("test_new", "test_new")])
+def test_a_scorer_that_crashes_on_the_old_format_hides_none(repository, right, outcome, file, name):
+    start(repository)
+    (repository.path / "evals/test_it.py").unlink()
+    test = TEST.replace("(n) ==", "(n)[0] ==").replace("test_label", name)
+    repository.write(f"evals/{file}.py", test)
+    repository.write("agent.py", agent("no", right).replace("return ", "return [")[:-1] + "]")
+    assert repository.gate() == outcome
+
+
+def test_harder_evals_may_come_with_an_agent_that_meets_some_of_them(repository):
+    start(repository, TEST.replace("(n) ==", "(n).lower() =="), {"agent.py": agent("NO")})
+    repository.write("evals/test_it.py", TEST)
+    repository.write("agent.py", "def label(n): return f'no{n}' if n % 2 else f'NO{n}'")
+    assert repository.gate() == "accepted"
+    assert len({each.cache_key for each in repository.stored}) == 4
+
+
+def test_a_dim_that_only_todays_evals_score_needs_no_past(repository):
+    start(repository, files={"agent.py": agent("no", 5)})
+    marked = "from pytest_geode import Dim\n@pytest.mark.geode(dims=[Dim('size')])"
+    test = TEST.replace("@pytest.mark.geode", marked)
+    repository.write(
+        "evals/test_it.py", test.replace("l):", "l, audit):\n    audit.record({'size': 2})")
+    )
+    repository.write("agent.py", agent("no"))
+    assert repository.gate("--geode-margin=size=3") == "accepted"
+    assert repository.last_run.paid < 300
+
+
+@pytest.mark.parametrize(
+    ("files", "code"),
+    [
+        ({"evals/cases.json": cases("no", 25)}, agent("no")),
+        ({"evals/test_it.py": f"# A comment\n{TEST}def helper(): pass"}, agent("no")),
+        ({"evals/cases.json": cases("no").replace("no1", "one")}, agent("no", 5) + "# A comment"),
+        ({"evals/cases.json": cases("no").replace("no1", "one")}, agent("no", 5)),
+    ],
+    ids=["added cases", "added code", "no gain", "same agent"],
+)
+def test_nothing_is_paid_where_nothing_can_be_hidden(repository, files, code):
+    start(repository, files={"agent.py": agent("no", 5)})
+    for name, text in (files | {"agent.py": code}).items():
+        repository.write(name, text)
+    assert repository.gate() == "accepted"
+    assert CHECKED not in said(repository.result)
+
+
+def test_the_seeds_of_a_pool_are_checked_too(repository):
+    def seeds(word):
+        rows = ({"id": f"s{n}", "input": str(n), "expected": f"{word}{n}"} for n in range(20))
+        return "\n".join(map(json.dumps, rows))
+
+    reply = "def reply(messages): return label(int(messages[-1]['content'])) or '?'"
+    settings = """
+        [tool.geode]
+        seeds = "evals/cases.jsonl"
+        models.target = {api = "callable", callable = "agent:reply"}
+    """
+    files = {"pyproject.toml": settings, "evals/cases.jsonl": seeds("no")}
+    start(repository, "def test_it(audit): audit.run()", files | {"agent.py": agent("no") + reply})
+    repository.write("evals/cases.jsonl", seeds("number"))
+    repository.write("agent.py", agent("number", 4) + reply)
+    assert repository.gate() == "inconclusive"
+    assert "under its own evals" in repository.verdict.reason
+    repository.run("--geode-once").assert_outcomes(passed=8, failed=12)
+
+
+def test_a_cap_in_the_check_gives_no_acceptance(repository):
+    test = TEST.replace("l):", "l, audit):\n    audit.record({}, cost=float('no' in label))")
+    start(repository, test)
+    repository.write("evals/cases.json", cases("id"))
+    repository.write("agent.py", agent("id") + "# A comment")
+    assert repository.gate("--geode-max-cost=2.5") == "inconclusive"
+    assert "not yet checked" in repository.verdict.reason
+    assert repository.gate("--geode-max-cost=100") == "accepted"
