@@ -20,7 +20,10 @@ class Project:
 
     @classmethod
     def load(cls, root: Path) -> Self:
-        settings = load_settings(root) if has_settings(root) else Settings()
+        return cls.of(root, load_settings(root) if has_settings(root) else Settings())
+
+    @classmethod
+    def of(cls, root: Path, settings: Settings) -> Self:
         return cls(root, settings, _dims(settings, root))
 
     @classmethod

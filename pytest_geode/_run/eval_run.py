@@ -4,7 +4,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from pytest_geode._format import clip
 from pytest_geode._project.baseline import Baseline, load_baseline
@@ -14,6 +14,7 @@ from pytest_geode._project.seeds import resolve_target
 from pytest_geode._project.tables import SUFFIXES
 from pytest_geode._run.arm import Arm
 from pytest_geode._run.audit_queue import AuditQueue
+from pytest_geode._run.former_evals import FormerEvals
 from pytest_geode._run.job import AuditSource, Case, Contest, Eval, GateChanges, Job, Measurement
 from pytest_geode._run.messages import AuditRequest
 from pytest_geode._run.reach import Reach
@@ -32,10 +33,11 @@ from pytest_geode._stats.gate import Gate
 from pytest_geode._stats.race import Race
 from pytest_geode._stats.recheck import RECHECK
 from pytest_geode._stats.schedule import OutageDetector
-from pytest_geode._stats.verdict import AuditKey, Verdict
+from pytest_geode._stats.verdict import ARMS, AuditKey, Verdict
 from pytest_geode.errors import GeodeError, StopError, StopReason, count, did_you_mean, some
 
 MAX_HISTORY = 5000
+_CHECKING_ARMS = RECHECK, *FORMER_ARMS
 _MISSED_AFTER = 20  # audits that did not meet the change, after which no more are paid for
 _DOUBTED_AFTER = 10  # scored audits of a candidate that left it open whose a change is
 _UNCHECKED = "The candidate passes against reused audits of the champion, not yet rechecked."
@@ -66,6 +68,8 @@ class EvalRun:
         """Identical arms that shared their calls would show none."""
         self._added: list[AuditKey] = []
         self._ignored: list[str] = []
+        self._former: tuple[FormerEvals, list[str]] | None = None
+        """The evals that an acceptance is checked against, and the seeds that they had."""
         self._reaches: dict[str, Reach] = {}
         self._outages: dict[str, OutageDetector] = defaultdict(OutageDetector)
         self._scored = Counter[str]()
@@ -101,7 +105,7 @@ class EvalRun:
     @property
     def main_arms(self) -> dict[str, Arm]:
         """All but those that only check an acceptance."""
-        return {n: arm for n, arm in self.arms.items() if n not in (RECHECK, *FORMER_ARMS)}
+        return {n: arm for n, arm in self.arms.items() if n not in _CHECKING_ARMS}
 
     def check_ready(self) -> None:
         """Look for missing roles, keys and programs. A verdict from the store needs none."""
@@ -195,12 +199,14 @@ class EvalRun:
         """Each gate's verdict by its test id: inconclusive, if it has not reached one."""
         if self.identical:
             return {name: _unchanged(gate, self._ignored) for name, gate in self.gates.items()}
-        return {
+        found = {
             name: each.standing(unfinished)
             if each.verdict is None
-            else self._checked(name, self.tested(each.verdict, unfinished), unfinished)
+            else self.tested(each.verdict, unfinished)
             for name, each in self.queue.gates.items()
         }
+        checks = self.queue.checks
+        return found | {name: checks[name].applied(found[name], unfinished) for name in checks}
 
     def reached(self) -> tuple[str, ...] | None:
         """The seeds on which the arms sent different requests. None if that is unknown."""
@@ -252,7 +258,8 @@ class EvalRun:
                     filter(workspace.tree.is_ignored, champion.code.overlay or ()),
                 )
             )
-            alike = all(self._are_alike(champion, version) for version in candidates.values())
+            same_agent = all(self._is_same_agent(champion, each) for each in candidates.values())
+            alike = same_agent and not champion.code.shared
             self._measures_noise = alike and contest.audit_identical
             self.identical = alike and not contest.audit_identical
             if self.identical and not champion.code.commit:
@@ -261,28 +268,28 @@ class EvalRun:
             capped = any(gate.max_audits for gate in self.gates.values())
             if (champion.code.shared or self.change.files) and only_data and not capped:
                 self._run_added_seeds(champion, cases)
-            if len(candidates) == 1 and self._changes_both(champion, candidates["candidate"]):
-                self._add_former_arms(cases)
+            if len(candidates) == 1 and not same_agent and champion.code.shared:
+                self._add_former_evals(workspace.former_evals(champion), cases)
         self._note_rejections(comparison_id)
 
-    def _changes_both(self, old: Version, new: Version) -> bool:
-        """Whether the agent differs, and the evals have changed by more than additions."""
-        same_evals = replace(old, code=old.code.model_copy(update={"shared": ()}))
-        edited = old.code.shared and self.workspace.versions.edited_evals(old.code)
-        return bool(edited) and not self._are_alike(same_evals, new)
-
-    def _add_former_arms(self, cases: dict[str, Case]) -> None:
-        champion, evals = self.arms[CHAMPION].version.code, self.workspace.former_evals
-        if former := evals.cases(champion, self.eval.id, cases):
-            for name, label in (FORMER_CHAMPION, CHAMPION), (FORMER_CANDIDATE, "candidate"):
-                version, spec = self.arms[label].version, self.arms[label].spec
-                version = replace(version, code=evals.checkout(champion, version.code))
-                apart = digest(spec.comparison_id, self._cache_key(version))
-                self._add_arm(name, label, version, former, apart)
+    def _add_former_evals(self, evals: FormerEvals, cases: dict[str, Case]) -> None:
+        """Prepare to check an acceptance, since the agent and its evals have both changed."""
+        former = evals.cases(self.eval.id, cases)
+        if not (former and (evals.edited or len(former) < len(cases))):
+            if evals.edited and not evals.suite:
+                self.notes.append("the champion's former evals could not be collected as a check.")
+            return
+        self._former = evals, list(former)
+        for name, label in zip(FORMER_ARMS, ARMS, strict=True) if evals.edited else ():
+            version, spec = self.arms[label].version, self.arms[label].spec
+            version = replace(version, code=evals.checkout(version.code))
+            apart = digest(spec.comparison_id, self._cache_key(version))
+            self._add_arm(name, label, version, former, apart)
 
     def _run_added_seeds(self, champion: Version, cases: dict[str, Case]) -> None:
         """A change that only adds seeds runs each once, though the gate may not draw it."""
-        if added := self.workspace.former_evals.added_seeds(champion.code, self.eval.id, cases):
+        former = self.workspace.former_evals(champion)
+        if champion.code.commit and (added := former.added_seeds(self.eval.id, cases)):
             self._added = [AuditKey(self.eval.id, id, self.candidates[0], 1) for id in added]
             self.notes.append(f"each added seed runs at least once: {some(added)}.")
 
@@ -304,11 +311,11 @@ class EvalRun:
     def _read(self, source: str | None) -> Version:
         return self.workspace.versions.read(source, in_place=not self.eval.takes_audit)
 
-    def _are_alike(self, old: Version, new: Version) -> bool:
+    def _is_same_agent(self, old: Version, new: Version) -> bool:
         from_git = old.code.commit or new.code.commit
         differing = from_git and self.workspace.versions.differing(old.code, new.code)
         same = (old.scaffold, old.target) == (new.scaffold, new.target)
-        return same and not (differing or old.code.shared)
+        return same and not differing
 
     def _aimed(self, gate: Gate, cases: dict[str, Case]) -> Gate:
         if gate.kind != "improvement":
@@ -379,7 +386,7 @@ class EvalRun:
         verdicts = [each.verdict for each in self.queue.gates.values()]
         settled = all(v is not None and v.outcome != "inconclusive" for v in verdicts)
         settled &= all(check.holds for check in self.queue.checks.values())
-        gated = {CHAMPION, RECHECK, *FORMER_ARMS, *self.candidates}
+        gated = {CHAMPION, *self.candidates, *_CHECKING_ARMS}
         arms = {name for name in self.arms if retry or not (settled and name in gated)}
         # Repeating a lost recheck can hide no fault of the candidate's, whatever lost it.
         doubted = [RECHECK] if self.queue.doubts else []
@@ -418,9 +425,9 @@ class EvalRun:
         ]
         compared = {name: self._compare(gate, contest) for name, gate in gates.items() if contest}
         checks = {
-            name: FormerEvalsCheck(each, partial(self._compare_with_former, gates[name], contest))
+            name: self._check(each, gates[name], contest, *self._former)
             for name, each in compared.items()
-            if FORMER_CHAMPION in self.arms and isinstance(each, Comparison) and contest
+            if self._former and isinstance(each, Comparison) and contest
         }
         borrowed = self.results.borrowed
         self.queue = AuditQueue(compared, [*self._added, *measurements], borrowed, checks)
@@ -446,17 +453,24 @@ class EvalRun:
             return Comparison(gate, list(first.cases), **options)  # type: ignore[arg-type]
         return Race(gate, list(first.cases), self.candidates, **options)  # type: ignore[arg-type]
 
-    def _compare_with_former(self, gate: Gate, contest: Contest, arm: str) -> Comparison:
-        return Comparison(
-            GateChanges(kind="no-regression").applied(gate),
-            list(self.arms[FORMER_CHAMPION].cases),
-            dims=self.workspace.dims,
-            eval=self.eval.id,
-            champion=FORMER_CHAMPION,
-            candidate=arm,
-            common_dims=True,
-            order=self._order(contest),
-        )
+    def _check(
+        self, main: Comparison, gate: Gate, contest: Contest, evals: FormerEvals, seeds: list[str]
+    ) -> FormerEvalsCheck:
+        """The candidate's paid audits are tried first, if their dims are still comparable."""
+        today, gate = self.workspace.dims, GateChanges(kind="no-regression").applied(gate)
+        arms = [(CHAMPION, main.candidate, today)]
+        if evals.edited:
+            kept = {name for name, dim in evals.dims.items() if today.get(name) == dim}
+            arms = [(FORMER_CHAMPION, main.candidate, today)] * (len(kept) == len(evals.dims))
+            arms.append((FORMER_CHAMPION, FORMER_CANDIDATE, evals.dims))
+            if margins := gate.named_margins:
+                gate = replace(gate, margin={n: margins[n] for n in kept & margins.keys()} or None)
+        options = {"eval": self.eval.id, "order": self._order(contest), "as_check": True}
+        comparisons = [
+            Comparison(gate, seeds, dims=dims, champion=old, candidate=new, **options)  # type: ignore[arg-type]
+            for old, new, dims in arms
+        ]
+        return FormerEvalsCheck(main, comparisons, self.workspace.tree.listed(evals.edited))
 
     def _order(self, contest: Contest) -> str:
         """In the same order, a later candidate meets the champion's stored audits."""
@@ -503,8 +517,7 @@ class EvalRun:
         measures = {
             n: x for n, x in result.measures.items() if n != "seconds" or self._gates_seconds
         }
-        known = self.workspace.dims  # the former evals may score others
-        return result.scores and measures | {n: x for n, x in result.scores.items() if n in known}
+        return result.scores and measures | result.scores
 
     def _tell(self, key: AuditKey) -> None:
         scores = self._scores(key)
@@ -547,13 +560,6 @@ class EvalRun:
             return replace(verdict, outcome="inconclusive", reason=f"{_UNCHECKED} {cause}")
         reach = self._reaches.get(verdict.candidate)
         return reach.applied(verdict, self.reached()) if reach else verdict
-
-    def _checked(self, gate: str, verdict: Verdict, unfinished: str) -> Verdict:
-        if not verdict.accepted or not (check := self.queue.checks.get(gate)) or check.holds:
-            return verdict
-        edited = self.workspace.versions.edited_evals(self.arms[CHAMPION].version.code)
-        reason = check.doubt(self.workspace.tree.listed(edited), unfinished)
-        return replace(verdict, outcome="inconclusive", reason=reason)
 
     def _note_rejections(self, comparison_id: str) -> None:
         earlier = self.workspace.store.rejections(self.eval.id, self.change.branch)

@@ -32,12 +32,17 @@ def changed_phrases(old: bytes, new: bytes) -> list[str]:
 
 
 def is_edited(name: str, old: bytes, new: bytes) -> bool:
-    """Whether a definition or, outside Python, a line is gone or altered."""
+    """Whether a definition or, outside Python, a line is gone, altered or moved."""
     if name.endswith(".py"):
         module = Module(name, old)
         return bool(module.differences(Module(name, new)) & {*module.statements, *module.imports})
-    before, after = ({line.strip(b", \t") for line in each.splitlines()} for each in (old, new))
-    return bool(before - after)
+    before, after = ([line.strip(b", \t") for line in each.splitlines()] for each in (old, new))
+    later = iter(after)
+    return not all(line in later for line in before if line)
+
+
+def has_evals(name: str, source: bytes) -> bool:
+    return name.endswith(".py") and any(_evals(Module(name, source).tree))
 
 
 def former_names(tests: set[str], old: Sequence[bytes], new: Sequence[bytes]) -> set[str]:

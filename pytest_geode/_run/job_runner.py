@@ -282,11 +282,11 @@ class JobRunner:
         key = pool, path and [(f, f.stat().st_mtime_ns) for f in sorted(walk(path)) if f.exists()]
         if (name := repr(key)) not in self._suites:
             keep = not (self._suites or self.project.settings.setup)  # else audits run in a copy
-            self._suites[name] = self._collect(_UNHASHED, path, keep=keep)
+            self._suites[name] = self._collect(_UNHASHED, {"pool": path and str(path)}, keep=keep)
         return self._suites[name]
 
-    def _collect(self, code: Code, pool: Path | None = None, *, keep: bool = False) -> Suite:
-        start = self._start(0).model_copy(update={"describe": True, "pool": pool and str(pool)})
+    def _collect(self, code: Code, fields: Mapping[str, Any], *, keep: bool = False) -> Suite:
+        start = self._start(0).model_copy(update={"describe": True, **fields})
         return self.pool.describe(code, start, keep=keep)
 
     def _eval(self, pool: str | None) -> Eval:
@@ -296,10 +296,9 @@ class JobRunner:
         return self._pooled[id(suite)]
 
     def _start(self, number: int, code: Code | None = None) -> Start:
-        former = code and self.workspace.former_evals.suites.get(code.key)
         workerinput = self._workerinput and self._workerinput | {"workerid": f"gw{number}"}
         return Start(
-            suite=former or self._call,
+            suite=self._call,
             root=str(self.project.root.resolve()),
             tree=str(self._tree.top),
             settings=self.project.settings,
@@ -307,7 +306,7 @@ class JobRunner:
             workerinput=workerinput,
             at_once=self.pool.at_once,
             key_files=self._key_files,
-        )
+        ).model_copy(update=self.workspace.own_start(code) if code else {})
 
     def _fill(self, runs: Sequence[EvalRun], budget: Budget) -> bool:
         """Start what there is room for, and say whether anything is in flight."""

@@ -121,7 +121,7 @@ class Results:
         return self.rows[key]
 
     def void(self, arms: Container[str], since: float, cause: str) -> None:
-        """Have later runs repeat the audits of `arms` that this one stored since that time."""
+        """Store the audits that `arms` made since then as failed, for a later run to repeat."""
         for key in self.paid & self.rows.keys():
             if key.arm in arms and (row := self.rows[key]).created >= since:
                 self._put(key, row.result.unscored(Failure(kind="fatal", message=cause)))

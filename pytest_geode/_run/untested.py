@@ -234,7 +234,7 @@ class EditWatch:
         self._written: set[str] = set()
         self._next_check = 0.0
         self.skipped_since = math.inf
-        """The Unix time of the first check that was skipped after the last one that passed."""
+        """The Unix time since which audits have ended with no check. Infinite if none has."""
 
     def add(self, lines: Iterable[Seen]) -> None:
         tree, code = self._tree, self._versions.working

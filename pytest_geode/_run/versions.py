@@ -38,7 +38,6 @@ from pytest_geode._run.eval_source import (
     changed_values,
     digest_without_gates,
     former_names,
-    is_edited,
 )
 from pytest_geode._run.job import Suite
 from pytest_geode.errors import GeodeError
@@ -75,6 +74,8 @@ class Version:
     settings: Settings
     snapshot: Snapshot | None
     model: str | None = None
+    committed: Settings | None = None
+    """A commit's own settings."""
 
     @property
     def scaffold(self) -> str:
@@ -149,19 +150,17 @@ class Versions:
         """Whether the settings name a file as the agent's."""
         return within(name, self._agent)
 
-    def with_former_evals(self, champion: Code, code: Code | None = None) -> Code:
+    def with_former_evals(
+        self, champion: Code, code: Code | None = None, removed: Collection[str] = ()
+    ) -> Code:
         """The champion's checkout, or that of `code`, with the champion's own evals and seeds."""
         then, code = self._tree.at(champion.commit), code or champion
-        own = {n: self._tree.read(n, then[n]) if n in then else None for n in champion.shared}
+        names = *champion.shared, *removed
+        own = {n: self._tree.read(n, then[n]) if n in then else None for n in names}
         key = digest(code.key, champion.commit, "former evals")
         self._covered[key] = self._covered[code.key] | own.keys()
         overlay = (code.overlay or {}) | own
         return code.model_copy(update={"key": key, "overlay": overlay, "shared": ()})
-
-    def edited_evals(self, code: Code) -> list[str]:
-        """The shared files in which something of a commit's was altered, and not only added to."""
-        texts = zip(code.shared, *self._before_and_after(code.shared, code), strict=True)
-        return [name for name, old, new in texts if is_edited(name, old, new)]
 
     def new_phrases(self, code: Code, tests: Collection[str]) -> dict[str, str]:
         """The text that changed in shared files and is in no other, mapped to its file.
@@ -382,8 +381,7 @@ class Versions:
         code = self._code(
             own, commit=commit, overlay=overlay, shared=shown, variables=self._own_values(overlay)
         )
-        settings, snapshot = self._as_committed(files, label)
-        return Version(label, code, settings, snapshot)
+        return self._as_committed(files, label, code)
 
     def _is_moved_data(self, name: str) -> bool:
         """A file that is gone from the evals, and that the champion's code may still read."""
@@ -399,7 +397,7 @@ class Versions:
                 found |= {n: then[n] for n in exported if then[n] != now[n]}
         return found
 
-    def _as_committed(self, files: Files, label: str) -> tuple[Settings, Snapshot | None]:
+    def _as_committed(self, files: Files, label: str, code: Code) -> Version:
         """A commit's scaffold, and today's settings with that commit's target."""
         top = Path(mkdtemp(dir=self._scratch))
         root, settings = top / self._root.resolve().relative_to(self._tree.top), self._settings
@@ -409,13 +407,14 @@ class Versions:
             settings = settings.with_target(then.models.target)
         self._export(name := self._name(then.scaffold), files, top, label)
         if (top / name).exists():
-            return settings, _checked(top / name, Path(f"{label}:{then.scaffold}"), settings)
+            snapshot = _checked(top / name, Path(f"{label}:{then.scaffold}"), settings)
+            return Version(label, code, settings, snapshot, committed=then)
         if self.read(None).snapshot:
             raise GeodeError(
                 f"the scaffold {then.scaffold} does not exist at {label}. Commit it there first, "
                 "or name the champion's files with --geode-champion PATH."
             )
-        return settings, None
+        return Version(label, code, settings, None, committed=then)
 
     def _export(self, place: str, files: Files, top: Path, label: str) -> None:
         """Write a commit's files at `place` under `top`, and those that they link to."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from pytest_geode._audit.preflight import scoring_config
 from pytest_geode._project.files import exclusive
@@ -14,12 +15,12 @@ from pytest_geode._project.records import digest
 from pytest_geode._project.store import Store
 from pytest_geode._project.tree import WorkingTree
 from pytest_geode._run.edits import readers
-from pytest_geode._run.former_evals import FormerEvals
+from pytest_geode._run.former_evals import Collect, FormerEvals
 from pytest_geode._run.inputs import Seen, SeenInputs
 from pytest_geode._run.job import Case, Suite
 from pytest_geode._run.servers import Servers
 from pytest_geode._run.untested import CodeChecks, EditWatch
-from pytest_geode._run.versions import Code, Versions
+from pytest_geode._run.versions import Code, Version, Versions
 from pytest_geode._stats.dims import Dims
 from pytest_geode.errors import GeodeError, some
 
@@ -27,10 +28,7 @@ FINGERPRINT = "2-"
 
 
 class Workspace:
-    """`variables` is the environment before any of the project's code ran.
-
-    `collect` has a process collect the evals in a checkout.
-    """
+    """`variables` is the environment before any of the project's code ran."""
 
     def __init__(
         self,
@@ -41,7 +39,7 @@ class Workspace:
         variables: Mapping[str, str],
         scratch: Path,
         say: Callable[[str], None],
-        collect: Callable[[Code], Suite],
+        collect: Collect,
         *,
         for_command: bool,
     ) -> None:
@@ -55,13 +53,13 @@ class Workspace:
         self.scoring = digest(self.scoring_config, listed)
         self.versions = Versions(project, tree, suite, scratch)
         self.code_checks = CodeChecks(tree, self.versions, has_setup=bool(project.settings.setup))
-        self.former_evals = FormerEvals(self.versions, suite, collect)
         self.edits = EditWatch(tree, self.versions)
         self.edited_since = math.inf
         """The Unix time from which audits may have met an edit that was noticed late."""
         self.untested: str | None = None
         """Why the audits no longer test the change, once that has been seen."""
-        self._variables, self._say = variables, say
+        self._variables, self._say, self._collect = variables, say, collect
+        self._former: dict[str, FormerEvals] = {}
         self._servers = Servers(tree, self.versions)
         self._inputs: dict[str, SeenInputs] = {}
         self._seen: dict[str, dict[Seen, None]] = {}
@@ -110,6 +108,17 @@ class Workspace:
             if id(case.seed) not in self._digests:
                 self._digests[id(case.seed)] = case.seed, case.seed.digest
         return {name: self._digests[id(case.seed)][1] for name, case in cases.items()}
+
+    def former_evals(self, champion: Version) -> FormerEvals:
+        if (commit := champion.code.commit) not in self._former:
+            self._former[commit] = FormerEvals(
+                self.project, self.tree, self.versions, self.suite, champion, self._collect
+            )
+        return self._former[commit]
+
+    def own_start(self, code: Code) -> dict[str, Any]:
+        """The fields of `Start` that differ for a checkout with former evals."""
+        return next((e.starts[code.key] for e in self._former.values() if code.key in e.starts), {})
 
     def lock(self, name: str) -> None:
         """Two runs of the same audits would pay twice, and could reach two verdicts."""

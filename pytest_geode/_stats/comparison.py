@@ -46,7 +46,8 @@ class Comparison:
     `scored` names dims that are known to be scored, so acceptance waits for them.
     `declared` names dims that only a few seeds may score, so every seed runs if they are not met.
     `replicates` is a K for each seed, for audits that exist already.
-    With `common_dims`, only the dims that both arms score count, whichever the gate names.
+    With `as_check`, the gate was written for other evals than these arms run. Only the dims that
+    both score then count, and any budget is tried.
     """
 
     def __init__(
@@ -66,10 +67,10 @@ class Comparison:
         scored: Iterable[str] = (),
         declared: Collection[str] = (),
         replicates: Mapping[str, int] | None = None,
-        common_dims: bool = False,
+        as_check: bool = False,
     ) -> None:
         k = max(replicates.values()) if replicates else k
-        self._existing, self._common_dims = replicates, common_dims
+        self._existing, self._as_check = replicates, as_check
         self.seeds, self.dims, self.k = distinct(seeds, "seed"), dims, k
         self.eval, self._champion, self.candidate = eval, champion, candidate
         self.verdict: Verdict | None = None
@@ -82,7 +83,7 @@ class Comparison:
         scored, size = list(scored), len(self.seeds)
         horizon = sum(replicates.values()) if replicates else k and k * size
         self.budget = 2 * horizon if horizon and replicates else gate.budget(size, dims, k, scored)
-        self.evidence = Evidence(gate, dims, size, scored, horizon, awaits_named=not common_dims)
+        self.evidence = Evidence(gate, dims, size, scored, horizon, awaits_named=not as_check)
         self._told: dict[AuditKey, Scores | None] = {}
         self._baseline = self._load_baseline(baseline)
         if self._baseline and (k or gate.max_audits is None):
@@ -90,7 +91,7 @@ class Comparison:
         self._must_pass_audits = 0 if k else MUST_PASS_AUDITS * len(self._must_pass)
         if gate.max_audits is None:
             self.budget += 2 * self._must_pass_audits
-        if not replicates:
+        if not (replicates or as_check):
             self._refuse_if_hopeless(gate.least_pairs(dims, scored))
         self._history = self._load_history(history)
         self._read: set[AuditKey] = set()
@@ -243,7 +244,7 @@ class Comparison:
 
     def _take(self, keys: Keys, *, only_open: bool) -> None:
         seed, audits = keys[0].seed, [self._told[key] for key in keys]
-        if self._common_dims and (old := audits[0]) and (new := audits[-1]):
+        if self._as_check and (old := audits[0]) and (new := audits[-1]):
             audits = [{name: each[name] for name in old.keys() & new} for each in (old, new)]
         if len(keys) == 1:
             self.evidence.add_unmatched(audits[0])

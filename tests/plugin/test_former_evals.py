@@ -1,6 +1,7 @@
 """A change of answers or scorer that trips the champion hides no regression of the agent."""
 
 import json
+import textwrap
 
 import pytest
 
@@ -41,7 +42,7 @@ def test_new_answers_hide_no_regression(repository, test, option):
     repository.write("evals/cases.json", cases("number"))
     repository.write("agent.py", agent("number", 4))
     assert repository.gate(option) == "inconclusive"
-    assert "the champion scored 1.00 under its own evals" in repository.verdict.reason
+    assert "former evals: The pass rate regressed from 1 to" in repository.verdict.reason
     assert (repository.gate(option), repository.last_run.paid) == ("inconclusive", 0)
     repository.write("agent.py", agent("number"))
     assert repository.gate(option) == "accepted"
@@ -55,9 +56,10 @@ def test_a_scorer_that_crashes_on_the_old_format_hides_none(repository, right, o
     start(repository)
     (repository.path / "evals/test_it.py").unlink()
     test = TEST.replace("(n) ==", "(n)[0] ==").replace("test_label", name)
+    test = test.replace("CASES)", f"CASES, ids='{name}{{}}'.format)")
     repository.write(f"evals/{file}.py", test)
     repository.write("agent.py", agent("no", right).replace("return ", "return [")[:-1] + "]")
-    assert repository.gate() == outcome
+    assert repository.gate(f"evals/{file}.py") == outcome
 
 
 def test_harder_evals_may_come_with_an_agent_that_meets_some_of_them(repository):
@@ -98,7 +100,8 @@ def test_nothing_is_paid_where_nothing_can_be_hidden(repository, files, code):
     assert CHECKED not in said(repository.result)
 
 
-def test_the_seeds_of_a_pool_are_checked_too(repository):
+@pytest.mark.parametrize("name", ["cases.jsonl", "renamed.jsonl"])
+def test_the_seeds_of_a_pool_are_checked_too(repository, name):
     def seeds(word):
         rows = ({"id": f"s{n}", "input": str(n), "expected": f"{word}{n}"} for n in range(20))
         return "\n".join(map(json.dumps, rows))
@@ -111,10 +114,12 @@ def test_the_seeds_of_a_pool_are_checked_too(repository):
     """
     files = {"pyproject.toml": settings, "evals/cases.jsonl": seeds("no")}
     start(repository, "def test_it(audit): audit.run()", files | {"agent.py": agent("no") + reply})
-    repository.write("evals/cases.jsonl", seeds("number"))
+    (repository.path / "evals/cases.jsonl").unlink()
+    repository.write(f"evals/{name}", seeds("number"))
+    repository.write("pyproject.toml", textwrap.dedent(settings).replace("cases.jsonl", name))
     repository.write("agent.py", agent("number", 4) + reply)
     assert repository.gate() == "inconclusive"
-    assert "under its own evals" in repository.verdict.reason
+    assert "under its former evals" in repository.verdict.reason
     repository.run("--geode-once").assert_outcomes(passed=8, failed=12)
 
 
@@ -126,3 +131,48 @@ def test_a_cap_in_the_check_gives_no_acceptance(repository):
     assert repository.gate("--geode-max-cost=2.5") == "inconclusive"
     assert "not yet checked" in repository.verdict.reason
     assert repository.gate("--geode-max-cost=100") == "accepted"
+
+
+@pytest.mark.parametrize(("right", "outcome"), [(4, "rejected"), (10, "accepted")])
+def test_added_cases_that_the_champion_fails_hide_no_regression(repository, right, outcome):
+    start(repository, files={"agent.py": agent("no").replace("if n", "if n < 20 and n")})
+    repository.write("evals/cases.json", cases("no", 60))
+    repository.write("agent.py", agent("no", right).replace("if n", "if n >= 20 or n"))
+    assert repository.gate() == outcome
+    assert ("Without them: " in repository.verdict.reason) == (outcome == "rejected")
+
+
+def test_answers_that_change_places_are_an_edit(repository):
+    def files(shift, right):
+        rows = [[n, "ab"[(n + shift) % 2]] for n in range(20)]
+        code = f"def label(n): return 'ab'[(n + {shift}) % 2] * (n % 10 < {right})"
+        return {"evals/cases.json": json.dumps(rows, indent=2), "agent.py": code}
+
+    start(repository, LOOKING_UP, files(0, 10))
+    for name, text in files(1, 4).items():
+        repository.write(name, text)
+    assert repository.gate() == "inconclusive"
+
+
+@pytest.mark.parametrize(("right", "outcome"), [(4, "inconclusive"), (10, "accepted")])
+@pytest.mark.parametrize("dim", [("other", 10), ("fit", 100), ("fit", 1)])
+def test_a_dim_that_is_renamed_or_rescaled_hides_none(repository, dim, right, outcome):
+    def files(name, top, score):
+        body = f"audit.record({{'{name}': {top} * ({score})}})"
+        test = TEST.replace("l):", "l, audit):").replace("assert agent.label(n) == label", body)
+        settings = f"[tool.geode.dims.{name}]\nmin = 0\nmax = {top}\nbetter = 'higher'"
+        return {"evals/test_it.py": test, "pyproject.toml": settings}
+
+    exact, sloppy = "agent.label(n) == label", "agent.label(n).lower() == label"
+    start(repository, files=files("fit", 10, sloppy) | {"agent.py": agent("NO")})
+    for name, text in (files(*dim, exact) | {"agent.py": agent("no", right)}).items():
+        repository.write(name, text)
+    assert repository.gate(f"--geode-margin={dim[0]}={0.3 * dim[1]}") == outcome
+
+
+def test_a_budget_that_suits_the_gate_is_not_refused_for_the_check(repository):
+    start(repository, files={"agent.py": agent("no", 1)})
+    repository.write("evals/cases.json", cases("number"))
+    repository.write("agent.py", agent("number"))
+    options = "--geode-effect=0.3", "--geode-margin=passed=0.05", "--geode-max-audits=60"
+    assert repository.run(*options).ret == 0

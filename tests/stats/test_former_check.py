@@ -20,7 +20,7 @@ def is_accepted(rates, luck):
         return Comparison(GATE, SEEDS, dims=Dims(), order=str(luck), **arms)
 
     gate, rng = compare("candidate", CHAMPION), random.Random(luck)
-    check = FormerEvalsCheck(gate, compare)
+    check = FormerEvalsCheck(gate, [compare("candidate"), compare(FORMER_CANDIDATE)], "evals")
     queue = AuditQueue({"": gate}, [], checks={"": check})
     while not queue.finished:
         key = next(queue.upcoming(1))

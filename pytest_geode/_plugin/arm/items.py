@@ -91,7 +91,7 @@ class Items:
         """Whether the candidate's cases serve here too.
 
         They do if it only removed cases. They do too if it edited some, but no value that several
-        of ours hold is gone: such a value may be a setting of the agent.
+        cases of this checkout hold is gone: such a value may be a setting of the agent.
         """
         digests, items = set(self._digests[test]), self._collection.functions[test]
         tables = case_tables(items[0])

@@ -92,7 +92,8 @@ class ArmPlugin:
 
     def __init__(self, link: Link) -> None:
         self._link, self._start = link, link.start
-        self._files = list(link.start.suite.files) if not link.start.describe else None
+        is_listed = link.start.only_files or not link.start.describe
+        self._files = list(link.start.suite.files) if is_listed else None
         self._collecting = ExitStack()
         if self._start.checkout != self._start.tree:
             self._collecting.enter_context(_placeholders(link.start.suite.files))
@@ -114,6 +115,7 @@ class ArmPlugin:
             config.option.geode_seeds = self._start.pool
         if self._files:
             config.args = self._files
+        if self._files and not self._start.describe:
             config.option.markexpr = config.option.keyword = ""  # the controller has chosen
         if self._start.workerinput:
             vars(config).update(workerinput=self._start.workerinput, workeroutput={})
