@@ -60,6 +60,8 @@ class FormerEvalsCheck:
             )
             found = said and f"Against the champion under its former evals: {said}"
             end = "Fix the agent or, if the evals have become harder, merge that part first."
+            if self._comparisons[0].candidate == FORMER_CANDIDATE:
+                end = "Fix the agent, or rename or rescale a dim in a change of its own."
         else:
             start = "The candidate passes on today's cases, but the added ones may hide a loss."
             found, end = said and f"Without them: {said}", ""

@@ -168,6 +168,7 @@ def test_a_dim_that_is_renamed_or_rescaled_hides_none(repository, dim, right, ou
     for name, text in (files(*dim, exact) | {"agent.py": agent("no", right)}).items():
         repository.write(name, text)
     assert repository.gate(f"--geode-margin={dim[0]}={0.3 * dim[1]}") == outcome
+    assert ("rescale a dim" in repository.verdict.reason) == (outcome != "accepted")
 
 
 def test_a_budget_that_suits_the_gate_is_not_refused_for_the_check(repository):
