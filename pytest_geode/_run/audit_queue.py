@@ -18,7 +18,7 @@ class AuditQueue:
 
     `gates` has a comparison for each gate test, and `measurements` lists the audits under no gate.
     `doubts` has a recheck for each acceptance whose `borrowed` audits are not yet borne out.
-    `checks` has one for each gate whose acceptance must also hold against the former evals.
+    `checks` has one for each gate and candidate that must also hold against the former evals.
     """
 
     def __init__(
@@ -26,7 +26,7 @@ class AuditQueue:
         gates: Mapping[str, Comparison | Race],
         measurements: Iterable[AuditKey],
         borrowed: Container[AuditKey] = (),
-        checks: Mapping[str, FormerEvalsCheck] | None = None,
+        checks: Mapping[tuple[str, str], FormerEvalsCheck] | None = None,
     ) -> None:
         self.gates, self.checks = gates, checks or {}
         self.running: set[AuditKey] = set()

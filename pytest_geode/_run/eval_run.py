@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -23,21 +23,15 @@ from pytest_geode._run.versions import Version
 from pytest_geode._run.workspace import Workspace
 from pytest_geode._stats.comparison import CHAMPION, Comparison
 from pytest_geode._stats.dims import PASSED, Scores
-from pytest_geode._stats.former_check import (
-    FORMER_ARMS,
-    FORMER_CANDIDATE,
-    FORMER_CHAMPION,
-    FormerEvalsCheck,
-)
+from pytest_geode._stats.former_check import FormerEvalsCheck, former
 from pytest_geode._stats.gate import Gate
 from pytest_geode._stats.race import Race
 from pytest_geode._stats.recheck import RECHECK
 from pytest_geode._stats.schedule import OutageDetector
-from pytest_geode._stats.verdict import ARMS, AuditKey, Verdict
+from pytest_geode._stats.verdict import AuditKey, Verdict
 from pytest_geode.errors import GeodeError, StopError, StopReason, count, did_you_mean, some
 
 MAX_HISTORY = 5000
-_CHECKING_ARMS = RECHECK, *FORMER_ARMS
 _MISSED_AFTER = 20  # audits that did not meet the change, after which no more are paid for
 _DOUBTED_AFTER = 10  # scored audits of a candidate that left it open whose a change is
 _UNCHECKED = "The candidate passes against reused audits of the champion, not yet rechecked."
@@ -58,6 +52,7 @@ class EvalRun:
         self.eval = evals(pools[0] if pools else None)
         self.arms: dict[str, Arm] = {}
         self.results = Results(workspace.store, self.eval.id, digest(workspace.scoring_config))
+        self.former_arms: set[str] = set()
         self.gates: dict[str, Gate] = {}
         self.baseline: Baseline | None = None
         self.change, self.identical = Change(), False
@@ -105,7 +100,7 @@ class EvalRun:
     @property
     def main_arms(self) -> dict[str, Arm]:
         """All but those that only check an acceptance."""
-        return {n: arm for n, arm in self.arms.items() if n not in _CHECKING_ARMS}
+        return {n: arm for n, arm in self.arms.items() if n not in (RECHECK, *self.former_arms)}
 
     def check_ready(self) -> None:
         """Look for missing roles, keys and programs. A verdict from the store needs none."""
@@ -129,8 +124,8 @@ class EvalRun:
     def request(self, key: AuditKey) -> AuditRequest:
         arm, results = self.arms[key.arm], self.results
         partner = key._replace(arm=CHAMPION)
-        origin = (self.arms[CHAMPION] if key.arm in FORMER_ARMS else arm).spec.comparison_id
-        if key.arm in (*self._reaches, *FORMER_ARMS) and partner in results.borrowed:
+        origin = (self.arms[CHAMPION] if key.arm in self.former_arms else arm).spec.comparison_id
+        if key.arm in (*self._reaches, *self.former_arms) and partner in results.borrowed:
             origin = results.rows[partner].comparison_id
         pair = digest(origin, key.seed, key.replicate)
         # A repeated audit must not be given the replies that failed it.
@@ -199,14 +194,12 @@ class EvalRun:
         """Each gate's verdict by its test id: inconclusive, if it has not reached one."""
         if self.identical:
             return {name: _unchanged(gate, self._ignored) for name, gate in self.gates.items()}
-        found = {
+        return {
             name: each.standing(unfinished)
             if each.verdict is None
-            else self.tested(each.verdict, unfinished)
+            else self.tested(name, each.verdict, unfinished)
             for name, each in self.queue.gates.items()
         }
-        checks = self.queue.checks
-        return found | {name: checks[name].applied(found[name], unfinished) for name in checks}
 
     def reached(self) -> tuple[str, ...] | None:
         """The seeds on which the arms sent different requests. None if that is unknown."""
@@ -268,28 +261,26 @@ class EvalRun:
             capped = any(gate.max_audits for gate in self.gates.values())
             if (champion.code.shared or self.change.files) and only_data and not capped:
                 self._run_added_seeds(champion, cases)
-            if len(candidates) == 1 and not same_agent and champion.code.shared:
+            if not same_agent and champion.code.shared:
                 self._add_former_evals(workspace.former_evals(champion), cases)
         self._note_rejections(comparison_id)
 
     def _add_former_evals(self, evals: FormerEvals, cases: dict[str, Case]) -> None:
         """Prepare to check an acceptance, since the agent and its evals have both changed."""
-        former = evals.cases(self.eval.id, cases)
-        if not (former and (evals.edited or len(former) < len(cases))):
-            if evals.edited and not evals.suite:
-                self.notes.append("the champion's former evals could not be collected as a check.")
-            return
-        self._former = evals, list(former)
-        for name, label in zip(FORMER_ARMS, ARMS, strict=True) if evals.edited else ():
+        old = evals.cases(self.eval.id, cases)
+        if (old or evals.are_broken) if evals.edited else 0 < len(old) < len(cases):
+            self._former = evals, list(old)
+        for label in (CHAMPION, *self.candidates) if old and evals.edited else ():
             version, spec = self.arms[label].version, self.arms[label].spec
             version = replace(version, code=evals.checkout(version.code))
             apart = digest(spec.comparison_id, self._cache_key(version))
-            self._add_arm(name, label, version, former, apart)
+            self._add_arm(former(label), label, version, old, apart)
+            self.former_arms.add(former(label))
 
     def _run_added_seeds(self, champion: Version, cases: dict[str, Case]) -> None:
         """A change that only adds seeds runs each once, though the gate may not draw it."""
-        former = self.workspace.former_evals(champion)
-        if champion.code.commit and (added := former.added_seeds(self.eval.id, cases)):
+        evals = self.workspace.former_evals(champion)
+        if champion.code.commit and (added := evals.added_seeds(self.eval.id, cases)):
             self._added = [AuditKey(self.eval.id, id, self.candidates[0], 1) for id in added]
             self.notes.append(f"each added seed runs at least once: {some(added)}.")
 
@@ -386,7 +377,7 @@ class EvalRun:
         verdicts = [each.verdict for each in self.queue.gates.values()]
         settled = all(v is not None and v.outcome != "inconclusive" for v in verdicts)
         settled &= all(check.holds for check in self.queue.checks.values())
-        gated = {CHAMPION, *self.candidates, *_CHECKING_ARMS}
+        gated = {CHAMPION, *self.candidates, RECHECK, *self.former_arms}
         arms = {name for name in self.arms if retry or not (settled and name in gated)}
         # Repeating a lost recheck can hide no fault of the candidate's, whatever lost it.
         doubted = [RECHECK] if self.queue.doubts else []
@@ -425,9 +416,10 @@ class EvalRun:
         ]
         compared = {name: self._compare(gate, contest) for name, gate in gates.items() if contest}
         checks = {
-            name: self._check(each, gates[name], contest, *self._former)
-            for name, each in compared.items()
-            if self._former and isinstance(each, Comparison) and contest
+            (name, each.candidate): self._check(each, gates[name], contest, *self._former)
+            for name, main in compared.items()
+            for each in (main.comparisons.values() if isinstance(main, Race) else [main])
+            if self._former and contest
         }
         borrowed = self.results.borrowed
         self.queue = AuditQueue(compared, [*self._added, *measurements], borrowed, checks)
@@ -445,7 +437,7 @@ class EvalRun:
             "baseline": [r for r in self.baseline.audits if r[0] in first.cases]
             if self.baseline
             else (),
-            "must_pass": [id for id, case in first.cases.items() if case.seed.must_pass],
+            "must_pass": self._must_pass(first.cases),
             "scored": first.known_dims,
             "declared": self.eval.declared,
         }
@@ -457,20 +449,27 @@ class EvalRun:
         self, main: Comparison, gate: Gate, contest: Contest, evals: FormerEvals, seeds: list[str]
     ) -> FormerEvalsCheck:
         """The candidate's paid audits are tried first, if their dims are still comparable."""
-        today, gate = self.workspace.dims, GateChanges(kind="no-regression").applied(gate)
+        gate = replace(GateChanges(kind="no-regression").applied(gate), alpha=main.gate.alpha)
+        today = self.workspace.dims
         arms = [(CHAMPION, main.candidate, today)]
         if evals.edited:
             kept = {name for name, dim in evals.dims.items() if today.get(name) == dim}
-            arms = [(FORMER_CHAMPION, main.candidate, today)] * (len(kept) == len(evals.dims))
-            arms.append((FORMER_CHAMPION, FORMER_CANDIDATE, evals.dims))
+            arms = [(former(CHAMPION), main.candidate, today)] * (len(kept) == len(evals.dims))
+            arms.append((former(CHAMPION), former(main.candidate), evals.dims))
             if margins := gate.named_margins:
                 gate = replace(gate, margin={n: margins[n] for n in kept & margins.keys()} or None)
         options = {"eval": self.eval.id, "order": self._order(contest), "as_check": True}
+        options["must_pass"] = self._must_pass(seeds)
         comparisons = [
             Comparison(gate, seeds, dims=dims, champion=old, candidate=new, **options)  # type: ignore[arg-type]
             for old, new, dims in arms
+            if seeds
         ]
         return FormerEvalsCheck(main, comparisons, self.workspace.tree.listed(evals.edited))
+
+    def _must_pass(self, seeds: Iterable[str]) -> list[str]:
+        cases = self.arms[self.candidates[0]].cases
+        return [id for id in seeds if cases[id].seed.must_pass]
 
     def _order(self, contest: Contest) -> str:
         """In the same order, a later candidate meets the champion's stored audits."""
@@ -529,7 +528,7 @@ class EvalRun:
     def _watch_for_outage(self, key: AuditKey, row: AuditRow) -> None:
         """A measurement has no gate to notice an outage before it has eaten the budget."""
         expendable = any(m.expendable and m.name == key.arm for m in self._job.measurements)
-        if expendable or key.arm in (CHAMPION, *FORMER_ARMS, *self.candidates):
+        if expendable or key.arm in (CHAMPION, *self.former_arms, *self.candidates):
             return
         watched = "" if key in self._asked else key.arm  # one bad proposal is no outage
         if self._outages[watched].add(bool(row.scores)) and row.result.failure:
@@ -547,7 +546,7 @@ class EvalRun:
         causes = (each.misjudged(seeks_gain, before_audits=before_audits) for each in reaches)
         return next(filter(None, causes), None)
 
-    def tested(self, verdict: Verdict, unfinished: str = "") -> Verdict:
+    def tested(self, gate: str, verdict: Verdict, unfinished: str = "") -> Verdict:
         if verdict.accepted and (cause := self.workspace.untested):
             return replace(verdict, outcome="inconclusive", reason=f"The run stopped: {cause}")
         if verdict.accepted and self.queue.doubts:
@@ -558,8 +557,10 @@ class EvalRun:
                 "repeat them, or set `reuse_hours = 0` under [tool.geode]."
             )
             return replace(verdict, outcome="inconclusive", reason=f"{_UNCHECKED} {cause}")
-        reach = self._reaches.get(verdict.candidate)
-        return reach.applied(verdict, self.reached()) if reach else verdict
+        if reach := self._reaches.get(verdict.candidate):
+            verdict = reach.applied(verdict, self.reached())
+        check = self.queue.checks.get((gate, verdict.candidate))
+        return check.applied(verdict, unfinished) if check else verdict
 
     def _note_rejections(self, comparison_id: str) -> None:
         earlier = self.workspace.store.rejections(self.eval.id, self.change.branch)

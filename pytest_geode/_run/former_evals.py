@@ -55,6 +55,12 @@ class FormerEvals:
             return self._collect(self._code(self._champion), self._start) if self._files else None
         return None
 
+    @property
+    def are_broken(self) -> bool:
+        """Whether the commit has evals that cannot be collected."""
+        content, old = self._versions.content, self._code(self._champion)
+        return not self.suite and any(has_evals(n, content(n, old) or b"") for n in self._files)
+
     @cached_property
     def dims(self) -> Dims:
         return Dims([*self._start["dims"], *(self.suite.dims if self.suite else ())])
@@ -99,7 +105,8 @@ class FormerEvals:
 
     @cached_property
     def _start(self) -> dict[str, Any]:
-        suite = self._today.model_copy(update={"evals": (), "files": self._files})
+        files = tuple(str(self._tree.top / name) for name in self._files)
+        suite = self._today.model_copy(update={"evals": (), "files": files})
         dims = tuple(Project.of(self._root, self._settings).dims.values())
         return {"suite": suite, "settings": self._settings, "dims": dims, "only_files": True}
 
@@ -116,13 +123,13 @@ class FormerEvals:
         ]
 
     @cached_property
-    def _files(self) -> tuple[str, ...]:
+    def _files(self) -> list[str]:
         """Today's test files that existed, and any from which an eval may have moved."""
         content, old = self._versions.content, self._code(self._champion)
         changed = {*self._champion.shared, *self._removed}
         names = {name for name in changed if has_evals(name, content(name, old) or b"")}
         names |= {n for n in self._versions.test_files if not n.endswith("conftest.py")}
-        return tuple(str(self._tree.top / name) for name in sorted(names) if content(name, old))
+        return [name for name in sorted(names) if content(name, old)]
 
 
 def _content(case: Case) -> str:

@@ -8,7 +8,6 @@ from typing import Any
 from pytest_geode._project.records import Usage, total_by_role
 from pytest_geode._project.runs import Run
 from pytest_geode._run.eval_run import EvalRun
-from pytest_geode._stats.former_check import FORMER_ARMS
 from pytest_geode._stats.race import Race
 from pytest_geode._stats.recheck import RECHECK
 from pytest_geode._stats.verdict import AuditKey
@@ -39,7 +38,7 @@ def record_of(run: EvalRun, stop: StopError | None, notes: Sequence[str], **how:
         change=run.change,
         verdicts=run.verdicts(str(stop or "")),
         rankings={
-            name: tuple(map(run.tested, race.selection.verdicts.values()))
+            name: tuple(run.tested(name, each) for each in race.selection.verdicts.values())
             for name, race in races.items()
         },
         reached=run.reached(),
@@ -68,7 +67,7 @@ def _notes(run: EvalRun, used: set[AuditKey]) -> Iterator[str]:
         )
     if sampled := sum(key.arm == RECHECK for key in used):
         yield f"the champion's earlier audits were rechecked by {count(sampled, 'fresh audit')}."
-    if former := sum(key.arm in FORMER_ARMS for key in used):
+    if former := sum(key.arm in run.former_arms for key in used):
         yield f"the evals changed too, so {count(former, 'audit')} ran the former ones as a check."
     tree = run.workspace.tree
     read = {name for arm in run.arms.values() for name in arm.inputs.named("file")}

@@ -13,13 +13,17 @@ from pytest_geode._stats.comparison import CHAMPION, Comparison
 from pytest_geode._stats.dims import Scores
 from pytest_geode._stats.verdict import AuditKey, Verdict
 
-FORMER_CHAMPION, FORMER_CANDIDATE = FORMER_ARMS = "champion-former-evals", "candidate-former-evals"
+
+def former(arm: str) -> str:
+    """The name of the arm that runs the same agent under the former evals."""
+    return f"{arm}-former-evals"
 
 
 class FormerEvalsCheck:
     """One of `comparisons` must accept. They are tried in turn, once the `gate` has accepted.
 
     `edited` names the evals' altered files. It is empty if cases were only added.
+    There are no comparisons if the former evals could not be collected.
     """
 
     def __init__(self, gate: Comparison, comparisons: Sequence[Comparison], edited: str) -> None:
@@ -34,7 +38,7 @@ class FormerEvalsCheck:
     @property
     def begun(self) -> list[Comparison]:
         found = []
-        for each in self._comparisons if self._gate.verdict and self._has_gain else ():
+        for each in self._comparisons if self._is_due else ():
             found.append(each)
             if each.verdict is None or each.verdict.accepted:
                 break
@@ -42,7 +46,7 @@ class FormerEvalsCheck:
 
     @property
     def holds(self) -> bool:
-        return not self.begun or any(each.verdict for each in self.begun)
+        return not self._is_due or any(each.verdict for each in self.begun)
 
     def applied(self, verdict: Verdict, unfinished: str) -> Verdict:
         """The gate's verdict, unless it is an acceptance that does not hold.
@@ -51,16 +55,19 @@ class FormerEvalsCheck:
         """
         if not verdict.accepted or self.holds:
             return verdict
+        start = (
+            f"The agent and its evals ({self._edited}) both changed. The candidate passes, but "
+            "the champion may fail today's evals only because they changed."
+        )
+        if not self._comparisons:
+            end = "Its former evals could not be collected as a check, so merge the new ones first."
+            return replace(verdict, outcome="inconclusive", reason=f"{start} {end}")
         first = self._comparisons[0].verdict
         is_open, said = self.begun[-1].verdict is None, getattr(first, "reason", "")
         if self._edited:
-            start = (
-                f"The agent and its evals ({self._edited}) both changed. The candidate passes, but "
-                "the champion may fail today's evals only because they changed."
-            )
             found = said and f"Against the champion under its former evals: {said}"
             end = "Fix the agent or, if the evals have become harder, merge that part first."
-            if self._comparisons[0].candidate == FORMER_CANDIDATE:
+            if self._comparisons[0].candidate != self._gate.candidate:
                 end = "Fix the agent, or rename or rescale a dim in a change of its own."
         else:
             start = "The candidate passes on today's cases, but the added ones may hide a loss."
@@ -74,9 +81,13 @@ class FormerEvalsCheck:
             return replace(verdict, dims=first.dims or verdict.dims, better_seeds=())
         return replace(first, reason=reason)
 
+    @property
+    def _is_due(self) -> bool:
+        return bool(self._gate.verdict) and self._may_hide_loss
+
     @cached_property
-    def _has_gain(self) -> bool:
-        """If the candidate never beat the champion, no gain can have made up for a loss."""
+    def _may_hide_loss(self) -> bool:
+        """An edit may have cost the champion any point. An added case hides a loss by a gain."""
         gate = self._gate
         dims = [each.dim for each in gate.evidence.claims.values() if each.role != "recorded"]
         pairs = (
@@ -85,7 +96,8 @@ class FormerEvalsCheck:
             if key.arm == CHAMPION
         )
         return any(
-            dim.name not in old or dim.sign * (old[dim.name] - new[dim.name]) > 0
+            dim.name not in old
+            or dim.sign * (old[dim.name] - (dim.best if self._edited else new[dim.name])) > 0
             for old, new in pairs
             for dim in dims
             if dim.name in new

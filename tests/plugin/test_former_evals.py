@@ -87,10 +87,10 @@ def test_a_dim_that_only_todays_evals_score_needs_no_past(repository):
     [
         ({"evals/cases.json": cases("no", 25)}, agent("no")),
         ({"evals/test_it.py": f"# A comment\n{TEST}def helper(): pass"}, agent("no")),
-        ({"evals/cases.json": cases("no").replace("no1", "one")}, agent("no", 5) + "# A comment"),
+        ({"evals/test_it.py": TEST.replace("== label", "in (label, '')")}, agent("no")),
         ({"evals/cases.json": cases("no").replace("no1", "one")}, agent("no", 5)),
     ],
-    ids=["added cases", "added code", "no gain", "same agent"],
+    ids=["added cases", "added code", "champion at its best", "same agent"],
 )
 def test_nothing_is_paid_where_nothing_can_be_hidden(repository, files, code):
     start(repository, files={"agent.py": agent("no", 5)})
@@ -177,3 +177,49 @@ def test_a_budget_that_suits_the_gate_is_not_refused_for_the_check(repository):
     repository.write("agent.py", agent("number"))
     options = "--geode-effect=0.3", "--geode-margin=passed=0.05", "--geode-max-audits=60"
     assert repository.run(*options).ret == 0
+
+
+@pytest.mark.parametrize(("right", "outcome"), [(4, "inconclusive"), (10, "accepted")])
+def test_each_candidate_of_a_race_is_checked(repository, right, outcome):
+    test = TEST.replace("l):", "l, audit):").replace("agent.", "[audit.model] and agent.")
+    start(repository, test)
+    repository.write("evals/cases.json", cases("number"))
+    repository.write("agent.py", agent("number", right))
+    assert repository.gate("--geode-model=a", "--geode-model=b") == outcome
+    [ranking] = repository.last_run.rankings.values()
+    assert [each.outcome for each in ranking] == [outcome] * 2
+
+
+@pytest.mark.parametrize(("word", "outcome"), [("numbr", "inconclusive"), ("number", "accepted")])
+def test_new_answers_that_both_arms_miss_hide_no_regression(repository, word, outcome):
+    start(repository)
+    rows = [[n, f"number{n}" if n % 4 else f"no{n}"] for n in range(20)]
+    repository.write("evals/cases.json", json.dumps(rows))
+    repository.write("agent.py", f"def label(n): return f'{word}{{n}}' if n % 4 else f'no{{n}}'")
+    assert repository.gate() == outcome
+
+
+@pytest.mark.parametrize(("right", "outcome"), [("n > 0", "inconclusive"), ("True", "accepted")])
+def test_a_new_answer_hides_no_break_of_a_must_pass_case(repository, right, outcome):
+    marked = "[pytest.param(*CASES[0], marks=pytest.mark.must_pass), *CASES[1:]])"
+    start(repository, TEST.replace("CASES)", marked))
+    repository.write("evals/cases.json", cases("number"))
+    repository.write("agent.py", f"def label(n): return f'number{{n}}' * ({right})")
+    assert repository.gate() == outcome
+
+
+@pytest.mark.parametrize(("word", "outcome"), [("number", "inconclusive"), ("no", "accepted")])
+def test_former_evals_that_cannot_be_collected_vouch_for_nothing(repository, word, outcome):
+    start(repository, TEST.replace("cases.json", "absent.json"))
+    repository.write("evals/test_it.py", TEST)
+    repository.write("evals/cases.json", cases(word))
+    repository.write("agent.py", agent(word, 4 if word == "number" else 10) + "# A comment")
+    assert repository.gate() == outcome
+    assert ("could not be collected" in repository.verdict.reason) == (outcome != "accepted")
+
+
+def test_a_plain_test_that_becomes_an_eval_has_no_former_evals(repository):
+    start(repository, TEST.replace("@pytest.mark.geode\n", ""), {"agent.py": agent("no", 5)})
+    repository.write("evals/test_it.py", TEST.replace("(n) ==", "(n).lower() =="))
+    repository.write("agent.py", agent("no"))
+    assert repository.gate() == "accepted"

@@ -8,8 +8,9 @@ from pytest_geode import Gate
 from pytest_geode._run.audit_queue import AuditQueue
 from pytest_geode._stats.comparison import CHAMPION, Comparison
 from pytest_geode._stats.dims import Dims
-from pytest_geode._stats.former_check import FORMER_CANDIDATE, FORMER_CHAMPION, FormerEvalsCheck
+from pytest_geode._stats.former_check import FormerEvalsCheck, former
 
+FORMER_CHAMPION, FORMER_CANDIDATE = former(CHAMPION), former("candidate")
 ARMS = CHAMPION, "candidate", FORMER_CHAMPION, FORMER_CANDIDATE
 GATE, SEEDS = Gate.no_regression(margin={"passed": 0.2}), [str(n) for n in range(50)]
 
@@ -21,7 +22,7 @@ def is_accepted(rates, luck):
 
     gate, rng = compare("candidate", CHAMPION), random.Random(luck)
     check = FormerEvalsCheck(gate, [compare("candidate"), compare(FORMER_CANDIDATE)], "evals")
-    queue = AuditQueue({"": gate}, [], checks={"": check})
+    queue = AuditQueue({"": gate}, [], checks={("", "candidate"): check})
     while not queue.finished:
         key = next(queue.upcoming(1))
         queue.tell(key, {"passed": float(rng.random() < rates[ARMS.index(key.arm)])})
