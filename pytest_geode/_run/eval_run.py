@@ -63,8 +63,8 @@ class EvalRun:
         """Identical arms that shared their calls would show none."""
         self._added: list[AuditKey] = []
         self._ignored: list[str] = []
-        self._former: tuple[FormerEvals, list[str]] | None = None
-        """The evals that an acceptance is checked against, and the seeds that they had."""
+        self._former: tuple[FormerEvals, list[str], list[str]] | None = None
+        """The evals that an acceptance is checked against, their seeds and their edited files."""
         self._reaches: dict[str, Reach] = {}
         self._outages: dict[str, OutageDetector] = defaultdict(OutageDetector)
         self._scored = Counter[str]()
@@ -194,12 +194,24 @@ class EvalRun:
         """Each gate's verdict by its test id: inconclusive, if it has not reached one."""
         if self.identical:
             return {name: _unchanged(gate, self._ignored) for name, gate in self.gates.items()}
+        rankings = self.rankings(unfinished)
         return {
             name: each.standing(unfinished)
             if each.verdict is None
-            else self.tested(name, each.verdict, unfinished)
+            else (rankings.get(name) or [self._tested(name, each.verdict, unfinished)])[0]
             for name, each in self.queue.gates.items()
         }
+
+    def rankings(self, unfinished: str) -> dict[str, tuple[Verdict, ...]]:
+        """Each race's verdicts, best first. A candidate whose acceptance fails loses its place."""
+        found = {}
+        for name, race in self.queue.gates.items():
+            if isinstance(race, Race):
+                tested = (
+                    self._tested(name, v, unfinished) for v in race.selection.verdicts.values()
+                )
+                found[name] = tuple(sorted(tested, key=lambda verdict: not verdict.accepted))
+        return found
 
     def reached(self) -> tuple[str, ...] | None:
         """The seeds on which the arms sent different requests. None if that is unknown."""
@@ -261,16 +273,20 @@ class EvalRun:
             capped = any(gate.max_audits for gate in self.gates.values())
             if (champion.code.shared or self.change.files) and only_data and not capped:
                 self._run_added_seeds(champion, cases)
-            if not same_agent and champion.code.shared:
+            if champion.code.commit and not same_agent:
                 self._add_former_evals(workspace.former_evals(champion), cases)
         self._note_rejections(comparison_id)
 
     def _add_former_evals(self, evals: FormerEvals, cases: dict[str, Case]) -> None:
-        """Prepare to check an acceptance, since the agent and its evals have both changed."""
-        old = evals.cases(self.eval.id, cases)
-        if (old or evals.are_broken) if evals.edited else 0 < len(old) < len(cases):
-            self._former = evals, list(old)
-        for label in (CHAMPION, *self.candidates) if old and evals.edited else ():
+        """Prepare to check an acceptance, if the evals have changed along with the agent."""
+        if not evals.changed:
+            return
+        old, edited = evals.cases(self.eval.id, cases), evals.edited(self.eval.id, cases)
+        if not old and evals.are_broken:
+            self._former = evals, [], evals.changed
+        elif old and (edited or len(old) < len(cases)):
+            self._former = evals, list(old), edited
+        for label in (CHAMPION, *self.candidates) if old and edited else ():
             version, spec = self.arms[label].version, self.arms[label].spec
             version = replace(version, code=evals.checkout(version.code))
             apart = digest(spec.comparison_id, self._cache_key(version))
@@ -446,16 +462,26 @@ class EvalRun:
         return Race(gate, list(first.cases), self.candidates, **options)  # type: ignore[arg-type]
 
     def _check(
-        self, main: Comparison, gate: Gate, contest: Contest, evals: FormerEvals, seeds: list[str]
+        self,
+        main: Comparison,
+        gate: Gate,
+        contest: Contest,
+        evals: FormerEvals,
+        seeds: list[str],
+        edited: list[str],
     ) -> FormerEvalsCheck:
-        """The candidate's paid audits are tried first, if their dims are still comparable."""
+        """Compare the former champion with the candidate under today's evals, then the former."""
+        files = self.workspace.tree.listed(edited)
+        if not seeds:
+            return FormerEvalsCheck(main, [], files)
         gate = replace(GateChanges(kind="no-regression").applied(gate), alpha=main.gate.alpha)
         today = self.workspace.dims
         arms = [(CHAMPION, main.candidate, today)]
-        if evals.edited:
-            kept = {name for name, dim in evals.dims.items() if today.get(name) == dim}
-            arms = [(former(CHAMPION), main.candidate, today)] * (len(kept) == len(evals.dims))
-            arms.append((former(CHAMPION), former(main.candidate), evals.dims))
+        if edited:
+            kept = evals.comparable_dims(today)
+            arms = [(former(CHAMPION), former(main.candidate), evals.dims)]
+            if kept == evals.dims.keys():
+                arms.insert(0, (former(CHAMPION), main.candidate, today))
             if margins := gate.named_margins:
                 gate = replace(gate, margin={n: margins[n] for n in kept & margins.keys()} or None)
         options = {"eval": self.eval.id, "order": self._order(contest), "as_check": True}
@@ -463,9 +489,8 @@ class EvalRun:
         comparisons = [
             Comparison(gate, seeds, dims=dims, champion=old, candidate=new, **options)  # type: ignore[arg-type]
             for old, new, dims in arms
-            if seeds
         ]
-        return FormerEvalsCheck(main, comparisons, self.workspace.tree.listed(evals.edited))
+        return FormerEvalsCheck(main, comparisons, files)
 
     def _must_pass(self, seeds: Iterable[str]) -> list[str]:
         cases = self.arms[self.candidates[0]].cases
@@ -546,7 +571,7 @@ class EvalRun:
         causes = (each.misjudged(seeks_gain, before_audits=before_audits) for each in reaches)
         return next(filter(None, causes), None)
 
-    def tested(self, gate: str, verdict: Verdict, unfinished: str = "") -> Verdict:
+    def _tested(self, gate: str, verdict: Verdict, unfinished: str) -> Verdict:
         if verdict.accepted and (cause := self.workspace.untested):
             return replace(verdict, outcome="inconclusive", reason=f"The run stopped: {cause}")
         if verdict.accepted and self.queue.doubts:

@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 
 from pytest_geode._project.files import normalized
 from pytest_geode._project.records import digest
+from pytest_geode._project.tables import SUFFIXES
 from pytest_geode._run.definitions import Definitions, Function, Module, Name, dotted
 from pytest_geode._run.eval_flow import Constant, EvalFlow, Places, follow, parameters
 
@@ -32,10 +33,12 @@ def changed_phrases(old: bytes, new: bytes) -> list[str]:
 
 
 def is_edited(name: str, old: bytes, new: bytes) -> bool:
-    """Whether a definition or, outside Python, a line is gone, altered or moved."""
+    """Whether a file changed by more than new definitions in Python, or new lines in a table."""
     if name.endswith(".py"):
         module = Module(name, old)
         return bool(module.differences(Module(name, new)) & {*module.statements, *module.imports})
+    if not name.lower().endswith(SUFFIXES):
+        return bool(old)
     before, after = ([line.strip(b", \t") for line in each.splitlines()] for each in (old, new))
     later = iter(after)
     return not all(line in later for line in before if line)

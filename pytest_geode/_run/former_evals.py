@@ -7,59 +7,82 @@ from typing import Any
 
 from pytest_geode._project.project import Project
 from pytest_geode._project.records import digest
+from pytest_geode._project.tables import SUFFIXES
 from pytest_geode._project.tree import WorkingTree, within
 from pytest_geode._run.eval_source import has_evals, is_edited
 from pytest_geode._run.job import Case, Suite
 from pytest_geode._run.versions import Code, Version, Versions
-from pytest_geode._stats.dims import Dims
+from pytest_geode._stats.dims import Dim, Dims
 from pytest_geode.errors import GeodeError
 
 Collect = Callable[[Code, Mapping[str, Any]], Suite]
 """Has a process collect the evals in a checkout, with these fields of its `Start` replaced."""
-_SETTINGS_OF_EVALS = "evals", "seeds", "dataset", "dims"
-_NONE = Suite(args=(), cwd="")
+
+_SETTINGS_OF_EVALS = "evals", "seeds", "dataset", "dims", "rubric"
+_EMPTY_SUITE = Suite(args=(), cwd="")
+_NO_FILTERS = "-k", "", "-m", ""
 
 
 class FormerEvals:
-    """`suite` is today's."""
-
     def __init__(
         self,
         project: Project,
         tree: WorkingTree,
         versions: Versions,
-        suite: Suite,
+        today: Suite,
         champion: Version,
         collect: Collect,
     ) -> None:
-        self._tree, self._versions, self._today, self._collect = tree, versions, suite, collect
+        self._tree, self._versions, self._today, self._collect = tree, versions, today, collect
         self._champion, now = champion.code, project.settings
         then = {name: getattr(champion.committed or now, name) for name in _SETTINGS_OF_EVALS}
         changed = {name: value for name, value in then.items() if value != getattr(now, name)}
-        self._root, self._settings = project.root, now.model_copy(update=changed)
-        self.starts: dict[str, dict[str, Any]] = {}
+        self._project, self._settings = project, now.model_copy(update=changed)
+        self.start_overrides: dict[str, dict[str, Any]] = {}
         """For each `checkout`, by its key, the fields of `Start` that differ from today's."""
 
     @cached_property
-    def edited(self) -> list[str]:
-        """The files in which something was altered or removed, and not only added."""
-        content, old = self._versions.content, self._code(self._champion)
-        names = sorted({*self._champion.shared, *self._removed})
-        now = self._versions.working
-        return [n for n in names if is_edited(n, content(n, old) or b"", content(n, now) or b"")]
+    def changed(self) -> list[str]:
+        """The files of the evals, their settings and their rubric that differ from today's."""
+        is_reset = self._settings != self._project.settings
+        settings = self._differing("pyproject.toml") if is_reset else []
+        return sorted({*self._champion.shared, *self._removed, *settings, *self._rubric})
+
+    def edited(self, eval: str, cases: Mapping[str, Case]) -> list[str]:
+        """The files that may have altered what an eval expects. Empty if it only gained cases."""
+        if self._altered or not self.suite:
+            return self._altered
+        today, pairs = (
+            Dims([*self._project.dims.values(), *self._today.dims]),
+            self.cases(eval, cases),
+        )
+        has_grown = _size(self._today) > _size(self.suite)
+        is_edit = (
+            any(_content(old) != _content(cases[id]) for id, old in pairs.items())
+            or self.comparable_dims(today) != self.dims.keys()
+            or any(dim.rubric != today[name].rubric for name, dim in self.dims.items())
+            or (not has_grown and any(n.lower().endswith(SUFFIXES) for n in self._champion.shared))
+        )
+        return self.changed if is_edit else []
+
+    def comparable_dims(self, today: Dims) -> set[str]:
+        """The former dims that still have their scale."""
+        return {n for n, dim in self.dims.items() if n in today and _scale(dim) == _scale(today[n])}
 
     @cached_property
     def suite(self) -> Suite | None:
         """None if the commit has no such evals, or they cannot be collected."""
-        with suppress(GeodeError):
-            return self._collect(self._code(self._champion), self._start) if self._files else None
+        # Today's filters may select only names that the commit lacks.
+        for args in (self._today.args, self._today.args + _NO_FILTERS) if self._files else ():
+            with suppress(GeodeError):
+                suite = self._start["suite"].model_copy(update={"args": args})
+                return self._collect(self._old, self._start | {"suite": suite})
         return None
 
     @property
     def are_broken(self) -> bool:
         """Whether the commit has evals that cannot be collected."""
-        content, old = self._versions.content, self._code(self._champion)
-        return not self.suite and any(has_evals(n, content(n, old) or b"") for n in self._files)
+        return not self.suite and any(has_evals(n, self._then(n)) for n in self._files)
 
     @cached_property
     def dims(self) -> Dims:
@@ -67,7 +90,7 @@ class FormerEvals:
 
     def added_seeds(self, eval: str, cases: Mapping[str, Case]) -> list[str]:
         """The ids of the cases that the commit lacks, by content, since ids can shift."""
-        for old in (each.cases for each in (self.suite or _NONE).evals if each.id == eval):
+        for old in (each.cases for each in (self.suite or _EMPTY_SUITE).evals if each.id == eval):
             known = set(map(_content, old.values()))
             new = (id for id, case in cases.items() if _content(case) not in known)
             return sorted(new, key=old.__contains__)[: len(cases.keys() - old)]
@@ -81,7 +104,7 @@ class FormerEvals:
         others = self._today.places.keys() - {eval}
         likeness = {
             (old.id == eval, len(old.cases.keys() & cases), -abs(len(old.cases) - len(cases))): old
-            for old in (self.suite or _NONE).evals
+            for old in (self.suite or _EMPTY_SUITE).evals
             if old.id not in others
         }
         left, found = dict(likeness[max(likeness)].cases if likeness else ()), {}
@@ -97,7 +120,8 @@ class FormerEvals:
         names = "digests", "common_values", "tables", "dims"
         own = {name: getattr(self.suite, name) for name in names}
         code = self._code(code)
-        self.starts[code.key] = self._start | {"suite": self._start["suite"].model_copy(update=own)}
+        suite = self._start["suite"].model_copy(update=own)
+        self.start_overrides[code.key] = self._start | {"suite": suite}
         return code
 
     def _code(self, code: Code) -> Code:
@@ -107,14 +131,17 @@ class FormerEvals:
     def _start(self) -> dict[str, Any]:
         files = tuple(str(self._tree.top / name) for name in self._files)
         suite = self._today.model_copy(update={"evals": (), "files": files})
-        dims = tuple(Project.of(self._root, self._settings).dims.values())
+        root, rubric = self._project.root, self._settings.rubric
+        if rubric and self._rubric:
+            root = self._versions.root_with(self._champion, rubric)
+        dims = tuple(Project.of(root, self._settings).dims.values())
         return {"suite": suite, "settings": self._settings, "dims": dims, "only_files": True}
 
     @cached_property
     def _removed(self) -> list[str]:
         """The evals' files that are gone, and that the champion's checkout keeps."""
         settings, overlay = self._settings, self._champion.overlay or {}
-        places = [self._tree.name(self._root / each) for each in (settings.evals, settings.seeds)]
+        places = [self._name(each) for each in (settings.evals, settings.seeds)]
         return [
             name
             for name, file in overlay.items()
@@ -125,11 +152,41 @@ class FormerEvals:
     @cached_property
     def _files(self) -> list[str]:
         """Today's test files that existed, and any from which an eval may have moved."""
-        content, old = self._versions.content, self._code(self._champion)
-        changed = {*self._champion.shared, *self._removed}
-        names = {name for name in changed if has_evals(name, content(name, old) or b"")}
+        names = {name for name in self.changed if has_evals(name, self._then(name))}
         names |= {n for n in self._versions.test_files if not n.endswith("conftest.py")}
-        return [name for name in sorted(names) if content(name, old)]
+        return [name for name in sorted(names) if self._then(name)]
+
+    @cached_property
+    def _old(self) -> Code:
+        return self._code(self._champion)
+
+    @cached_property
+    def _altered(self) -> list[str]:
+        content, now = self._versions.content, self._versions.working
+        names = sorted({*self._champion.shared, *self._removed})
+        return [n for n in names if is_edited(n, self._then(n), content(n, now) or b"")]
+
+    @property
+    def _rubric(self) -> list[str]:
+        return self._differing(self._settings.rubric) if self._settings.rubric else []
+
+    def _differing(self, path: str) -> list[str]:
+        names, place = {*(self._champion.overlay or ()), *self._champion.shared}, self._name(path)
+        return [name for name in names if within(name, [place])]
+
+    def _name(self, path: str) -> str:
+        return self._tree.name(self._project.root / path)
+
+    def _then(self, name: str) -> bytes:
+        return self._versions.content(name, self._old) or b""
+
+
+def _size(suite: Suite) -> int:
+    return sum(len(each.cases) for each in suite.evals)
+
+
+def _scale(dim: Dim) -> tuple[float, float, str]:
+    return dim.min, dim.max, dim.better
 
 
 def _content(case: Case) -> str:

@@ -306,7 +306,7 @@ class JobRunner:
             workerinput=workerinput,
             at_once=self.pool.at_once,
             key_files=self._key_files,
-        ).model_copy(update=self.workspace.own_start(code) if code else {})
+        ).model_copy(update=self.workspace.start_overrides(code) if code else {})
 
     def _fill(self, runs: Sequence[EvalRun], budget: Budget) -> bool:
         """Start what there is room for, and say whether anything is in flight."""

@@ -8,7 +8,6 @@ from typing import Any
 from pytest_geode._project.records import Usage, total_by_role
 from pytest_geode._project.runs import Run
 from pytest_geode._run.eval_run import EvalRun
-from pytest_geode._stats.race import Race
 from pytest_geode._stats.recheck import RECHECK
 from pytest_geode._stats.verdict import AuditKey
 from pytest_geode.errors import StopError, StopReason, count, some
@@ -25,7 +24,6 @@ def record_of(run: EvalRun, stop: StopError | None, notes: Sequence[str], **how:
         ids[key.arm].append(results.rows[key].id)
     attempts = results.attempts()
     spent = total_by_role(row.result.usage for row in attempts.values())
-    races = {n: each for n, each in run.queue.gates.items() if isinstance(each, Race)}
     return Run(
         eval=run.eval.id,
         started=run.started,
@@ -37,10 +35,7 @@ def record_of(run: EvalRun, stop: StopError | None, notes: Sequence[str], **how:
         },
         change=run.change,
         verdicts=run.verdicts(str(stop or "")),
-        rankings={
-            name: tuple(run.tested(name, each) for each in race.selection.verdicts.values())
-            for name, race in races.items()
-        },
+        rankings=run.rankings(str(stop or "")),
         reached=run.reached(),
         paid=len(results.paid) + results.paid_in_vain,
         spare=len(results.paid - used) if run.finished else 0,

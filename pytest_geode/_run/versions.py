@@ -162,6 +162,12 @@ class Versions:
         overlay = (code.overlay or {}) | own
         return code.model_copy(update={"key": key, "overlay": overlay, "shared": ()})
 
+    def root_with(self, code: Code, path: str) -> Path:
+        """A stand-in for the project's folder, which holds `path` as a commit has it."""
+        top = Path(mkdtemp(dir=self._scratch))
+        self._export(self._name(path), self._tree.at(code.commit), top, code.commit)
+        return top / self._root.resolve().relative_to(self._tree.top)
+
     def new_phrases(self, code: Code, tests: Collection[str]) -> dict[str, str]:
         """The text that changed in shared files and is in no other, mapped to its file.
 
@@ -406,15 +412,15 @@ class Versions:
         if then.models.target and settings.models.target:
             settings = settings.with_target(then.models.target)
         self._export(name := self._name(then.scaffold), files, top, label)
+        snapshot = None
         if (top / name).exists():
             snapshot = _checked(top / name, Path(f"{label}:{then.scaffold}"), settings)
-            return Version(label, code, settings, snapshot, committed=then)
-        if self.read(None).snapshot:
+        elif self.read(None).snapshot:
             raise GeodeError(
                 f"the scaffold {then.scaffold} does not exist at {label}. Commit it there first, "
                 "or name the champion's files with --geode-champion PATH."
             )
-        return Version(label, code, settings, None, committed=then)
+        return Version(label, code, settings, snapshot, committed=then)
 
     def _export(self, place: str, files: Files, top: Path, label: str) -> None:
         """Write a commit's files at `place` under `top`, and those that they link to."""

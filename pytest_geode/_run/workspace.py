@@ -116,9 +116,10 @@ class Workspace:
             )
         return self._former[commit]
 
-    def own_start(self, code: Code) -> dict[str, Any]:
+    def start_overrides(self, code: Code) -> dict[str, Any]:
         """The fields of `Start` that differ for a checkout with former evals."""
-        return next((e.starts[code.key] for e in self._former.values() if code.key in e.starts), {})
+        found = (each.start_overrides.get(code.key) for each in self._former.values())
+        return next(filter(None, found), {})
 
     def lock(self, name: str) -> None:
         """Two runs of the same audits would pay twice, and could reach two verdicts."""

@@ -47,7 +47,7 @@ class Comparison:
     `declared` names dims that only a few seeds may score, so every seed runs if they are not met.
     `replicates` is a K for each seed, for audits that exist already.
     With `as_check`, the gate was written for other evals than these arms run. Only the dims that
-    both score then count, and any budget is tried.
+    both score then count, and a budget too small to accept is not refused.
     """
 
     def __init__(

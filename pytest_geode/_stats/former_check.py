@@ -20,14 +20,16 @@ def former(arm: str) -> str:
 
 
 class FormerEvalsCheck:
-    """One of `comparisons` must accept. They are tried in turn, once the `gate` has accepted.
+    """One of `comparisons` must accept. They are tried in turn, once `main` has accepted.
 
-    `edited` names the evals' altered files. It is empty if cases were only added.
-    There are no comparisons if the former evals could not be collected.
+    `edited_files` is empty if cases were only added. There are no comparisons if the former evals
+    could not be collected.
     """
 
-    def __init__(self, gate: Comparison, comparisons: Sequence[Comparison], edited: str) -> None:
-        self._gate, self._comparisons, self._edited = gate, comparisons, edited
+    def __init__(
+        self, main: Comparison, comparisons: Sequence[Comparison], edited_files: str
+    ) -> None:
+        self._main, self._comparisons, self._edited_files = main, comparisons, edited_files
         self._told: dict[AuditKey, Scores] = {}
 
     def tell(self, key: AuditKey, scores: Scores | None) -> None:
@@ -40,13 +42,13 @@ class FormerEvalsCheck:
         found = []
         for each in self._comparisons if self._is_due else ():
             found.append(each)
-            if each.verdict is None or each.verdict.accepted:
+            if each.verdict is None or (each.verdict.accepted and self._counts(each)):
                 break
         return found
 
     @property
     def holds(self) -> bool:
-        return not self._is_due or any(each.verdict for each in self.begun)
+        return not self._is_due or any(each.verdict for each in self.begun[-1:])
 
     def applied(self, verdict: Verdict, unfinished: str) -> Verdict:
         """The gate's verdict, unless it is an acceptance that does not hold.
@@ -55,49 +57,57 @@ class FormerEvalsCheck:
         """
         if not verdict.accepted or self.holds:
             return verdict
-        start = (
-            f"The agent and its evals ({self._edited}) both changed. The candidate passes, but "
-            "the champion may fail today's evals only because they changed."
+        cause = (
+            f"The agent and its evals ({self._edited_files}) both changed. The candidate passes, "
+            "but the champion may fail today's evals only because they changed."
+            if self._edited_files
+            else "The candidate passes on today's cases, but the added ones may hide a loss."
         )
-        if not self._comparisons:
-            end = "Its former evals could not be collected as a check, so merge the new ones first."
-            return replace(verdict, outcome="inconclusive", reason=f"{start} {end}")
-        first = self._comparisons[0].verdict
-        is_open, said = self.begun[-1].verdict is None, getattr(first, "reason", "")
-        if self._edited:
-            found = said and f"Against the champion under its former evals: {said}"
-            end = "Fix the agent or, if the evals have become harder, merge that part first."
-            if self._comparisons[0].candidate != self._gate.candidate:
-                end = "Fix the agent, or rename or rescale a dim in a change of its own."
-        else:
-            start = "The candidate passes on today's cases, but the added ones may hide a loss."
-            found, end = said and f"Without them: {said}", ""
-        end = f"That is not yet checked. {unfinished}" if is_open else end
-        reason = " ".join(filter(None, (start, found, end))).strip()
-        verdict = replace(verdict, outcome="inconclusive", reason=reason)
-        if first is None or is_open:
-            return verdict
-        if self._edited:
-            return replace(verdict, dims=first.dims or verdict.dims, better_seeds=())
-        return replace(first, reason=reason)
+        verdict = replace(verdict, outcome="inconclusive")
+        if any(each.verdict is None for each in self.begun):
+            return replace(verdict, reason=f"{cause} That is not yet checked. {unfinished}".strip())
+        found = next((each.verdict for each in self.begun if self._counts(each)), None)
+        if found is None:
+            remedy = "Its former evals could not be collected, so merge the new ones first."
+            return replace(verdict, reason=f"{cause} {remedy}")
+        if not self._edited_files:
+            return replace(found, reason=f"{cause} Without them: {found.reason}")
+        reason = f"{cause} Against the champion under its former evals: {found.reason}"
+        if found.candidate != self._main.candidate:
+            reason += " Fix the agent, or add, rename or rescale a dim in a change of its own."
+        elif found.outcome == "rejected":
+            reason += " Fix the agent or, if the evals have become harder, merge that part first."
+        return replace(verdict, reason=reason, dims=found.dims or verdict.dims, better_seeds=())
+
+    def _counts(self, comparison: Comparison) -> bool:
+        """Arms under different evals can be compared only if they score the same dims."""
+        return comparison is self._comparisons[-1] or self._first_scores_alike
+
+    @cached_property
+    def _first_scores_alike(self) -> bool:
+        first, scored = self._comparisons[0], (set[str](), set[str]())
+        for key in first.used:
+            scored[key.arm == first.candidate].update(self._told[key])
+        role = self._main.gate.role
+        return all(role(first.dims[name]) == "recorded" for name in scored[0] ^ scored[1])
 
     @property
     def _is_due(self) -> bool:
-        return bool(self._gate.verdict) and self._may_hide_loss
+        return bool(self._main.verdict) and self._may_hide_loss
 
     @cached_property
     def _may_hide_loss(self) -> bool:
-        """An edit may have cost the champion any point. An added case hides a loss by a gain."""
-        gate = self._gate
-        dims = [each.dim for each in gate.evidence.claims.values() if each.role != "recorded"]
+        """Whether the champion ever missed the best score or, after additions, the candidate's."""
+        main = self._main
+        dims = [each.dim for each in main.evidence.claims.values() if each.role != "recorded"]
         pairs = (
-            (self._told[key], self._told.get(key._replace(arm=gate.candidate), {}))
-            for key in gate.used
+            (self._told[key], self._told.get(key._replace(arm=main.candidate), {}))
+            for key in main.used
             if key.arm == CHAMPION
         )
         return any(
             dim.name not in old
-            or dim.sign * (old[dim.name] - (dim.best if self._edited else new[dim.name])) > 0
+            or dim.sign * (old[dim.name] - (dim.best if self._edited_files else new[dim.name])) > 0
             for old, new in pairs
             for dim in dims
             if dim.name in new

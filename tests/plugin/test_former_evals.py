@@ -1,7 +1,6 @@
 """A change of answers or scorer that trips the champion hides no regression of the agent."""
 
 import json
-import textwrap
 
 import pytest
 
@@ -19,6 +18,13 @@ def test_label(n, label):
 LOOKING_UP = TEST.replace("= json", "= dict(json").replace("text())", "text()))")
 LOOKING_UP = LOOKING_UP.replace("n, label", "n").replace("== label", "== CASES[n]")
 CHECKED = "ran the former ones as a check"
+POOL = """
+[tool.geode]
+seeds = "evals/cases.jsonl"
+models.target = {api = "callable", callable = "agent:reply"}
+"""
+REPLY = "def reply(messages): return label(int(messages[-1]['content'])) or '?'"
+OUTCOMES = pytest.mark.parametrize(("right", "outcome"), [(4, "inconclusive"), (10, "accepted")])
 
 
 def agent(word, right_of_ten=10):
@@ -27,6 +33,11 @@ def agent(word, right_of_ten=10):
 
 def cases(word, size=20):
     return json.dumps([[n, f"{word}{n}"] for n in range(size)]).replace("], ", "],\n")[:-1] + "\n]"
+
+
+def seeds(word):
+    rows = ({"id": f"s{n}", "input": str(n), "expected": f"{word}{n}"} for n in range(20))
+    return "\n".join(map(json.dumps, rows))
 
 
 def start(repository, test=TEST, files=()):
@@ -50,7 +61,7 @@ def test_new_answers_hide_no_regression(repository, test, option):
     assert (repository.gate(option), repository.last_run.paid) == ("accepted", 0)
 
 
-@pytest.mark.parametrize(("right", "outcome"), [(4, "inconclusive"), (10, "accepted")])
+@OUTCOMES
 @pytest.mark.parametrize(("file", "name"), [("test_it", "test_label"), ("test_new", "test_new")])
 def test_a_scorer_that_crashes_on_the_old_format_hides_none(repository, right, outcome, file, name):
     start(repository)
@@ -102,22 +113,12 @@ def test_nothing_is_paid_where_nothing_can_be_hidden(repository, files, code):
 
 @pytest.mark.parametrize("name", ["cases.jsonl", "renamed.jsonl"])
 def test_the_seeds_of_a_pool_are_checked_too(repository, name):
-    def seeds(word):
-        rows = ({"id": f"s{n}", "input": str(n), "expected": f"{word}{n}"} for n in range(20))
-        return "\n".join(map(json.dumps, rows))
-
-    reply = "def reply(messages): return label(int(messages[-1]['content'])) or '?'"
-    settings = """
-        [tool.geode]
-        seeds = "evals/cases.jsonl"
-        models.target = {api = "callable", callable = "agent:reply"}
-    """
-    files = {"pyproject.toml": settings, "evals/cases.jsonl": seeds("no")}
-    start(repository, "def test_it(audit): audit.run()", files | {"agent.py": agent("no") + reply})
+    files = {"pyproject.toml": POOL, "evals/cases.jsonl": seeds("no")}
+    start(repository, "def test_it(audit): audit.run()", files | {"agent.py": agent("no") + REPLY})
     (repository.path / "evals/cases.jsonl").unlink()
     repository.write(f"evals/{name}", seeds("number"))
-    repository.write("pyproject.toml", textwrap.dedent(settings).replace("cases.jsonl", name))
-    repository.write("agent.py", agent("number", 4) + reply)
+    repository.write("pyproject.toml", POOL.replace("cases.jsonl", name))
+    repository.write("agent.py", agent("number", 4) + REPLY)
     assert repository.gate() == "inconclusive"
     assert "under its former evals" in repository.verdict.reason
     repository.run("--geode-once").assert_outcomes(passed=8, failed=12)
@@ -154,7 +155,7 @@ def test_answers_that_change_places_are_an_edit(repository):
     assert repository.gate() == "inconclusive"
 
 
-@pytest.mark.parametrize(("right", "outcome"), [(4, "inconclusive"), (10, "accepted")])
+@OUTCOMES
 @pytest.mark.parametrize("dim", [("other", 10), ("fit", 100), ("fit", 1)])
 def test_a_dim_that_is_renamed_or_rescaled_hides_none(repository, dim, right, outcome):
     def files(name, top, score):
@@ -179,7 +180,7 @@ def test_a_budget_that_suits_the_gate_is_not_refused_for_the_check(repository):
     assert repository.run(*options).ret == 0
 
 
-@pytest.mark.parametrize(("right", "outcome"), [(4, "inconclusive"), (10, "accepted")])
+@OUTCOMES
 def test_each_candidate_of_a_race_is_checked(repository, right, outcome):
     test = TEST.replace("l):", "l, audit):").replace("agent.", "[audit.model] and agent.")
     start(repository, test)
@@ -223,3 +224,93 @@ def test_a_plain_test_that_becomes_an_eval_has_no_former_evals(repository):
     repository.write("evals/test_it.py", TEST.replace("(n) ==", "(n).lower() =="))
     repository.write("agent.py", agent("no"))
     assert repository.gate() == "accepted"
+
+
+def recording(dim, score="float(agent.label(n) == label)"):
+    body = f"audit.record({{'{dim}': {score}}})"
+    return TEST.replace("l):", "l, audit):").replace("assert agent.label(n) == label", body)
+
+
+def declared(dim, margin=0.3):
+    return f"[tool.geode.dims.{dim}]\nmin = 0\nmax = 1\nbetter = 'higher'\nmargin = {margin}\n"
+
+
+@OUTCOMES
+@pytest.mark.parametrize("is_table", [False, True])
+def test_a_field_added_to_each_case_is_an_edit(repository, is_table, right, outcome):
+    test = TEST.replace('"n, label", CASES', '"n", range(20)' if is_table else '"n", CASES')
+    test = test.replace("(n, label):", f"(n):\n    case = {'CASES[n]' if is_table else 'n'}")
+    test = test.replace("(n) == label", "(case['n']) == case.get('start', '') + case['label']")
+    rows = [{"n": n, "label": f"no{n}"} for n in range(20)]
+    start(repository, test, {"evals/cases.json": json.dumps(rows, indent=1)})
+    repository.write("evals/cases.json", json.dumps([r | {"start": "x"} for r in rows], indent=1))
+    repository.write("agent.py", agent("xno", right))
+    assert repository.gate() == outcome
+
+
+@OUTCOMES
+@pytest.mark.parametrize("is_committed", [False, True])
+def test_a_switch_to_another_dataset_is_an_edit(repository, is_committed, right, outcome):
+    new = {"evals/new.jsonl": seeds("number")}
+    files = {
+        "pyproject.toml": POOL,
+        "evals/cases.jsonl": seeds("no"),
+        "agent.py": agent("no") + REPLY,
+    }
+    start(repository, "def test_it(audit): audit.run()", files | (new if is_committed else {}))
+    repository.write("evals/new.jsonl", seeds("number"))
+    repository.write("pyproject.toml", POOL.replace("cases.jsonl", "new.jsonl"))
+    repository.write("agent.py", agent("number", right) + REPLY)
+    assert repository.gate() == outcome
+
+
+@pytest.mark.parametrize("test", [TEST, recording("fit")], ids=["assert", "dim"])
+def test_a_score_that_moves_to_another_dim_hides_no_regression(repository, test):
+    start(repository, test, {"pyproject.toml": declared("fit")})
+    repository.write("pyproject.toml", declared("fit") + declared("other"))
+    repository.write("evals/test_it.py", recording("other"))
+    repository.write("evals/cases.json", cases("number"))
+    repository.write("agent.py", agent("number", 4))
+    assert repository.gate() == "inconclusive"
+
+
+def test_a_dim_with_a_new_margin_is_still_comparable(repository):
+    start(repository, recording("fit"), {"pyproject.toml": declared("fit")})
+    repository.write("pyproject.toml", declared("fit", 0.25))
+    repository.write("evals/cases.json", cases("number"))
+    repository.write("agent.py", agent("number"))
+    assert repository.gate() == "accepted"
+
+
+@OUTCOMES
+@pytest.mark.parametrize("folder", ["evals/rubric", "rubric"])
+def test_the_former_evals_have_their_own_rubric(repository, folder, right, outcome):
+    rubric = "---\ndescription: Fit\n---\nScore it."
+    files = {"pyproject.toml": f"[tool.geode]\nrubric = '{folder}'", f"{folder}/fit.md": rubric}
+    test = recording("fit", "10 - 9 * (agent.label(n).lower() == label)")
+    start(repository, test, files | {"agent.py": agent("NO")})
+    (repository.path / folder / "fit.md").rename(repository.path / folder / "other.md")
+    repository.write("evals/test_it.py", test.replace("fit", "other").replace(".lower()", ""))
+    repository.write("agent.py", agent("no", right))
+    assert repository.gate("--geode-margin=other=3") == outcome
+
+
+@OUTCOMES
+def test_a_filter_may_name_a_renamed_eval(repository, right, outcome):
+    start(repository)
+    repository.write("evals/test_it.py", TEST.replace("test_label", "test_new"))
+    repository.write("evals/cases.json", cases("number"))
+    repository.write("agent.py", agent("number", right))
+    assert repository.gate("-k", "test_new") == outcome
+    assert CHECKED in said(repository.result)
+
+
+def test_a_race_goes_to_the_best_candidate_that_passes_the_check(repository):
+    test = TEST.replace("l):", "l, audit):").replace("label(n)", "label(n, audit.model)")
+    code = "def label(n, model): return f'no{{n}}' * ({})".format
+    start(repository, test, {"agent.py": code("n < 20")})
+    repository.write("evals/cases.json", cases("no", 60))
+    repository.write("agent.py", code("n >= 20 or n % 10 < 4 if model == 'a' else n < 30"))
+    assert repository.gate("--geode-model=a", "--geode-model=b", "--geode-k=2") == "accepted"
+    [ranking] = repository.last_run.rankings.values()
+    assert [(v.candidate, v.outcome) for v in ranking] == [("b", "accepted"), ("a", "rejected")]
