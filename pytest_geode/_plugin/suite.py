@@ -94,7 +94,7 @@ class SuiteBuilder:
             takes_audit = SEED in items[0].fixturenames
             cases = self._from_pool if SEED in params_of(items[0]) else self._from_params
             for id, pairs in cases(test, items).items():
-                if kept := [(i, case) for i, case in pairs if i in selected and not _is_skipped(i)]:
+                if kept := [(i, case) for i, case in pairs if i in selected and not is_skipped(i)]:
                     self.items[id] = kept[0][0]
                     yield Eval.model_construct(
                         id=id,
@@ -299,7 +299,7 @@ def _short(eval_id: str, beside: str = "") -> str:
     return f"{file}:" * bool(elsewhere) + name.replace("::", ".")
 
 
-def _is_skipped(item: pytest.Item) -> bool:
+def is_skipped(item: pytest.Item) -> bool:
     """A condition that is written as a string is left to pytest, and gives an unscored audit."""
     marks = item.iter_markers("skipif")
     conditions = (each for mark in marks for each in (*mark.args, mark.kwargs.get("condition")))

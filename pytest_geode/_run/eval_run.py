@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -14,8 +14,8 @@ from pytest_geode._project.seeds import resolve_target
 from pytest_geode._project.tables import SUFFIXES
 from pytest_geode._run.arm import Arm
 from pytest_geode._run.audit_queue import AuditQueue
-from pytest_geode._run.former_evals import FormerEvals
-from pytest_geode._run.job import AuditSource, Case, Contest, Eval, GateChanges, Job, Measurement
+from pytest_geode._run.former_evals import FormerEval, FormerEvals
+from pytest_geode._run.job import AuditSource, Case, Contest, Eval, Job, Measurement
 from pytest_geode._run.messages import AuditRequest
 from pytest_geode._run.reach import Reach
 from pytest_geode._run.results import Results
@@ -23,7 +23,7 @@ from pytest_geode._run.versions import Version
 from pytest_geode._run.workspace import Workspace
 from pytest_geode._stats.comparison import CHAMPION, Comparison
 from pytest_geode._stats.dims import PASSED, Scores
-from pytest_geode._stats.former_check import FormerEvalsCheck, former
+from pytest_geode._stats.former_check import former
 from pytest_geode._stats.gate import Gate
 from pytest_geode._stats.race import Race
 from pytest_geode._stats.recheck import RECHECK
@@ -63,8 +63,8 @@ class EvalRun:
         """Identical arms that shared their calls would show none."""
         self._added: list[AuditKey] = []
         self._ignored: list[str] = []
-        self._former: tuple[FormerEvals, list[str], list[str]] | None = None
-        """The evals that an acceptance is checked against, their seeds and their edited files."""
+        self._former: FormerEval | None = None
+        """What an acceptance is checked against."""
         self._reaches: dict[str, Reach] = {}
         self._outages: dict[str, OutageDetector] = defaultdict(OutageDetector)
         self._scored = Counter[str]()
@@ -279,18 +279,14 @@ class EvalRun:
 
     def _add_former_evals(self, evals: FormerEvals, cases: dict[str, Case]) -> None:
         """Prepare to check an acceptance, if the evals have changed along with the agent."""
-        if not evals.changed:
+        self._former = past = evals.of(self.eval.id, cases, self.workspace.dims)
+        if not (past and past.cases and past.edited_files):
             return
-        old, edited = evals.cases(self.eval.id, cases), evals.edited(self.eval.id, cases)
-        if not old and evals.are_broken:
-            self._former = evals, [], evals.changed
-        elif old and (edited or len(old) < len(cases)):
-            self._former = evals, list(old), edited
-        for label in (CHAMPION, *self.candidates) if old and edited else ():
+        for label in (CHAMPION, *self.candidates):
             version, spec = self.arms[label].version, self.arms[label].spec
             version = replace(version, code=evals.checkout(version.code))
             apart = digest(spec.comparison_id, self._cache_key(version))
-            self._add_arm(former(label), label, version, old, apart)
+            self._add_arm(former(label), label, version, past.cases, apart)
             self.former_arms.add(former(label))
 
     def _run_added_seeds(self, champion: Version, cases: dict[str, Case]) -> None:
@@ -432,7 +428,7 @@ class EvalRun:
         ]
         compared = {name: self._compare(gate, contest) for name, gate in gates.items() if contest}
         checks = {
-            (name, each.candidate): self._check(each, gates[name], contest, *self._former)
+            (name, each.candidate): self._former.check(each, gates[name], self._order(contest))
             for name, main in compared.items()
             for each in (main.comparisons.values() if isinstance(main, Race) else [main])
             if self._former and contest
@@ -453,48 +449,14 @@ class EvalRun:
             "baseline": [r for r in self.baseline.audits if r[0] in first.cases]
             if self.baseline
             else (),
-            "must_pass": self._must_pass(first.cases),
+            "must_pass": [id for id, case in first.cases.items() if case.seed.must_pass],
             "scored": first.known_dims,
             "declared": self.eval.declared,
         }
         if len(self.candidates) == 1:
             return Comparison(gate, list(first.cases), **options)  # type: ignore[arg-type]
+        options["provisional"] = bool(self._former)
         return Race(gate, list(first.cases), self.candidates, **options)  # type: ignore[arg-type]
-
-    def _check(
-        self,
-        main: Comparison,
-        gate: Gate,
-        contest: Contest,
-        evals: FormerEvals,
-        seeds: list[str],
-        edited: list[str],
-    ) -> FormerEvalsCheck:
-        """Compare the former champion with the candidate under today's evals, then the former."""
-        files = self.workspace.tree.listed(edited)
-        if not seeds:
-            return FormerEvalsCheck(main, [], files)
-        gate = replace(GateChanges(kind="no-regression").applied(gate), alpha=main.gate.alpha)
-        today = self.workspace.dims
-        arms = [(CHAMPION, main.candidate, today)]
-        if edited:
-            kept = evals.comparable_dims(today)
-            arms = [(former(CHAMPION), former(main.candidate), evals.dims)]
-            if kept == evals.dims.keys():
-                arms.insert(0, (former(CHAMPION), main.candidate, today))
-            if margins := gate.named_margins:
-                gate = replace(gate, margin={n: margins[n] for n in kept & margins.keys()} or None)
-        options = {"eval": self.eval.id, "order": self._order(contest), "as_check": True}
-        options["must_pass"] = self._must_pass(seeds)
-        comparisons = [
-            Comparison(gate, seeds, dims=dims, champion=old, candidate=new, **options)  # type: ignore[arg-type]
-            for old, new, dims in arms
-        ]
-        return FormerEvalsCheck(main, comparisons, files)
-
-    def _must_pass(self, seeds: Iterable[str]) -> list[str]:
-        cases = self.arms[self.candidates[0]].cases
-        return [id for id in seeds if cases[id].seed.must_pass]
 
     def _order(self, contest: Contest) -> str:
         """In the same order, a later candidate meets the champion's stored audits."""

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any
 
 from pytest_geode._project.project import Project
@@ -10,9 +12,12 @@ from pytest_geode._project.records import digest
 from pytest_geode._project.tables import SUFFIXES
 from pytest_geode._project.tree import WorkingTree, within
 from pytest_geode._run.eval_source import has_evals, is_edited
-from pytest_geode._run.job import Case, Suite
+from pytest_geode._run.job import Case, GateChanges, Suite
 from pytest_geode._run.versions import Code, Version, Versions
-from pytest_geode._stats.dims import Dim, Dims
+from pytest_geode._stats.comparison import CHAMPION, Comparison
+from pytest_geode._stats.dims import Dims
+from pytest_geode._stats.former_check import FormerEvalsCheck, former
+from pytest_geode._stats.gate import Gate
 from pytest_geode.errors import GeodeError
 
 Collect = Callable[[Code, Mapping[str, Any]], Suite]
@@ -21,6 +26,41 @@ Collect = Callable[[Code, Mapping[str, Any]], Suite]
 _SETTINGS_OF_EVALS = "evals", "seeds", "dataset", "dims", "rubric"
 _EMPTY_SUITE = Suite(args=(), cwd="")
 _NO_FILTERS = "-k", "", "-m", ""
+
+
+@dataclass(frozen=True)
+class FormerEval:
+    """One eval at the champion's commit. Its `cases` go by today's ids.
+
+    It has none if it cannot be collected. `edited_files` is empty if it has only gained cases.
+    """
+
+    cases: dict[str, Case]
+    edited_files: str
+    must_pass: list[str]
+    dims: Dims
+    dims_today: Dims
+
+    def check(self, main: Comparison, gate: Gate, order: str) -> FormerEvalsCheck:
+        """Compare the former champion with the candidate under today's evals, then the former."""
+        gate = replace(GateChanges(kind="no-regression").applied(gate), alpha=main.gate.alpha)
+        arms = [(CHAMPION, main.candidate, self.dims_today)]
+        if self.edited_files:
+            kept = _comparable(self.dims, self.dims_today)
+            arms = [(former(CHAMPION), former(main.candidate), self.dims)]
+            if kept == self.dims.keys():
+                arms.insert(0, (former(CHAMPION), main.candidate, self.dims_today))
+            if margins := gate.named_margins:
+                gate = replace(gate, margin={n: margins[n] for n in kept & margins.keys()} or None)
+        compare = partial(
+            Comparison, eval=main.eval, order=order, must_pass=self.must_pass, as_check=True
+        )
+        comparisons = [
+            compare(gate, self.cases, dims=dims, champion=old, candidate=new)
+            for old, new, dims in arms
+            if self.cases
+        ]
+        return FormerEvalsCheck(main, comparisons, self.edited_files)
 
 
 class FormerEvals:
@@ -42,51 +82,46 @@ class FormerEvals:
         """For each `checkout`, by its key, the fields of `Start` that differ from today's."""
 
     @cached_property
-    def changed(self) -> list[str]:
+    def _changed(self) -> list[str]:
         """The files of the evals, their settings and their rubric that differ from today's."""
         is_reset = self._settings != self._project.settings
         settings = self._differing("pyproject.toml") if is_reset else []
         return sorted({*self._champion.shared, *self._removed, *settings, *self._rubric})
 
-    def edited(self, eval: str, cases: Mapping[str, Case]) -> list[str]:
-        """The files that may have altered what an eval expects. Empty if it only gained cases."""
-        if self._altered or not self.suite:
-            return self._altered
-        today, pairs = (
-            Dims([*self._project.dims.values(), *self._today.dims]),
-            self.cases(eval, cases),
-        )
+    def of(self, eval: str, cases: Mapping[str, Case], today: Dims) -> FormerEval | None:
+        """What an eval was. None if it is new, or as it was."""
+        if not self._changed:
+            return None
+        if not self.suite:
+            is_broken = any(has_evals(name, self._then(name)) for name in self._files)
+            files = self._tree.listed(self._changed)
+            return FormerEval({}, files, [], today, today) if is_broken else None
+        old, dims = self._cases(eval, cases), Dims([*self._start["dims"], *self.suite.dims])
         has_grown = _size(self._today) > _size(self.suite)
-        is_edit = (
-            any(_content(old) != _content(cases[id]) for id, old in pairs.items())
-            or self.comparable_dims(today) != self.dims.keys()
-            or any(dim.rubric != today[name].rubric for name, dim in self.dims.items())
+        differs = (
+            any(_content(case) != _content(cases[id]) for id, case in old.items())
+            or _comparable(dims, today) != dims.keys()
+            or any(dim.rubric != today[name].rubric for name, dim in dims.items())
             or (not has_grown and any(n.lower().endswith(SUFFIXES) for n in self._champion.shared))
         )
-        return self.changed if is_edit else []
-
-    def comparable_dims(self, today: Dims) -> set[str]:
-        """The former dims that still have their scale."""
-        return {n for n, dim in self.dims.items() if n in today and _scale(dim) == _scale(today[n])}
+        edited = self._altered or (self._changed if differs else [])
+        if not (old and (edited or len(old) < len(cases))):
+            return None
+        must_pass = [id for id in old if cases[id].seed.must_pass]
+        return FormerEval(old, self._tree.listed(edited) if edited else "", must_pass, dims, today)
 
     @cached_property
     def suite(self) -> Suite | None:
-        """None if the commit has no such evals, or they cannot be collected."""
-        # Today's filters may select only names that the commit lacks.
-        for args in (self._today.args, self._today.args + _NO_FILTERS) if self._files else ():
+        """None if the commit has none of these files, or they cannot be collected."""
+        if self._files:
             with suppress(GeodeError):
-                suite = self._start["suite"].model_copy(update={"args": args})
-                return self._collect(self._old, self._start | {"suite": suite})
+                # Today's filters may select only names that the commit lacks.
+                return found if (found := self._collected()).evals else self._collected(_NO_FILTERS)
         return None
 
-    @property
-    def are_broken(self) -> bool:
-        """Whether the commit has evals that cannot be collected."""
-        return not self.suite and any(has_evals(n, self._then(n)) for n in self._files)
-
-    @cached_property
-    def dims(self) -> Dims:
-        return Dims([*self._start["dims"], *(self.suite.dims if self.suite else ())])
+    def _collected(self, args: tuple[str, ...] = ()) -> Suite:
+        suite = self._start["suite"].model_copy(update={"args": self._today.args + args})
+        return self._collect(self._old, self._start | {"suite": suite})
 
     def added_seeds(self, eval: str, cases: Mapping[str, Case]) -> list[str]:
         """The ids of the cases that the commit lacks, by content, since ids can shift."""
@@ -96,7 +131,7 @@ class FormerEvals:
             return sorted(new, key=old.__contains__)[: len(cases.keys() - old)]
         return []
 
-    def cases(self, eval: str, cases: Mapping[str, Case]) -> dict[str, Case]:
+    def _cases(self, eval: str, cases: Mapping[str, Case]) -> dict[str, Case]:
         """What each case was, matched by content, else by id, else by order.
 
         An eval with a new name is taken for the one that is gone and most like it.
@@ -110,9 +145,9 @@ class FormerEvals:
         left, found = dict(likeness[max(likeness)].cases if likeness else ()), {}
         ids = {_content(case): id for id, case in left.items()}
         by_content = [(id, ids.get(_content(case))) for id, case in cases.items()]
-        for id, former in (*by_content, *((id, id) for id in cases)):
-            if id not in found and former in left:
-                found[id] = left.pop(former)
+        for id, was in (*by_content, *((id, id) for id in cases)):
+            if id not in found and was in left:
+                found[id] = left.pop(was)
         return found | dict(zip((i for i in cases if i not in found), left.values(), strict=False))
 
     def checkout(self, code: Code) -> Code:
@@ -135,7 +170,7 @@ class FormerEvals:
         if rubric and self._rubric:
             root = self._versions.root_with(self._champion, rubric)
         dims = tuple(Project.of(root, self._settings).dims.values())
-        return {"suite": suite, "settings": self._settings, "dims": dims, "only_files": True}
+        return {"suite": suite, "settings": self._settings, "dims": dims, "former": True}
 
     @cached_property
     def _removed(self) -> list[str]:
@@ -152,7 +187,7 @@ class FormerEvals:
     @cached_property
     def _files(self) -> list[str]:
         """Today's test files that existed, and any from which an eval may have moved."""
-        names = {name for name in self.changed if has_evals(name, self._then(name))}
+        names = {name for name in self._changed if has_evals(name, self._then(name))}
         names |= {n for n in self._versions.test_files if not n.endswith("conftest.py")}
         return [name for name in sorted(names) if self._then(name)]
 
@@ -185,8 +220,10 @@ def _size(suite: Suite) -> int:
     return sum(len(each.cases) for each in suite.evals)
 
 
-def _scale(dim: Dim) -> tuple[float, float, str]:
-    return dim.min, dim.max, dim.better
+def _comparable(dims: Dims, today: Dims) -> set[str]:
+    """The former dims that still have their scale."""
+    scale = attrgetter("min", "max", "better")
+    return {name for name in dims.keys() & today if scale(dims[name]) == scale(today[name])}
 
 
 def _content(case: Case) -> str:

@@ -15,8 +15,9 @@ from pytest_geode._stats.dims import Dim
 class Start(Record):
     """The first message. With `describe`, the process reports the evals that it collects.
 
-    It looks for them where the command line says or, with `only_files`, in the suite's files.
-    `pool` then replaces the settings' seeds. `tree` is the top of the controller's working tree.
+    It looks for them where the command line says. `former` evals are sought in the suite's files,
+    may be skipped, and need no marker if the suite has a test of that name.
+    `pool` replaces the settings' seeds. `tree` is the top of the controller's working tree.
     The machine that starts the process fills in its `checkout`, `scratch` and `log`, and lists
     the champion's files and folders that git has `ignored`, and those that have `changed`.
     `workerinput` is what xdist would give a worker, and `at_once` the most audits that it may get.
@@ -30,7 +31,7 @@ class Start(Record):
     settings: Settings
     dims: tuple[Dim, ...]
     describe: bool = False
-    only_files: bool = False
+    former: bool = False
     pool: str | None = None
     workerinput: dict[str, Any] | None = None
     at_once: int = 1

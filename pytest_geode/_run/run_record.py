@@ -2,14 +2,14 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from pytest_geode._project.records import Usage, total_by_role
 from pytest_geode._project.runs import Run
 from pytest_geode._run.eval_run import EvalRun
 from pytest_geode._stats.recheck import RECHECK
-from pytest_geode._stats.verdict import AuditKey
+from pytest_geode._stats.verdict import AuditKey, Verdict
 from pytest_geode.errors import StopError, StopReason, count, some
 
 
@@ -24,6 +24,7 @@ def record_of(run: EvalRun, stop: StopError | None, notes: Sequence[str], **how:
         ids[key.arm].append(results.rows[key].id)
     attempts = results.attempts()
     spent = total_by_role(row.result.usage for row in attempts.values())
+    verdicts = run.verdicts(str(stop or ""))
     return Run(
         eval=run.eval.id,
         started=run.started,
@@ -34,7 +35,7 @@ def record_of(run: EvalRun, stop: StopError | None, notes: Sequence[str], **how:
             for name, arm in run.main_arms.items()
         },
         change=run.change,
-        verdicts=run.verdicts(str(stop or "")),
+        verdicts=verdicts,
         rankings=run.rankings(str(stop or "")),
         reached=run.reached(),
         paid=len(results.paid) + results.paid_in_vain,
@@ -47,13 +48,16 @@ def record_of(run: EvalRun, stop: StopError | None, notes: Sequence[str], **how:
         stop=stop.reason if stop else None,
         stopped=str(stop) if stop else None,
         interrupted=bool(stop and stop.reason is StopReason.INTERRUPTED),
-        notes=(*run.notes, *_notes(run, used), *notes),
+        notes=(*run.notes, *_notes(run, used, verdicts.values()), *notes),
         **how,
     )
 
 
-def _notes(run: EvalRun, used: set[AuditKey]) -> Iterator[str]:
-    results = run.results
+def _notes(run: EvalRun, used: set[AuditKey], verdicts: Iterable[Verdict]) -> Iterator[str]:
+    results, dims = run.results, run.workspace.dims
+    guards = (each for verdict in verdicts if verdict for each in verdict.dims if each.margin)
+    if worst := sorted({each.name for each in guards if each.champion == dims[each.name].worst}):
+        yield f"the champion always got the worst score on {some(worst)}, so it is easy to beat."
     if borrowed := len(used & results.borrowed):
         hours = run.workspace.project.settings.reuse_hours
         yield (

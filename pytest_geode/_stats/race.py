@@ -20,7 +20,8 @@ class Race:
     """One `Comparison` for each candidate, in step, with the members of a single one.
 
     The candidates share the gate's `alpha` equally, so it bounds the chance of any wrong winner,
-    and its `max_audits` is for the whole race. Once one is accepted, those that trail it stop.
+    and its `max_audits` is for the whole race. Once one is accepted, those that trail it stop,
+    unless its acceptance is `provisional`.
     `options` go to every `Comparison`, so none of them may be an iterator.
     """
 
@@ -32,6 +33,7 @@ class Race:
         *,
         dims: Dims,
         order: str | SeedOrder = "",
+        provisional: bool = False,
         **options: Any,
     ) -> None:
         names, self.seeds = distinct(candidates, "candidate"), distinct(seeds, "seed")
@@ -55,6 +57,7 @@ class Race:
         self.verdict: Verdict | None = None
         """Once the race is over: the winner's verdict, or else the best loser's."""
         self.used: list[AuditKey] = []
+        self._provisional = provisional
         self._told: dict[AuditKey, Scores | None] = {}
         self._read: set[AuditKey] = set()
         self._stopped: dict[str, Verdict] = {}
@@ -112,7 +115,7 @@ class Race:
             for key in comparison.wanted():
                 comparison.tell_checked(key, self._told[key])
         accepted = [each for each in self.comparisons.values() if each.verdict]
-        if accepted and not self.k:
+        if accepted and not (self.k or self._provisional):
             best = max(accepted, key=self._rank)
             for each in self._running:
                 if each.verdict is None and sum(_lead(each)) <= _lead(best)[0]:

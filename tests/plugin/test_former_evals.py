@@ -58,6 +58,7 @@ def test_new_answers_hide_no_regression(repository, test, option):
     repository.write("agent.py", agent("number"))
     assert repository.gate(option) == "accepted"
     assert CHECKED in said(repository.result)
+    assert ("it is easy to beat" in said(repository.result)) == ("improvement" not in option)
     assert (repository.gate(option), repository.last_run.paid) == ("accepted", 0)
 
 
@@ -219,11 +220,21 @@ def test_former_evals_that_cannot_be_collected_vouch_for_nothing(repository, wor
     assert ("could not be collected" in repository.verdict.reason) == (outcome != "accepted")
 
 
-def test_a_plain_test_that_becomes_an_eval_has_no_former_evals(repository):
-    start(repository, TEST.replace("@pytest.mark.geode\n", ""), {"agent.py": agent("no", 5)})
-    repository.write("evals/test_it.py", TEST.replace("(n) ==", "(n).lower() =="))
-    repository.write("agent.py", agent("no"))
-    assert repository.gate() == "accepted"
+@pytest.mark.parametrize(
+    ("mark", "right", "outcome"),
+    [
+        ("", 4, "inconclusive"),
+        ("", 10, "accepted"),
+        ("@pytest.mark.geode\n@pytest.mark.skip", 4, "accepted"),
+        ("pytest.importorskip('absent')\n@pytest.mark.geode", 4, "accepted"),
+    ],
+)
+def test_a_plain_test_has_a_past_and_a_skipped_one_has_none(repository, mark, right, outcome):
+    start(repository, TEST.replace("@pytest.mark.geode", mark))
+    repository.write("evals/test_it.py", TEST)
+    repository.write("evals/cases.json", cases("number"))
+    repository.write("agent.py", agent("number", right))
+    assert repository.gate() == outcome, said(repository.result)
 
 
 def recording(dim, score="float(agent.label(n) == label)"):
@@ -311,6 +322,6 @@ def test_a_race_goes_to_the_best_candidate_that_passes_the_check(repository):
     start(repository, test, {"agent.py": code("n < 20")})
     repository.write("evals/cases.json", cases("no", 60))
     repository.write("agent.py", code("n >= 20 or n % 10 < 4 if model == 'a' else n < 30"))
-    assert repository.gate("--geode-model=a", "--geode-model=b", "--geode-k=2") == "accepted"
+    assert repository.gate("--geode-model=a", "--geode-model=b") == "accepted"
     [ranking] = repository.last_run.rankings.values()
     assert [(v.candidate, v.outcome) for v in ranking] == [("b", "accepted"), ("a", "rejected")]

@@ -17,8 +17,8 @@ from pytest_geode._plugin import ARM_PLUGIN
 from pytest_geode._plugin.arm.execution import capture_output
 from pytest_geode._plugin.arm.link import Link
 from pytest_geode._plugin.arm.runner import AuditRunner
-from pytest_geode._plugin.collection import Collection
-from pytest_geode._plugin.suite import SuiteBuilder
+from pytest_geode._plugin.collection import SEED, Collection, function_id, marker
+from pytest_geode._plugin.suite import SuiteBuilder, is_skipped
 from pytest_geode._plugin.xdist import take_specs
 from pytest_geode._project.project import Project
 from pytest_geode._project.redaction import learn_keys, learning_from, redact
@@ -71,11 +71,23 @@ class ArmCollection(Collection):
         runner.serve()
         return True
 
+    def _note(self, nodes: Sequence[object]) -> bool:
+        for item in (node for node in nodes if isinstance(node, pytest.Function)):
+            is_plain = SEED not in item.fixturenames and not marker(item)
+            if is_plain and self._start.former and function_id(item) in self._start.suite.places:
+                item.add_marker("geode")
+        return super()._note(nodes)
+
     def _check_collected(self) -> None:
-        if errors := [*self._errors, *(each.longreprtext for each in self.skipped)]:
+        skipped = () if self._start.former else self.skipped
+        if errors := [*self._errors, *(each.longreprtext for each in skipped)]:
             raise uncollected(errors[0], in_checkout=self._start.checkout != self._start.tree)
 
     def _describe(self) -> Suite:
+        if self._start.former:
+            self.selected = [item for item in self.selected if not is_skipped(item)]
+            if not self.selected:
+                return self._start.suite
         suite = SuiteBuilder(self).build(self._start.suite.import_paths, self._workers)
         if not suite:
             raise GeodeError(
@@ -92,7 +104,7 @@ class ArmPlugin:
 
     def __init__(self, link: Link) -> None:
         self._link, self._start = link, link.start
-        is_listed = link.start.only_files or not link.start.describe
+        is_listed = link.start.former or not link.start.describe
         self._files = list(link.start.suite.files) if is_listed else None
         self._collecting = ExitStack()
         if self._start.checkout != self._start.tree:
