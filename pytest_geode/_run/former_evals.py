@@ -24,7 +24,6 @@ Collect = Callable[[Code, Mapping[str, Any]], Suite]
 """Has a process collect the evals in a checkout, with these fields of its `Start` replaced."""
 
 _SETTINGS_OF_EVALS = "evals", "seeds", "dataset", "dims", "rubric"
-_EMPTY_SUITE = Suite(args=(), cwd="")
 _NO_FILTERS = "-k", "", "-m", ""
 
 
@@ -96,7 +95,8 @@ class FormerEvals:
             is_broken = any(has_evals(name, self._then(name)) for name in self._files)
             files = self._tree.listed(self._changed)
             return FormerEval({}, files, [], today, today) if is_broken else None
-        old, dims = self._cases(eval, cases), Dims([*self._start["dims"], *self.suite.dims])
+        old = self._cases(self.suite, eval, cases)
+        dims = Dims([*self._start["dims"], *self.suite.dims])
         has_grown = _size(self._today) > _size(self.suite)
         differs = (
             any(_content(case) != _content(cases[id]) for id, case in old.items())
@@ -125,13 +125,15 @@ class FormerEvals:
 
     def added_seeds(self, eval: str, cases: Mapping[str, Case]) -> list[str]:
         """The ids of the cases that the commit lacks, by content, since ids can shift."""
-        for old in (each.cases for each in (self.suite or _EMPTY_SUITE).evals if each.id == eval):
+        if not self.suite:
+            return []
+        for old in (each.cases for each in self.suite.evals if each.id == eval):
             known = set(map(_content, old.values()))
             new = (id for id, case in cases.items() if _content(case) not in known)
             return sorted(new, key=old.__contains__)[: len(cases.keys() - old)]
         return []
 
-    def _cases(self, eval: str, cases: Mapping[str, Case]) -> dict[str, Case]:
+    def _cases(self, suite: Suite, eval: str, cases: Mapping[str, Case]) -> dict[str, Case]:
         """What each case was, matched by content, else by id, else by order.
 
         An eval with a new name is taken for the one that is gone and most like it.
@@ -139,7 +141,7 @@ class FormerEvals:
         others = self._today.places.keys() - {eval}
         likeness = {
             (old.id == eval, len(old.cases.keys() & cases), -abs(len(old.cases) - len(cases))): old
-            for old in (self.suite or _EMPTY_SUITE).evals
+            for old in suite.evals
             if old.id not in others
         }
         left, found = dict(likeness[max(likeness)].cases if likeness else ()), {}

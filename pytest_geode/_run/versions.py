@@ -164,9 +164,8 @@ class Versions:
 
     def root_with(self, code: Code, path: str) -> Path:
         """A stand-in for the project's folder, which holds `path` as a commit has it."""
-        top = Path(mkdtemp(dir=self._scratch))
-        self._export(self._name(path), self._tree.at(code.commit), top, code.commit)
-        return top / self._root.resolve().relative_to(self._tree.top)
+        _, root = self._tree_with(path, self._tree.at(code.commit), code.commit)
+        return root
 
     def new_phrases(self, code: Code, tests: Collection[str]) -> dict[str, str]:
         """The text that changed in shared files and is in no other, mapped to its file.
@@ -405,9 +404,8 @@ class Versions:
 
     def _as_committed(self, files: Files, label: str, code: Code) -> Version:
         """A commit's scaffold, and today's settings with that commit's target."""
-        top = Path(mkdtemp(dir=self._scratch))
-        root, settings = top / self._root.resolve().relative_to(self._tree.top), self._settings
-        self._export(self._name("pyproject.toml"), files, top, label)
+        top, root = self._tree_with("pyproject.toml", files, label)
+        settings = self._settings
         then = load_settings(root, f"{label} pyproject.toml") if has_settings(root) else settings
         if then.models.target and settings.models.target:
             settings = settings.with_target(then.models.target)
@@ -421,6 +419,12 @@ class Versions:
                 "or name the champion's files with --geode-champion PATH."
             )
         return Version(label, code, settings, snapshot, committed=then)
+
+    def _tree_with(self, path: str, files: Files, label: str) -> tuple[Path, Path]:
+        """The top and the project's folder of a new tree that holds only a commit's `path`."""
+        top = Path(mkdtemp(dir=self._scratch))
+        self._export(self._name(path), files, top, label)
+        return top, top / self._root.resolve().relative_to(self._tree.top)
 
     def _export(self, place: str, files: Files, top: Path, label: str) -> None:
         """Write a commit's files at `place` under `top`, and those that they link to."""

@@ -72,10 +72,11 @@ class ArmCollection(Collection):
         return True
 
     def _note(self, nodes: Sequence[object]) -> bool:
-        for item in (node for node in nodes if isinstance(node, pytest.Function)):
-            is_plain = SEED not in item.fixturenames and not marker(item)
-            if is_plain and self._start.former and function_id(item) in self._start.suite.places:
-                item.add_marker("geode")
+        if self._start.former:
+            for item in (node for node in nodes if isinstance(node, pytest.Function)):
+                is_plain = SEED not in item.fixturenames and not marker(item)
+                if is_plain and function_id(item) in self._start.suite.places:
+                    item.add_marker("geode")
         return super()._note(nodes)
 
     def _check_collected(self) -> None:
